@@ -1,0 +1,2 @@
+from apexq.cron import Cron
+from apexq.errors import CronError

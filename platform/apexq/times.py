@@ -1,0 +1,105 @@
+"""Instants, durations and zones. Inside apexq, time is whole milliseconds since the epoch."""
+
+import re
+from datetime import UTC, datetime, timedelta, timezone
+from functools import lru_cache
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import TypeAdapter, ValidationError
+
+from apexq.errors import ApexqError, CronError, InvalidJob, did_you_mean
+
+Duration = timedelta | str
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MILLISECOND = timedelta(milliseconds=1)
+SECOND = 1000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+# Lua's JSON keeps 14 digits, and a century from now is still within them.
+_LONGEST = 36_500 * DAY
+_LATEST = 10**14 - 1
+
+_UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": 1}
+_AMOUNT = r"(\d{1,15}(?:\.\d+)?) *(ms|s|m|h|d) *"
+
+
+def duration_ms(value: Duration, what: str, error: type[ApexqError] = InvalidJob) -> int:
+    length = _parse_duration(value)
+    if length is None:
+        raise error(
+            f"{what} is {value!r}; expected a timedelta, a number with its unit (ms, s, m, h, d) "
+            f"such as '90s', or ISO 8601 such as 'PT5M'. A bare number is refused, since it means "
+            f"seconds to Celery, milliseconds to Spring and minutes to Apex."
+        )
+    if not 0 <= length <= _LONGEST:
+        raise error(f"{what} is {value!r}; expected a duration from zero to 100 years.")
+    return length
+
+
+def timeout_ms(value: Duration | float, what: str) -> int:
+    """Like `duration_ms`, but everyone agrees that a bare timeout is in seconds."""
+    if type(value) in (int, float):
+        value = f"{value:f}s"
+    return duration_ms(value, what)  # type: ignore[arg-type]
+
+
+def _parse_duration(value: object) -> int | None:
+    if isinstance(value, timedelta):
+        return value // MILLISECOND
+    if not isinstance(value, str):
+        return None
+    text = value.strip()
+    if re.fullmatch(f"(?:{_AMOUNT})+", text):
+        return round(sum(float(n) * _UNITS[unit] for n, unit in re.findall(_AMOUNT, text)))
+    # Years and months have no fixed length, and "P5M" is usually a mistyped "PT5M".
+    if re.fullmatch(r"P[\d.WD]*(T.+)?", text.upper()):
+        try:
+            return TypeAdapter(timedelta).validate_python(text.upper()) // MILLISECOND
+        except ValidationError:
+            return None
+    return None
+
+
+def format_duration(length: int) -> str:
+    """90,000 → '1m30s'."""
+    parts = []
+    for unit, size in _UNITS.items():
+        amount, length = divmod(length, size)
+        if amount:
+            parts.append(f"{amount}{unit}")
+    return "".join(parts) or "0s"
+
+
+def instant_ms(value: datetime, what: str, error: type[ApexqError] = InvalidJob) -> int:
+    if not isinstance(value, datetime) or value.utcoffset() is None:
+        raise error(
+            f"{what} is {value!r}; expected a datetime with a time zone, "
+            f"such as datetime(2030, 1, 31, 15, tzinfo=UTC)."
+        )
+    return min((value - EPOCH) // MILLISECOND, _LATEST)
+
+
+def to_datetime(instant: int, zone: str | None = None) -> datetime:
+    moment = EPOCH + instant * MILLISECOND
+    if zone is None:
+        return moment
+    local = moment.astimezone(find_zone(zone))
+    offset = local.utcoffset()
+    if offset is not None and offset != local.replace(fold=1 - local.fold).utcoffset():
+        # Python compares a repeated wall-clock time wrongly (PEP 495) unless its offset is fixed.
+        return moment.astimezone(timezone(offset, local.tzname() or zone))
+    return local
+
+
+@lru_cache(maxsize=1024)
+def find_zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, TypeError, OSError):
+        raise CronError(
+            f"Unknown time zone {name!r}; expected an IANA name such as 'Europe/Paris'."
+            + did_you_mean(str(name), available_timezones())
+        ) from None
