@@ -82,6 +82,10 @@ def instant_ms(value: datetime, what: str, error: type[ApexqError] = InvalidJob)
     return min((value - EPOCH) // MILLISECOND, _LATEST)
 
 
+def optional_ms(value: datetime | None, what: str) -> int | None:
+    return None if value is None else instant_ms(value, what)
+
+
 def to_datetime(instant: int, zone: str | None = None) -> datetime:
     moment = EPOCH + instant * MILLISECOND
     if zone is None:
@@ -92,6 +96,10 @@ def to_datetime(instant: int, zone: str | None = None) -> datetime:
         # Python compares a repeated wall-clock time wrongly (PEP 495) unless its offset is fixed.
         return moment.astimezone(timezone(offset, local.tzname() or zone))
     return local
+
+
+def optional_datetime(instant: int | None, zone: str | None = None) -> datetime | None:
+    return None if instant is None else to_datetime(instant, zone)
 
 
 @lru_cache(maxsize=1024)

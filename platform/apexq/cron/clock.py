@@ -41,9 +41,10 @@ def fires_between(
     while (fire := next_fire(pattern, zone, after)) is not None and fire <= until:
         wall = _wall_clock(zone, fire)
         hour_start = fire - (wall.minute * 60 + wall.second) * SECOND
-        is_steady = _is_steady(zone, fire - 3 * HOUR, fire + 3 * HOUR)
-        after = min(until, hour_start + HOUR - 1) if is_steady else fire
-        offsets = pattern.offsets_in_hour
+        if _is_steady(zone, fire - 3 * HOUR, fire + 3 * HOUR):
+            after, offsets = min(until, hour_start + HOUR - 1), pattern.offsets_in_hour
+        else:
+            after, offsets = fire, [fire - hour_start]
         run = offsets[bisect_left(offsets, fire - hour_start) : bisect(offsets, after - hour_start)]
         count += len(run)
         latest.extend(hour_start + offset for offset in run[-keep:])

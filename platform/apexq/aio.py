@@ -1,0 +1,99 @@
+"""`app.aio`: the same calls for asyncio. Each runs on a thread, so none blocks the event loop."""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager
+from itertools import islice
+from typing import Any, ParamSpec, TypeVar
+
+from apexq.managers.flex_queue import FlexQueue
+from apexq.managers.jobs import Jobs, Waiting
+from apexq.managers.triggers import Triggers
+from apexq.producer import Producer
+from apexq.records import JobRecord
+from apexq.times import Duration
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _threaded(call: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
+    @functools.wraps(call)
+    async def on_thread(*args: P.args, **kwargs: P.kwargs) -> R:
+        return await asyncio.to_thread(call, *args, **kwargs)
+
+    return on_thread
+
+
+def _streamed(call: Callable[P, Iterator[R]]) -> Callable[P, AsyncIterator[R]]:
+    @functools.wraps(call)
+    async def by_page(*args: P.args, **kwargs: P.kwargs) -> AsyncIterator[R]:
+        items = call(*args, **kwargs)
+        while page := await asyncio.to_thread(lambda: list(islice(items, 50))):
+            for item in page:
+                yield item
+
+    return by_page
+
+
+class AsyncJobs:
+    def __init__(self, jobs: Jobs) -> None:
+        self.get = _threaded(jobs.get)
+        self.list = _streamed(jobs.list)
+        self.errors = _threaded(jobs.errors)
+        self.retry = _threaded(jobs.retry)
+        self.purge = _threaded(jobs.purge)
+
+    async def wait(self, job_id: str, timeout: Duration | float | None = None) -> JobRecord:
+        waiting = Waiting(timeout)
+        while not (job := await self.get(job_id)).ended:
+            await asyncio.sleep(waiting.next_pause(job))
+        return job
+
+
+class AsyncTriggers:
+    def __init__(self, triggers: Triggers) -> None:
+        self.get = _threaded(triggers.get)
+        self.list = _streamed(triggers.list)
+        self.runs = _threaded(triggers.runs)
+        self.pause = _threaded(triggers.pause)
+        self.resume = _threaded(triggers.resume)
+        self.reschedule = _threaded(triggers.reschedule)
+        self.run_now = _threaded(triggers.run_now)
+
+
+class AsyncFlexQueue:
+    def __init__(self, flex_queue: FlexQueue) -> None:
+        self.list = _threaded(flex_queue.list)
+        self.move_to_front = _threaded(flex_queue.move_to_front)
+        self.move_to_end = _threaded(flex_queue.move_to_end)
+        self.move_before = _threaded(flex_queue.move_before)
+        self.move_after = _threaded(flex_queue.move_after)
+
+
+class AsyncApp:
+    def __init__(self, app: Producer) -> None:
+        self._app = app
+        self.enqueue = _threaded(app.enqueue)
+        self.enqueue_many = _threaded(app.enqueue_many)
+        self.execute_batch = _threaded(app.execute_batch)
+        self.chain = _threaded(app.chain)
+        self.schedule = _threaded(app.schedule)
+        self.schedule_batch = _threaded(app.schedule_batch)
+        self.abort = _threaded(app.abort)
+        self.pause = _threaded(app.pause)
+        self.resume = _threaded(app.resume)
+        self.usage = _threaded(app.usage)
+        self.health = _threaded(app.health)
+        self.now = _threaded(app.now)
+        self.jobs = AsyncJobs(app.jobs)
+        self.triggers = AsyncTriggers(app.triggers)
+        self.flex_queue = AsyncFlexQueue(app.flex_queue)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        transaction = self._app.begin()
+        with self._app.collecting(transaction):
+            yield
+        await asyncio.to_thread(transaction.commit)

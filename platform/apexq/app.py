@@ -1,0 +1,142 @@
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, Unpack, cast, overload
+
+from apexq import celery_setup, names
+from apexq.aio import AsyncApp
+from apexq.config import Config
+from apexq.context import Context
+from apexq.declared import ScheduledOptions, Timetable, split_options
+from apexq.errors import InvalidJob
+from apexq.functions import Future, job_class_for
+from apexq.jobs import Job
+from apexq.producer import Producer
+from apexq.records import JobError, JobType
+from apexq.registry import BatchOptions, JobOptions, kind_of
+from apexq.store import Connection, Store
+from apexq.times import SECOND, Duration
+
+if TYPE_CHECKING:
+    from celery import Celery
+
+P = ParamSpec("P")
+R = TypeVar("R")
+JobClass = TypeVar("JobClass", bound=type[Job])
+Handler = TypeVar("Handler", bound=Callable[[JobError], object])
+Scheduled = TypeVar("Scheduled", bound=Callable[[], object])
+
+Middleware = Callable[[Context, Job], AbstractContextManager[object]]
+
+
+class SettingsKeywords(TypedDict, total=False):
+    redis_url: str
+    redis_timeout: Duration
+    sentinel_master: str
+    sentinel_password: str
+    timezone: str
+    lease: Duration
+    schedules_enabled: bool
+    limits: Mapping[str, int | bool | str]
+    retention: Mapping[str, int | Duration]
+    schedules: Mapping[str, Mapping[str, Any]]
+
+
+class App(Producer):
+    """One application's jobs, schedules and settings. Making one opens no connection."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        celery: "Celery | None" = None,
+        middleware: Sequence[Middleware] = (),
+        config: str | Path | None = None,
+        **settings: Unpack[SettingsKeywords],
+    ) -> None:
+        self.config = Config.find(config, settings)
+        super().__init__(names.identifier(name, "The app's name"), self.config.load())
+        self.middleware = list(middleware)
+        self.timetable = Timetable(self.registry)
+        self.aio = AsyncApp(self)
+        self.address = celery_setup.store_address(self.settings, celery)
+        timeout = self.settings.redis_timeout / SECOND
+        self.store = Store(Connection(name, self.address, timeout, self.settings.limits))
+        if celery is not None:
+            self.celery = celery_setup.adopt(self, celery)
+
+    @cached_property
+    def celery(self) -> "Celery":
+        """The Celery app, for `celery -A module:celery worker | beat | flower`."""
+        return celery_setup.create(self)
+
+    @overload
+    def job(self, model: JobClass, /) -> JobClass: ...
+    @overload
+    def job(self, /, **options: Unpack[BatchOptions]) -> Callable[[JobClass], JobClass]: ...
+    def job(self, model: Any = None, /, **options: Unpack[BatchOptions]) -> Any:
+        """Register a Queueable, Schedulable or Batchable."""
+
+        def register(model: JobClass) -> JobClass:
+            self.registry.add(model, kind_of(model), options)
+            return model
+
+        return register if model is None else register(model)
+
+    @overload
+    def future(self, function: Callable[P, R], /) -> Future[P, R]: ...
+    @overload
+    def future(
+        self, /, **options: Unpack[JobOptions]
+    ) -> Callable[[Callable[P, R]], Future[P, R]]: ...
+    def future(self, function: Any = None, /, **options: Unpack[JobOptions]) -> Any:
+        """Let a function also run on a worker: `notify.enqueue(7)`."""
+
+        def register(function: Callable[P, R]) -> Future[P, R]:
+            model = job_class_for(function)
+            self.registry.add(model, JobType.FUTURE, cast(BatchOptions, options))
+            return Future(function, model, self.enqueue)
+
+        return register if function is None else register(function)
+
+    def scheduled(self, **options: Unpack[ScheduledOptions]) -> Callable[[Scheduled], Scheduled]:
+        """Declare a schedule for a function, or for a job class, that needs no arguments."""
+        timing, job_options = split_options(options)
+
+        def register(target: Scheduled) -> Scheduled:
+            if not isinstance(target, type):
+                definition = self.registry.add(
+                    job_class_for(target), JobType.SCHEDULED, job_options
+                )
+            elif (known := self.registry.for_class(target)) is None:
+                definition = self.registry.add(target, kind_of(target), job_options)
+            elif job_options:
+                raise InvalidJob(
+                    f"{known.name} is registered already; give its options to @app.job."
+                )
+            else:
+                definition = known
+            self.timetable.add(options.get("name", definition.name), definition, timing)
+            return target
+
+        return register
+
+    @overload
+    def on_error(self, handler: Handler, /) -> Handler: ...
+    @overload
+    def on_error(self, /, **options: Unpack[JobOptions]) -> Callable[[Handler], Handler]: ...
+    def on_error(self, handler: Any = None, /, **options: Unpack[JobOptions]) -> Any:
+        """Run a function, as a job of its own, for every final error of every job."""
+
+        def register(handler: Handler) -> Handler:
+            def call(error: JobError) -> object:
+                return handler(error)
+
+            call.__name__ = handler.__name__
+            self.registry.add(
+                job_class_for(call), JobType.ERROR_HANDLER, cast(BatchOptions, options)
+            )
+            return handler
+
+        return register if handler is None else register(handler)

@@ -1,0 +1,168 @@
+"""Checks what a user passed, and turns it into the calls that the store takes."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import pairwise
+from typing import Literal, TypedDict, get_args
+
+from apexq import names
+from apexq.codec import plain_json
+from apexq.errors import InvalidJob, did_you_mean
+from apexq.jobs import Job, JobRef
+from apexq.records import JobType
+from apexq.registry import MAX_CONCURRENCY, STANDARD_QUEUES, Definition, Registry
+from apexq.settings import Misfire, Overlap
+from apexq.store.connection import present
+from apexq.store.jobs import EnqueueCall, JobSpec, ScheduleCall
+from apexq.times import Duration, duration_ms, instant_ms, optional_ms
+from apexq.timing import DelayTiming, Timing, dump_timing
+
+
+class EnqueueOptions(TypedDict, total=False):
+    delay: Duration | None
+    at: datetime | None
+    max_depth: int | None
+    job_id: str | None
+    unique_key: str | None
+    unique_until: Literal["started", "ended"]
+    on_quota: Literal["raise", "hold"]
+
+
+@dataclass(slots=True)
+class Payload:
+    """A job as it is stored: what to run, and its fields as JSON."""
+
+    spec: JobSpec
+    args: str
+
+    def within(self, job_bytes: float) -> "Payload":
+        require_size(self.args, f"The fields of {self.spec['name']}", job_bytes)
+        return self
+
+
+def require_size(stored: str, what: str, job_bytes: float) -> None:
+    if (size := len(stored.encode())) > job_bytes:
+        raise InvalidJob(
+            f"{what} take {size:,} bytes, and limits.job_bytes is {job_bytes:,}. "
+            f"Keep the data in your database or a file store, and pass its id."
+        )
+
+
+def spec_of(definition: Definition) -> JobSpec:
+    return {"name": definition.name, "type": definition.job_type, "queue": definition.queue}
+
+
+def payload(registry: Registry, job: Job | JobRef) -> Payload:
+    if isinstance(job, JobRef):
+        return _payload_by_name(registry, job, JobType.QUEUEABLE)
+    definition = registry.of(job)
+    return Payload(spec_of(definition), definition.fields.dump(job))
+
+
+def batch_payload(
+    registry: Registry, job: Job | JobRef, scope: int | None, concurrency: int | None
+) -> Payload:
+    if isinstance(job, JobRef):
+        batch = _payload_by_name(registry, job, JobType.BATCH)
+    else:
+        batch = payload(registry, job)
+    if batch.spec["type"] is not JobType.BATCH:
+        raise InvalidJob(
+            f"{batch.spec['name']} is not a Batchable. Use enqueue or schedule for it."
+        )
+    if scope is not None:
+        batch.spec["scope"] = names.whole_number(scope, "scope", 1)
+    if concurrency is not None:
+        batch.spec["concurrency"] = names.whole_number(
+            concurrency, "concurrency", 1, MAX_CONCURRENCY
+        )
+        if definition := registry.get(batch.spec["name"]):
+            definition.check_concurrency(concurrency)
+    return batch
+
+
+def _payload_by_name(registry: Registry, ref: JobRef, presumed_type: JobType) -> Payload:
+    name = names.identifier(ref.name, "A job's name")
+    if registry.get(name):
+        known = payload(registry, registry.named(name).build(ref.args))
+    else:
+        queue = STANDARD_QUEUES[presumed_type]
+        spec = JobSpec(name=name, type=presumed_type, queue=queue, by_ref=ref.queue is None)
+        known = Payload(spec, plain_json(f"The fields of {name}").dump(dict(ref.args)))
+    if ref.queue is not None:
+        known.spec["queue"] = names.identifier(ref.queue, "queue")
+    return known
+
+
+def enqueue_call(job: Payload, options: EnqueueOptions) -> EnqueueCall:
+    call = EnqueueCall(op="enqueue", id=names.new_id("job"), job=job.spec, args=job.args)
+    if options:
+        _apply(options, call)
+    return call
+
+
+def _apply(options: EnqueueOptions, call: EnqueueCall) -> None:
+    for option in options.keys() - EnqueueOptions.__annotations__:
+        hint = did_you_mean(option, EnqueueOptions.__annotations__)
+        raise InvalidJob(
+            f"There is no option {option!r}.{hint or ' Fields go into the job itself.'}"
+        )
+    if (delay := options.get("delay")) is not None:
+        call["delay"] = duration_ms(delay, "delay")
+    if (at := options.get("at")) is not None:
+        if delay is not None:
+            raise InvalidJob("Both delay and at were given; expected one of them.")
+        call["at"] = instant_ms(at, "at")
+    if (max_depth := options.get("max_depth")) is not None:
+        call["max_depth"] = names.whole_number(max_depth, "max_depth", 1)
+    if (job_id := options.get("job_id")) is not None:
+        call["id"] = names.job_id(job_id)
+    if (key := options.get("unique_key")) is not None:
+        until = options.get("unique_until", "started")
+        call["unique"] = f"{call['job']['name']}:{names.label(key, 'unique_key')}"
+        call["unique_until"] = names.one_of(until, "unique_until", ("started", "ended"))
+    elif "unique_until" in options:
+        raise InvalidJob("unique_until was given without a unique_key; give both, or neither.")
+    on_quota = names.one_of(options.get("on_quota", "raise"), "on_quota", ("raise", "hold"))
+    call["hold"] = on_quota == "hold"
+
+
+def link_as_chain(calls: list[EnqueueCall]) -> None:
+    for before, after in pairwise(calls):
+        before["next_in_chain"], after["follows"] = after["id"], True
+
+
+def schedule_call(
+    name: str,
+    timing: Timing,
+    job: Payload,
+    now: int,
+    *,
+    overlap: Overlap,
+    misfire: Misfire,
+    start_at: datetime | None = None,
+    end_at: datetime | None = None,
+    replace: bool = False,
+) -> ScheduleCall:
+    gap = timing.gap if isinstance(timing, DelayTiming) else None
+    if gap and overlap != "wait":
+        raise InvalidJob(f"overlap is {overlap!r}, but a FixedDelay always waits. Leave it out.")
+    start = optional_ms(start_at, "start_at")
+    return ScheduleCall(
+        op="schedule",
+        id=names.new_id("trg"),
+        name=names.label(name, "A trigger's name"),
+        trigger=present(
+            job=job.spec,
+            zone=timing.zone,
+            overlap=names.one_of(overlap, "overlap", get_args(Overlap)),
+            misfire=names.one_of(misfire, "misfire", get_args(Misfire)),
+            next=timing.first(now, start or 0),
+            gap=gap,
+            start_at=start,
+            end_at=optional_ms(end_at, "end_at"),
+        ),
+        timing=dump_timing(timing),
+        args=job.args,
+        replace=replace,
+    )

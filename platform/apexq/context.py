@@ -1,0 +1,78 @@
+"""What a running step knows about itself, and the exceptions with which it steers its outcome."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from apexq import names
+from apexq.errors import InvalidJob, InvalidState
+from apexq.records import Counts
+from apexq.times import Duration, duration_ms
+
+# Redis adds in 64 bits, and up to 1,000 chunks that run at once can each add this much.
+_LARGEST_COUNT = 2**53
+
+
+@dataclass(kw_only=True)
+class Context:
+    """The `ctx` of a job's methods. `counts` holds earlier steps' counts and this one's."""
+
+    job_id: str
+    idempotency_key: str
+    trigger_id: str | None = None
+    scheduled_for: datetime | None = None
+    attempt: int = 1
+    depth: int = 1
+    chunk: int | None = None
+    number_of_errors: int = 0
+    counts: Counts = field(default_factory=Counts)
+    counted: Counts = field(default_factory=Counts, repr=False)
+    is_aborted: Callable[[], bool] = field(default=lambda: False, repr=False)
+
+    @property
+    def aborted(self) -> bool:
+        """Whether the job has been aborted by now. Each read asks Redis."""
+        return self.is_aborted()
+
+    def count(self, name: str, n: int = 1) -> None:
+        """Add to one of the job's counts, if this step succeeds."""
+        if name not in self.counted:
+            names.label(name, "A count's name")
+        if not isinstance(n, int) or abs(self.counts[name] + n) > _LARGEST_COUNT:
+            raise InvalidJob(
+                f"ctx.count({name!r}, {n!r:.40}): expected a whole number that keeps the total "
+                f"within 2**53. Count money in cents, or keep totals in a stateful batch's fields."
+            )
+        self.counts[name] += n
+        self.counted[name] += n
+
+
+running_step: ContextVar[Context] = ContextVar("apexq.running_step")
+
+
+def current() -> Context:
+    """The `ctx` of the step that is running."""
+    try:
+        return running_step.get()
+    except LookupError:
+        raise InvalidState(
+            "apexq.current() was called outside a step. In a thread that a step starts, "
+            "run the function through contextvars.copy_context().run."
+        ) from None
+
+
+class Retry(Exception):
+    """Raise it to run the step again later, without using up one of its retries."""
+
+    def __init__(self, after: Duration = "10s") -> None:
+        super().__init__(after)
+        self.delay = duration_ms(after, "Retry's after")
+
+
+class Fail(Exception):
+    """Raise it to fail the step now, skipping the retries that are left."""
+
+
+class StepTimeout(BaseException):
+    """Raised inside a step that is past its timeout. `except Exception` does not catch it."""

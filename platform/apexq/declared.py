@@ -1,0 +1,154 @@
+"""Declared schedules: `@app.scheduled`, overridden and added to by the settings."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, cast
+
+from pydantic import ValidationError
+
+from apexq import calls, names
+from apexq.calls import Payload
+from apexq.codec import explain
+from apexq.config import overlay
+from apexq.cron import Cron, Dialect
+from apexq.errors import ApexqError, DuplicateName, InvalidJob, InvalidSettings, did_you_mean
+from apexq.registry import BatchOptions, Definition, Registry
+from apexq.settings import TIMING_KEYS, Misfire, Overlap, ScheduleEntry, Settings
+from apexq.store.jobs import ScheduleCall
+from apexq.times import EPOCH, Duration
+from apexq.timing import (
+    FixedDelay,
+    FixedRate,
+    Timing,
+    When,
+    require_fire,
+    require_hourly,
+    timing_for,
+)
+
+OFF = "-"
+
+
+class ScheduledOptions(BatchOptions, total=False):
+    cron: str
+    fixed_rate: Duration
+    fixed_delay: Duration
+    initial_delay: Duration
+    every_minutes: int
+    hourly: bool
+    hour_of_day: int
+    dialect: Dialect
+    zone: str
+    overlap: Overlap
+    misfire: Misfire
+    enabled: bool
+
+
+def split_options(options: ScheduledOptions) -> tuple[dict[str, Any], BatchOptions]:
+    """The options of the schedule, and those of its job."""
+    for option in options.keys() - ScheduledOptions.__annotations__:
+        hint = did_you_mean(option, ScheduledOptions.__annotations__)
+        raise InvalidJob(f"@app.scheduled has no option {option!r}.{hint}")
+    timing = {key: value for key, value in options.items() if key in ScheduleEntry.model_fields}
+    # `name` is the trigger's, which may hold spaces; the job keeps that of its function or class.
+    of_job = {key: value for key, value in options.items() if key not in {*timing, "name"}}
+    return timing, cast(BatchOptions, of_job)
+
+
+@dataclass(frozen=True)
+class Declaration:
+    name: str
+    timing: Timing
+    job: Payload
+    overlap: Overlap = "wait"
+    misfire: Misfire = "once"
+    is_celery_task: bool = False
+
+    def as_call(self, now: int) -> ScheduleCall:
+        return calls.schedule_call(
+            self.name, self.timing, self.job, now, overlap=self.overlap, misfire=self.misfire
+        )
+
+
+class Timetable:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._decorated: dict[str, dict[str, Any]] = {}
+
+    def add(self, name: str, definition: Definition, options: dict[str, Any]) -> None:
+        if names.label(name, "A schedule's name") in self._decorated:
+            raise DuplicateName(
+                f"A schedule named {name!r} is declared twice; rename one with name=."
+            )
+        try:
+            _timing(ScheduleEntry.model_validate(options), "UTC")
+        except ValidationError as error:
+            raise InvalidJob(f"@app.scheduled on {definition.name}: {explain(error)}") from None
+        self._decorated[name] = {"job": definition.name, **options}
+
+    def declarations(self, settings: Settings, source: object) -> list[Declaration]:
+        """The schedules that are on. `source` is the settings' file, for errors to name."""
+        configured = {
+            name: entry.model_dump(exclude_unset=True) for name, entry in settings.schedules.items()
+        }
+        found = []
+        for name, options in overlay(self._decorated, configured, depth=1).items():
+            try:
+                found.append(self._declare(name, ScheduleEntry.model_validate(options), settings))
+            except ApexqError as error:
+                where = f"{source} or the environment" if name in configured else "@app.scheduled"
+                raise InvalidSettings(f"In {where}, schedules.{name}: {error}") from None
+        enabled = [each for each in found if each and settings.schedules_enabled]
+        limit = settings.limits.scheduled_jobs
+        if limit is not None and len(enabled) > limit:
+            raise InvalidSettings(
+                f"{len(enabled):,} schedules are declared, and limits.scheduled_jobs is {limit:,}. "
+                f"Raise that limit in {source}."
+            )
+        return enabled
+
+    def _declare(self, name: str, entry: ScheduleEntry, settings: Settings) -> Declaration | None:
+        if entry.job is None:
+            raise InvalidSettings(
+                "it names no job, and overrides no @app.scheduled of that name."
+                + (did_you_mean(name, self._decorated) or ' Add job = "ItsName".')
+            )
+        job = calls.payload(self._registry, self._registry.named(entry.job).build(entry.args))
+        timing = _timing(entry, settings.timezone)
+        if timing is None:
+            return None
+        if not settings.limits.sub_hourly_cron:
+            require_hourly(timing)
+        job.within(settings.limits.job_bytes or float("inf"))
+        declaration = Declaration(name, timing, job, entry.overlap, entry.misfire)
+        # Judged from 1970, so that a date which has since passed does not stop a later deploy.
+        require_fire(timing, declaration.as_call(now=0)["trigger"].get("next"), None)
+        return declaration
+
+
+def _timing(entry: ScheduleEntry, default_zone: str) -> Timing | None:
+    """None if the entry is turned off."""
+    if not entry.enabled or (entry.cron or "").strip() == OFF:
+        return None
+    given = [key for key in TIMING_KEYS if getattr(entry, key) is not None]
+    given = [key for key in given if getattr(entry, key) is not False]
+    if len(given) != 1:
+        raise InvalidSettings(
+            f"it has {' and '.join(given) or 'no timing'}; "
+            f"expected exactly one of {', '.join(TIMING_KEYS)}."
+        )
+    if entry.initial_delay is not None and not given[0].startswith("fixed"):
+        raise InvalidSettings("initial_delay goes only with fixed_rate or fixed_delay.")
+    return timing_for(_when(entry), entry.zone, default_zone)
+
+
+def _when(entry: ScheduleEntry) -> When:
+    if entry.cron is not None:
+        return Cron(entry.cron, dialect=entry.dialect)
+    if entry.fixed_rate is not None:
+        return FixedRate(entry.fixed_rate, entry.initial_delay)
+    if entry.fixed_delay is not None:
+        return FixedDelay(entry.fixed_delay, entry.initial_delay)
+    if entry.every_minutes is not None:
+        return FixedRate(timedelta(minutes=entry.every_minutes), anchor=EPOCH)
+    return Cron("@hourly" if entry.hourly else f"0 0 {entry.hour_of_day} * * ?")

@@ -1,0 +1,82 @@
+"""Plain functions as jobs: each gets a job class whose fields are its parameters."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
+
+from pydantic import ConfigDict, Field, PydanticUserError, create_model
+
+from apexq.context import Context
+from apexq.errors import InvalidJob
+from apexq.jobs import Job, Queueable
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class FunctionCall(Queueable):
+    # Fields are numbered and named by alias, as a parameter may be called `json` or `execute`.
+    model_config = ConfigDict(serialize_by_alias=True)
+    function: ClassVar[Callable[..., object]]
+    signature: ClassVar[inspect.Signature]
+
+    def execute(self, ctx: Context) -> object:
+        call = self.signature.bind_partial()
+        call.arguments.update(zip(self.signature.parameters, vars(self).values(), strict=True))
+        return type(self).function(*call.args, **call.kwargs)
+
+
+def job_class_for(function: Callable[..., object]) -> type[FunctionCall]:
+    signature = inspect.signature(function)
+    fields: dict[str, Any] = {}
+    for number, parameter in enumerate(signature.parameters.values()):
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise InvalidJob(
+                f"{function.__name__} takes {parameter}; a job's parameters must each have a name. "
+                f"Take a list or a dict instead."
+            )
+        annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+        default = ... if parameter.default is parameter.empty else parameter.default
+        fields[f"parameter_{number}"] = (annotation, Field(default, alias=parameter.name))
+    try:
+        model: type[FunctionCall] = create_model(
+            function.__name__,
+            __base__=FunctionCall,
+            __module__=function.__module__,
+            __doc__=function.__doc__,
+            **fields,
+        )
+    except PydanticUserError:
+        raise InvalidJob(
+            f"{function.__name__}{signature} has a parameter whose type cannot be stored. Take an "
+            f"id instead, and look the object up. For the ctx, call apexq.current()."
+        ) from None
+    model.function, model.signature = function, signature
+    return model
+
+
+class Future(Generic[P, R]):
+    """A function that can also run on a worker. Calling it runs it here."""
+
+    def __init__(
+        self, function: Callable[P, R], model: type[FunctionCall], enqueue: Callable[[Job], str]
+    ) -> None:
+        functools.update_wrapper(self, function)
+        self._function, self._enqueue = function, enqueue
+        self.model = model
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._function(*args, **kwargs)
+
+    def job(self, /, *args: P.args, **kwargs: P.kwargs) -> Queueable:
+        """This call as a job, to delay, chain or schedule."""
+        try:
+            call = self.model.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise InvalidJob(f"{self.model.__name__}{self.model.signature}: {error}.") from None
+        return self.model(**call.arguments)
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        """Run this call on a worker. Returns the job's id."""
+        return self._enqueue(self.job(*args, **kwargs))

@@ -1,0 +1,27 @@
+from collections.abc import Callable
+
+from apexq.records import JobRecord
+from apexq.store import Store
+
+
+class FlexQueue:
+    """The batches that wait for a slot."""
+
+    def __init__(self, store: Callable[[], Store]) -> None:
+        self._store = store
+
+    def move_to_front(self, job_id: str) -> None:
+        self._store().jobs.move(job_id, "front")
+
+    def move_to_end(self, job_id: str) -> None:
+        self._store().jobs.move(job_id, "end")
+
+    def move_before(self, job_id: str, other_id: str) -> None:
+        self._store().jobs.move(job_id, "before", other_id)
+
+    def move_after(self, job_id: str, other_id: str) -> None:
+        self._store().jobs.move(job_id, "after", other_id)
+
+    def list(self) -> list[JobRecord]:
+        """In the order in which they will start."""
+        return list(self._store().jobs.flex_queue())

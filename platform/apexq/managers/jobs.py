@@ -1,0 +1,91 @@
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+
+from apexq import names
+from apexq.errors import InvalidJob, WaitTimeout, did_you_mean
+from apexq.records import JobError, JobRecord, JobStatus
+from apexq.store import Store
+from apexq.times import SECOND, Duration, duration_ms, instant_ms, optional_ms, timeout_ms
+
+
+class Jobs:
+    def __init__(self, store: Callable[[], Store]) -> None:
+        self._store = store
+
+    def get(self, job_id: str) -> JobRecord:
+        return self._store().jobs.get(names.label(job_id, "A job's id"))
+
+    def wait(self, job_id: str, timeout: Duration | float | None = None) -> JobRecord:
+        """Block until the job has ended, and return its record, whether it is ok or not."""
+        waiting = Waiting(timeout)
+        while not (job := self.get(job_id)).ended:
+            time.sleep(waiting.next_pause(job))
+        return job
+
+    def errors(self, job_id: str) -> list[JobError]:
+        """The job's final errors, oldest first. A retry removes those whose step it runs again."""
+        return list(self._store().jobs.errors(job_id))
+
+    def retry(self, job_id: str) -> None:
+        """Run a failed job again; of a batch, only what failed, and then `finish`."""
+        self._store().jobs.retry(job_id, request=names.new_id("retry"))
+
+    def purge(self, before: datetime | None = None, *, older_than: Duration | None = None) -> int:
+        """Delete the records of jobs that ended before a time. Returns how many."""
+        store = self._store()
+        if before is not None and older_than is None:
+            cutoff = instant_ms(before, "before")
+        elif older_than is not None and before is None:
+            cutoff = store.overview.now() - duration_ms(older_than, "older_than")
+        else:
+            raise InvalidJob("purge needs either before (a datetime) or older_than (a duration).")
+        return sum(iter(lambda: store.jobs.purge(cutoff), 0))
+
+    def list(
+        self,
+        status: str | Iterable[str] | None = None,
+        name: str | None = None,
+        trigger_id: str | None = None,
+        parent_id: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> Iterator[JobRecord]:
+        """Jobs, newest first, read as you go. `since` and `until` bound their time of creation."""
+        wanted = JobStatus if status is None else [status] if isinstance(status, str) else status
+        return self._store().jobs.list(
+            [_status(each) for each in wanted],
+            name,
+            parent_id,
+            trigger_id,
+            optional_ms(since, "since"),
+            optional_ms(until, "until"),
+        )
+
+
+class Waiting:
+    """Paces the polling of a job, and ends it at the timeout."""
+
+    def __init__(self, timeout: Duration | float | None) -> None:
+        self._seconds = math.inf if timeout is None else timeout_ms(timeout, "timeout") / SECOND
+        self._started = time.monotonic()
+
+    def next_pause(self, job: JobRecord) -> float:
+        waited = time.monotonic() - self._started
+        if waited >= self._seconds:
+            why = f" for {job.held_for}" if job.held_for else ""
+            raise WaitTimeout(
+                f"Job {job.id} ({job.name}) is still {job.status}{why} after {self._seconds:g} s. "
+                f"Is a worker running for the queue {job.queue!r}, and a beat?"
+            )
+        return min(0.002 + waited / 20, 0.25, self._seconds - waited)
+
+
+def _status(word: str) -> JobStatus:
+    try:
+        return JobStatus(str(word).capitalize())
+    except ValueError:
+        words = [status.value for status in JobStatus]
+        hint = did_you_mean(str(word), words)
+        raise InvalidJob(f"status is {word!r}; expected one of {', '.join(words)}.{hint}") from None

@@ -1,0 +1,89 @@
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from itertools import chain
+
+from apexq import names
+from apexq.errors import CronError, InvalidState
+from apexq.records import Run, TriggerRecord, TriggerState
+from apexq.store import Store
+from apexq.store.triggers import StoredTrigger
+from apexq.times import optional_ms
+from apexq.timing import DelayTiming, OnceTiming, When, require_fire, require_hourly, timing_for
+
+
+class Triggers:
+    """Each method takes a trigger's id or its name."""
+
+    def __init__(self, store: Callable[[], Store]) -> None:
+        self._store = store
+
+    def get(self, trigger: str) -> TriggerRecord:
+        return self._read(trigger).record
+
+    def runs(self, trigger: str, count: int = 100) -> list[Run]:
+        """The latest runs under the trigger's name, newest first."""
+        return self._store().triggers.runs(trigger, count)
+
+    def pause(self, trigger: str) -> None:
+        """Stop firing until resumed. An open run goes on."""
+        while not self._store().triggers.pause(self._read_live(trigger)):
+            pass
+
+    def resume(self, trigger: str) -> None:
+        """Fire again from the next time on. The times that passed meanwhile do not run."""
+        store = self._store()
+        while (
+            read := self._read_live(trigger)
+        ).is_paused or read.record.state is TriggerState.ERROR:
+            if read.timing is None:
+                raise InvalidState(f"The timing of {read.record.name!r} is damaged; reschedule it.")
+            next_fire = read.timing.restart(self._now_for(read), read.next)
+            passed = read.next if isinstance(read.timing, OnceTiming) and not next_fire else None
+            if store.triggers.resume(read, next_fire, passed):
+                return
+
+    def reschedule(self, trigger: str, when: When, zone: str | None = None) -> None:
+        """Give it a new timing, in its present zone unless another is named. A pause stays."""
+        store = self._store()
+        while True:
+            read = self._read_live(trigger)
+            timing = timing_for(when, zone, read.record.zone)
+            if not store.overview.limits().sub_hourly_cron:
+                require_hourly(timing)
+            next_fire = timing.restart(self._now_for(read), None)
+            if not isinstance(timing, DelayTiming):
+                require_fire(timing, next_fire, read.end_at)
+            if store.triggers.reschedule(read, timing, next_fire):
+                return
+
+    def run_now(self, trigger: str, scheduled_for: datetime | None = None) -> str:
+        """Start an extra run, perhaps for a past time, and return its job's id.
+
+        Unless the trigger allows overlap, the job is held until the open run has ended.
+        """
+        store, read = self._store(), self._read(trigger)
+        if read.is_celery_task:
+            raise InvalidState(f"{read.record.name!r} is a plain Celery task; use `celery call`.")
+        time = optional_ms(scheduled_for, "scheduled_for")
+        if time and time > store.overview.now():
+            raise CronError(f"scheduled_for is {scheduled_for}; expected a time that has passed.")
+        job_id = names.new_id("job")
+        store.triggers.run_now(read.record.id, job_id, time)
+        return job_id
+
+    def list(self, include_ended: bool = False) -> Iterator[TriggerRecord]:
+        """The live triggers by name, read as you go; then, if asked, the ended ones."""
+        triggers = self._store().triggers
+        return chain(triggers.live(), triggers.ended() if include_ended else ())
+
+    def _read(self, trigger: str) -> StoredTrigger:
+        return self._store().triggers.get(names.label(trigger, "A trigger's id or name"))
+
+    def _read_live(self, trigger: str) -> StoredTrigger:
+        read = self._read(trigger)
+        if read.has_ended:
+            raise InvalidState(f"The trigger {read.record.name!r} has ended; schedule it again.")
+        return read
+
+    def _now_for(self, read: StoredTrigger) -> int:
+        return max(self._store().overview.now(), (read.start_at or 0) - 1)

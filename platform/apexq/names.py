@@ -1,0 +1,50 @@
+"""The rules for ids and names, which end up in keys, messages, logs and pages."""
+
+import os
+import re
+
+from apexq.errors import InvalidJob
+
+_IDENTIFIER = re.compile(r"\w[\w.-]{0,99}")
+_JOB_ID = re.compile(r"\w[\w.:@=+-]{0,127}", re.ASCII)
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{os.urandom(10).hex()}"
+
+
+def identifier(value: str, what: str) -> str:
+    """The name of an app, a queue or a job."""
+    if not (isinstance(value, str) and _IDENTIFIER.fullmatch(value)):
+        raise InvalidJob(f"{what} is {value!r:.120}; expected 1 to 100 letters, digits, _ . or -.")
+    return value
+
+
+def job_id(value: str) -> str:
+    if not (isinstance(value, str) and _JOB_ID.fullmatch(value)) or value.startswith("trg_"):
+        raise InvalidJob(
+            f"job_id is {value!r:.150}; expected 1 to 128 ASCII letters, digits or _ . : @ = + -, "
+            f"starting with a letter or digit, but not with 'trg_'. Hash any other text."
+        )
+    return value
+
+
+def label(value: str, what: str) -> str:
+    """Free text that names something: a trigger, a unique key, a count."""
+    if not (isinstance(value, str) and value.strip() and len(value) <= 255 and value.isprintable()):
+        raise InvalidJob(f"{what} is {value!r:.80}; expected 1 to 255 printable characters.")
+    return value
+
+
+def whole_number(value: int, what: str, lowest: int, highest: int = 10**9) -> int:
+    if type(value) is not int or not lowest <= value <= highest:
+        raise InvalidJob(
+            f"{what} is {value!r}; expected a whole number from {lowest} to {highest:,}."
+        )
+    return value
+
+
+def one_of(value: str, what: str, choices: tuple[str, ...]) -> str:
+    if value not in choices:
+        raise InvalidJob(f"{what} is {value!r}; expected one of {', '.join(map(repr, choices))}.")
+    return value

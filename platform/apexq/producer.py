@@ -1,0 +1,185 @@
+"""The calls that submit and control work. `App` adds the decorators and the settings."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from datetime import datetime
+from typing import Any, Unpack
+
+from apexq import calls, names
+from apexq.calls import EnqueueOptions, Payload
+from apexq.errors import InvalidJob, NotFound, did_you_mean
+from apexq.jobs import Batchable, Job, JobRef
+from apexq.managers.flex_queue import FlexQueue
+from apexq.managers.jobs import Jobs
+from apexq.managers.triggers import Triggers
+from apexq.records import Health, Usage
+from apexq.registry import Registry
+from apexq.settings import Misfire, Overlap, Settings
+from apexq.store import Store
+from apexq.store.jobs import AbortCall, Call, EnqueueCall
+from apexq.times import MINUTE, to_datetime
+from apexq.timing import When, require_fire, require_hourly, timing_for
+from apexq.transaction import Transaction
+
+
+class Producer:
+    store: Store
+
+    def __init__(self, name: str, settings: Settings) -> None:
+        self.name, self.settings = name, settings
+        self.registry = Registry()
+        self.jobs = Jobs(lambda: self.store)
+        self.triggers = Triggers(lambda: self.store)
+        self.flex_queue = FlexQueue(lambda: self.store)
+        self._transaction = ContextVar[Transaction | None](f"apexq.{name}", default=None)
+
+    def enqueue(self, job: Job | JobRef, **options: Unpack[EnqueueOptions]) -> str:
+        """Submit a job, to run now or after `delay` or `at`. Returns its id."""
+        return self._submit(self.prepare(job, **options))
+
+    def enqueue_many(self, jobs: Iterable[Job | JobRef]) -> list[str]:
+        """Submit all of the jobs, or none."""
+        with self.transaction():
+            return [self.enqueue(job) for job in jobs]
+
+    def execute_batch(
+        self,
+        job: Batchable[Any] | JobRef,
+        scope: int | None = None,
+        concurrency: int | None = None,
+        **options: Unpack[EnqueueOptions],
+    ) -> str:
+        """Submit a batch. `scope` and `concurrency` default to the job's own: 200 and 1."""
+        batch = calls.batch_payload(self.registry, job, scope, concurrency)
+        return self._submit(calls.enqueue_call(self._within_limit(batch), options))
+
+    def chain(self, *jobs: Job | JobRef) -> list[str]:
+        """Submit jobs to run in turn, each once the one before it is ok."""
+        links = [self.prepare(job) for job in jobs]
+        calls.link_as_chain(links)
+        with self.transaction():
+            return [self._submit(link) for link in links]
+
+    def schedule(
+        self,
+        name: str,
+        when: When,
+        job: Job | JobRef,
+        *,
+        zone: str | None = None,
+        start_at: datetime | None = None,
+        end_at: datetime | None = None,
+        overlap: Overlap = "wait",
+        misfire: Misfire = "once",
+        replace: bool = False,
+    ) -> str:
+        """Make a trigger that runs the job, and return its id."""
+        timing = timing_for(when, zone, self.settings.timezone)
+        payload = calls.payload(self.registry, job)
+        call = calls.schedule_call(
+            name,
+            timing,
+            self._within_limit(payload),
+            self.store.overview.now(),
+            overlap=overlap,
+            misfire=misfire,
+            start_at=start_at,
+            end_at=end_at,
+            replace=replace,
+        )
+        require_fire(timing, call["trigger"].get("next"), call["trigger"].get("end_at"))
+        if not self.store.overview.limits().sub_hourly_cron:
+            require_hourly(timing)
+        return self._submit(call)
+
+    def schedule_batch(
+        self, job: Batchable[Any] | JobRef, name: str, minutes: float, scope: int | None = None
+    ) -> str:
+        """Make a trigger that runs the batch once, `minutes` from now, and return its id."""
+        if type(minutes) not in (int, float) or not 0 <= minutes <= 10**7:
+            raise InvalidJob(f"minutes is {minutes!r}; expected a number, zero or more.")
+        batch = self._within_limit(calls.batch_payload(self.registry, job, scope, None))
+        now = self.store.overview.now()
+        timing = timing_for(
+            to_datetime(now + round(minutes * MINUTE)), None, self.settings.timezone
+        )
+        return self._submit(
+            calls.schedule_call(name, timing, batch, now, overlap="wait", misfire="once")
+        )
+
+    def abort(self, job_or_trigger: str) -> None:
+        """Abort a job by its id, or a trigger by its id or name. What has ended stays as it is."""
+        try:
+            self._submit(AbortCall(op="abort", id=names.label(job_or_trigger, "The id to abort")))
+        except NotFound:
+            with suppress(NotFound):
+                self._submit(AbortCall(op="abort", id=self.triggers.get(job_or_trigger).id))
+                return
+            raise
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """The submits and aborts inside take effect together at the end, or not at all."""
+        transaction = self.begin()
+        with self.collecting(transaction):
+            yield
+        transaction.commit()
+
+    def pause(self, queue: str | None = None) -> None:
+        """Let no step start, on one queue or on all. Submits are still accepted."""
+        self.store.overview.set_paused(queue and self.find_queue(queue), True)
+
+    def resume(self, queue: str | None = None) -> None:
+        self.store.overview.set_paused(queue and self.find_queue(queue), False)
+        while self.store.upkeep.redeliver(self.settings.delivery_grace):
+            pass
+
+    def usage(self) -> Usage:
+        return self.store.overview.usage()
+
+    def health(self) -> Health:
+        """The backlog of each queue, and the beats and workers that are alive."""
+        return self.store.overview.health(self.registry.queues)
+
+    def now(self) -> datetime:
+        """The time on the one clock that all of the app's processes share."""
+        return to_datetime(self.store.overview.now())
+
+    # The rest is for apexq's own packages.
+
+    def prepare(self, job: Job | JobRef, **options: Unpack[EnqueueOptions]) -> EnqueueCall:
+        return calls.enqueue_call(self._within_limit(calls.payload(self.registry, job)), options)
+
+    def submit_accepted(self, call: EnqueueCall) -> None:
+        """Submit a call whose caller was already given its id, so that no limit may refuse it."""
+        self._submit(call, accepted=True)
+
+    def begin(self) -> Transaction:
+        return Transaction(self.store, self._transaction.get())
+
+    @contextmanager
+    def collecting(self, transaction: Transaction) -> Iterator[None]:
+        token = self._transaction.set(transaction)
+        try:
+            yield
+        finally:
+            transaction.is_open = False
+            self._transaction.reset(token)
+
+    def find_queue(self, queue: str) -> str:
+        short = queue.removeprefix(f"{self.name}.")
+        if short not in self.registry.queues and short not in (known := self.health().queues):
+            hint = did_you_mean(short, known) or f" The queues are: {', '.join(known)}."
+            raise NotFound(f"There is no queue {queue!r}.{hint}")
+        return short
+
+    def _within_limit(self, payload: Payload) -> Payload:
+        return payload.within(self.store.overview.limits().job_bytes)
+
+    def _submit(self, call: Call, accepted: bool = False) -> str:
+        if transaction := self._transaction.get():
+            transaction.add(call)
+        else:
+            self.store.jobs.submit([call], accepted)
+        return call["id"]

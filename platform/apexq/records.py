@@ -1,0 +1,200 @@
+"""What apexq knows about jobs, triggers and limits, under Salesforce's names."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+
+class Counts(dict[str, int]):
+    """Named counts. A name that was never counted reads 0."""
+
+    def __missing__(self, name: str) -> int:
+        return 0
+
+
+class JobStatus(StrEnum):
+    HOLDING = "Holding"
+    QUEUED = "Queued"
+    PREPARING = "Preparing"
+    PROCESSING = "Processing"
+    COMPLETED = "Completed"
+    FAILED = "Failed"
+    ABORTED = "Aborted"
+
+
+class JobType(StrEnum):
+    SCHEDULED = "ScheduledApex"
+    BATCH = "BatchApex"
+    QUEUEABLE = "Queueable"
+    FUTURE = "Future"
+    FINALIZER = "Finalizer"
+    ERROR_HANDLER = "ErrorHandler"
+
+
+class TriggerState(StrEnum):
+    WAITING = "WAITING"
+    EXECUTING = "EXECUTING"
+    BLOCKED = "BLOCKED"
+    PAUSED = "PAUSED"
+    PAUSED_BLOCKED = "PAUSED_BLOCKED"
+    COMPLETE = "COMPLETE"
+    ERROR = "ERROR"
+    DELETED = "DELETED"
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobRecord:
+    """Salesforce's AsyncApexJob. `args` and `result` are JSON values."""
+
+    id: str
+    name: str
+    args: dict[str, Any]
+    job_type: JobType
+    queue: str
+    status: JobStatus
+    held_for: Literal["quota", "slot", "chain", "overlap"] | None
+    delayed_until: datetime | None
+    extended_status: str | None
+    total_job_items: int
+    job_items_processed: int
+    number_of_errors: int
+    attempts: int
+    parent_job_id: str | None
+    trigger_id: str | None
+    scheduled_for: datetime | None
+    created_at: datetime
+    started_at: datetime | None
+    completed_at: datetime | None
+    counts: Counts
+    result: Any
+
+    @property
+    def ended(self) -> bool:
+        return self.completed_at is not None
+
+    @property
+    def ok(self) -> bool:
+        return self.status is JobStatus.COMPLETED and self.number_of_errors == 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobError:
+    """An error that no retry followed. `job` is the job's name; `records` are a chunk's."""
+
+    job_id: str
+    job: str
+    phase: str
+    chunk: int | None = None
+    type: str
+    message: str
+    traceback: str = ""
+    at: datetime
+    records: list[Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TriggerRecord:
+    """Salesforce's CronTrigger. `description` is its timing in words."""
+
+    id: str
+    name: str
+    job_name: str
+    args: dict[str, Any]
+    cron_expression: str | None
+    description: str
+    zone: str
+    state: TriggerState
+    error: str | None
+    blocked_by: list[str]
+    overlap: str
+    misfire: str
+    declared: bool
+    next_fire_time: datetime | None
+    previous_fire_time: datetime | None
+    last_success_at: datetime | None
+    times_triggered: int
+    times_missed: int
+    start_at: datetime | None
+    end_at: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One fire of a trigger, with all that it started; or `missed` fire times in a row.
+
+    `ok` is None while the run is open, and for a plain Celery task, whose outcome is not known.
+    """
+
+    scheduled_for: datetime
+    job_id: str | None
+    ended_at: datetime | None
+    ok: bool | None
+    missed: int
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """`limit` is None if it has been lifted."""
+
+    used: int
+    limit: int | None
+
+
+@dataclass(frozen=True)
+class Quota(Gauge):
+    """`used` and `by_job` include what batches have reserved; `by_hour` does not."""
+
+    by_job: Counts = field(default_factory=Counts)
+    by_hour: dict[datetime, dict[str, int]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Usage:
+    daily_executions: Quota
+    scheduled_jobs: Gauge
+    active_batches: Gauge
+    holding_batches: Gauge
+
+
+@dataclass(frozen=True, kw_only=True)
+class QueueHealth:
+    waiting: int = 0
+    running: int = 0
+    oldest_seconds: float = 0.0
+    paused: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiveBeat:
+    id: str
+    seen_at: datetime
+    holds_lock: bool
+    digest: str
+    problem: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiveWorker:
+    name: str
+    seen_at: datetime
+    queues: list[str]
+    concurrency: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Health:
+    """`outcomes` counts ended jobs by name and outcome; lateness is that of fires."""
+
+    now: datetime
+    paused: bool
+    queues: dict[str, QueueHealth]
+    delayed: int
+    held_for_quota: int
+    beats: list[LiveBeat]
+    workers: list[LiveWorker]
+    last_tick_at: datetime | None
+    outcomes: dict[tuple[str, str], int]
+    fires: int
+    last_lateness_seconds: float
+    total_lateness_seconds: float

@@ -1,0 +1,201 @@
+"""The jobs that an app knows, each with the options that it was registered with."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypedDict
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from apexq import names
+from apexq.codec import JSON_CONFIG, Codec
+from apexq.errors import DuplicateName, InvalidJob, did_you_mean
+from apexq.jobs import Batchable, Job, Queueable, Schedulable, invalid_fields, record_type
+from apexq.records import JobType
+from apexq.times import DAY, Duration, duration_ms, timeout_ms
+
+MAX_CONCURRENCY = 1000
+STANDARD_QUEUES = {
+    JobType.SCHEDULED: "schedulable",
+    JobType.BATCH: "batch",
+    JobType.QUEUEABLE: "queueable",
+}
+
+
+class JobOptions(TypedDict, total=False):
+    name: str
+    queue: str
+    retries: int
+    backoff: Duration
+    timeout: Duration | float
+    burst: bool
+
+
+class BatchOptions(JobOptions, total=False):
+    scope: int
+    concurrency: int
+    stateful: bool
+    start_timeout: Duration | float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Definition:
+    name: str
+    model: type[Job]
+    job_type: JobType
+    queue: str
+    retries: int
+    backoff: int
+    timeout: int
+    start_timeout: int
+    burst: bool
+    scope: int
+    concurrency: int
+    stateful: bool
+
+    @cached_property
+    def fields(self) -> Codec[Job]:
+        return Codec(TypeAdapter(self.model), f"The fields of {self.name}")
+
+    @cached_property
+    def records(self) -> Codec[list[Any]]:
+        record = record_type(self.model)
+        adapter: TypeAdapter[list[Any]] = TypeAdapter(list[record], config=JSON_CONFIG)  # type: ignore[valid-type]
+        return Codec(adapter, f"A record of {self.name}")
+
+    @cached_property
+    def finalizer(self) -> "Definition | None":
+        if self.model.finalize is Job.finalize or self.job_type is JobType.FINALIZER:
+            return None
+        name = f"{self.name}.finalize"
+        return replace(self, name=name, job_type=JobType.FINALIZER, stateful=False)
+
+    def build(self, args: Mapping[str, Any]) -> Job:
+        """A job from loose values, such as a file, a form or a command line gives."""
+        try:
+            return self.fields.load(to_json(args))
+        except ValidationError as error:
+            raise invalid_fields(self.model, error) from None
+
+    def check_concurrency(self, concurrency: int) -> None:
+        if self.stateful and concurrency > 1:
+            raise InvalidJob(
+                f"{self.name} is stateful and has concurrency={concurrency}; fields can carry over "
+                f"only if chunks run one at a time. Use concurrency=1, or add up with ctx.count."
+            )
+
+
+def kind_of(model: type[Job]) -> JobType:
+    kinds = {Schedulable: JobType.SCHEDULED, Batchable: JobType.BATCH, Queueable: JobType.QUEUEABLE}
+    for base, job_type in kinds.items():
+        if isinstance(model, type) and issubclass(model, base):
+            return job_type
+    raise InvalidJob(
+        f"@app.job got {model!r}; expected a subclass of Queueable, Schedulable or Batchable. "
+        f"For a function, use @app.future."
+    )
+
+
+def _timeout(value: Duration | float, what: str) -> int:
+    length = timeout_ms(value, what)
+    if not 0 < length <= 365 * DAY:
+        raise InvalidJob(f"{what} is {value!r}; expected more than zero and at most a year.")
+    return length
+
+
+def _define(model: type[Job], job_type: JobType, options: BatchOptions) -> Definition:
+    known = (BatchOptions if job_type is JobType.BATCH else JobOptions).__annotations__
+    for option in options.keys() - known:
+        hint = did_you_mean(option, known) or f" Expected one of: {', '.join(known)}."
+        raise InvalidJob(f"{model.__name__} has no option {option!r}.{hint}")
+    if inspect.isabstract(model):
+        missing = " and ".join(sorted(model.__abstractmethods__))
+        raise InvalidJob(f"{model.__name__} must define {missing}.")
+    timeout = options.get("timeout", "10m")
+    queue = options.get("queue") or STANDARD_QUEUES.get(job_type, "queueable")
+    return Definition(
+        name=names.identifier(options.get("name") or model.__name__, "A job's name"),
+        model=model,
+        job_type=job_type,
+        queue=names.identifier(queue, "queue"),
+        retries=names.whole_number(options.get("retries", 0), "retries", 0),
+        backoff=duration_ms(options.get("backoff", "5s"), "backoff"),
+        timeout=_timeout(timeout, "timeout"),
+        start_timeout=_timeout(options.get("start_timeout", timeout), "start_timeout"),
+        burst=options.get("burst", False),
+        scope=names.whole_number(options.get("scope", 200), "scope", 1),
+        concurrency=names.whole_number(
+            options.get("concurrency", 1), "concurrency", 1, MAX_CONCURRENCY
+        ),
+        stateful=options.get("stateful", False),
+    )
+
+
+class Registry:
+    def __init__(self) -> None:
+        self._by_name: dict[str, Definition] = {}
+        self._by_model: dict[type[Job], Definition] = {}
+        self.error_handlers: list[Definition] = []
+
+    def add(self, model: type[Job], job_type: JobType, options: BatchOptions) -> Definition:
+        definition = _define(model, job_type, options)
+        definition.check_concurrency(definition.concurrency)
+        if job_type is JobType.BATCH:
+            _check_record_type(definition)
+        named = {each.name: each for each in (definition, definition.finalizer) if each}
+        for name in named.keys() & self._by_name:
+            other = self._by_name[name].model
+            raise DuplicateName(
+                f"A job named {name!r} is already registered, in {other.__module__}. "
+                f"Give one of the two another name with name=."
+            )
+        self._by_name |= named
+        self._by_model[model] = definition
+        if job_type is JobType.ERROR_HANDLER:
+            self.error_handlers.append(definition)
+        return definition
+
+    def __iter__(self) -> Iterator[Definition]:
+        """The jobs that can be submitted, which finalizers and error handlers cannot."""
+        return (each for each in self._by_model.values() if each not in self.error_handlers)
+
+    def get(self, name: str) -> Definition | None:
+        return self._by_name.get(name)
+
+    def named(self, name: str) -> Definition:
+        known = {definition.name: definition for definition in self}
+        if name not in known:
+            hint = did_you_mean(name, known) or " Is the module that defines it imported?"
+            raise InvalidJob(f"No job named {name!r} is registered.{hint}")
+        return known[name]
+
+    def for_class(self, model: type[Job]) -> Definition | None:
+        return self._by_model.get(model)
+
+    def of(self, job: Job) -> Definition:
+        if definition := self._by_model.get(type(job)):
+            return definition
+        if isinstance(job, Job):
+            name = type(job).__name__
+            raise InvalidJob(f"{name} is not registered with this app. Decorate it with @app.job.")
+        raise InvalidJob(
+            f"Got {job!r:.100}; expected a job such as SendReport(closed=3), a future's call such "
+            f"as notify.job(7), or a JobRef."
+        )
+
+    @property
+    def queues(self) -> list[str]:
+        own = sorted({definition.queue for definition in self._by_name.values()})
+        return list(dict.fromkeys([*STANDARD_QUEUES.values(), *own]))
+
+
+def _check_record_type(definition: Definition) -> None:
+    try:
+        definition.records.dump([])
+    except PydanticUserError:
+        raise InvalidJob(
+            f"{definition.name} has records of type {record_type(definition.model)!r}, which "
+            f"cannot be stored. Yield ids from start, and load the objects in execute."
+        ) from None

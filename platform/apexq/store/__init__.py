@@ -1,0 +1,25 @@
+"""Redis holds the truth. This package alone knows its keys and commands.
+
+Each Lua script in lua/transitions and lua/queries stands behind one typed method here.
+"""
+
+from apexq.store.address import RedisAddress
+from apexq.store.connection import Connection
+from apexq.store.jobs import JobStore
+from apexq.store.overview import Overview
+from apexq.store.steps import StepStore
+from apexq.store.triggers import TriggerStore
+from apexq.store.upkeep import UpkeepStore
+
+
+class Store:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.jobs = JobStore(connection)
+        self.triggers = TriggerStore(connection)
+        self.steps = StepStore(connection)
+        self.upkeep = UpkeepStore(connection)
+        self.overview = Overview(connection)
+
+
+__all__ = ["Connection", "RedisAddress", "Store"]

@@ -1,0 +1,146 @@
+"""Where Redis is, in the terms of both redis-py and Celery."""
+
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+from redis.sentinel import Sentinel
+
+from apexq.errors import InvalidSettings
+
+DEFAULT_URL = "redis://127.0.0.1:6379/0"
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs")
+_SCHEMES = {
+    "redis": "redis",
+    "rediss": "rediss",
+    "sentinel": "sentinel",
+    "unix": "unix",
+    "redis+socket": "unix",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RedisAddress:
+    scheme: str
+    hosts: tuple[tuple[str, int], ...]
+    path: str
+    database: int
+    username: str | None
+    password: str | None = field(repr=False)
+    tls: dict[str, str]
+    sentinel_master: str | None
+    sentinel_password: str | None = field(repr=False)
+    list_prefix: str = ""  # what kombu puts before a queue's name: its global_keyprefix
+
+    @classmethod
+    def parse(
+        cls, url: str, sentinel_master: str | None = None, sentinel_password: str | None = None
+    ) -> "RedisAddress":
+        try:
+            address = cls._parse(url.strip(), sentinel_master, sentinel_password)
+        except (ValueError, KeyError):
+            # Neither the URL nor the parser's message is shown: both can hold the password.
+            raise InvalidSettings(
+                "redis_url cannot be read. Expected redis://[[user]:password@]host[:port][/db], "
+                "the same with rediss:// or sentinel://, or unix:///path?db=0. Percent-encode any "
+                f"/ ? # @ or ; in a password. Only rediss:// takes options: "
+                f"{', '.join(_TLS_OPTIONS)}."
+            ) from None
+        if address.scheme == "sentinel" and not sentinel_master:
+            raise InvalidSettings("A sentinel:// redis_url needs the setting sentinel_master.")
+        return address
+
+    @classmethod
+    def _parse(cls, url: str, master: str | None, sentinel_password: str | None) -> "RedisAddress":
+        urls = [urlsplit(each) for each in url.split(";")]
+        first = urls[0]
+        scheme, query = _SCHEMES[first.scheme], dict(parse_qsl(first.query))
+        in_path = "" if scheme == "unix" else first.path.strip("/")
+        database = int(query.pop("db", query.pop("virtual_host", in_path)) or 0)
+        password = query.pop("password", first.password and unquote(first.password))
+        unknown = query.keys() - (_TLS_OPTIONS if scheme == "rediss" else ())
+        if unknown or first.fragment or (len(urls) > 1 and scheme != "sentinel"):
+            raise ValueError
+        if "ssl_cert_reqs" in query:  # Celery spells it CERT_REQUIRED
+            query["ssl_cert_reqs"] = query["ssl_cert_reqs"].lower().removeprefix("cert_")
+        port = 26379 if scheme == "sentinel" else 6379
+        return cls(
+            scheme=scheme,
+            hosts=tuple((each.hostname or "localhost", each.port or port) for each in urls),
+            path=first.path if scheme == "unix" else "",
+            database=database,
+            username=unquote(first.username) if first.username else None,
+            password=password or None,
+            tls={"ssl_cert_reqs": "required", **query} if scheme == "rediss" else {},
+            sentinel_master=master,
+            sentinel_password=sentinel_password,
+        )
+
+    def __str__(self) -> str:
+        """The URL without its credentials."""
+        return self._url("")
+
+    @property
+    def is_loopback(self) -> bool:
+        return self.scheme == "redis" and self.hosts[0][0] in _LOOPBACK
+
+    def is_same_database(self, other: "RedisAddress") -> bool:
+        def place(address: RedisAddress) -> object:
+            hosts = {("" if host in _LOOPBACK else host, port) for host, port in address.hosts}
+            return hosts, address.path, address.database
+
+        return place(self) == place(other)
+
+    @property
+    def broker_url(self) -> str:
+        user, password = (quote(text or "", safe="") for text in (self.username, self.password))
+        url = self._url(f"{user}:{password}@" if user or password else "")
+        if self.scheme == "unix":
+            return url.replace("unix", "redis+socket", 1).replace("?db=", "?virtual_host=")
+        return f"{url}?{urlencode(self.tls)}" if self.tls else url
+
+    @property
+    def broker_options(self) -> dict[str, Any]:
+        if self.scheme != "sentinel":
+            return {}
+        return {
+            "master_name": self.sentinel_master,
+            "sentinel_kwargs": {"password": self.sentinel_password, "socket_timeout": 1},
+        }
+
+    def pool(self, timeout: float) -> redis.ConnectionPool:
+        options: dict[str, Any] = {
+            "db": self.database,
+            "username": self.username,
+            "password": self.password,
+            "protocol": 2,
+            "socket_timeout": timeout,
+            "retry": Retry(NoBackoff(), 0),
+            "max_connections": 2**31,
+        }
+        if self.scheme == "unix":
+            return redis.ConnectionPool(redis.UnixDomainSocketConnection, path=self.path, **options)
+        options |= {"socket_connect_timeout": timeout, "socket_keepalive": True}
+        if self.scheme == "sentinel":
+            sentinel_kwargs = self.broker_options["sentinel_kwargs"] | {"retry": options["retry"]}
+            sentinels: Any = Sentinel(self.hosts, sentinel_kwargs=sentinel_kwargs)
+            pool: redis.ConnectionPool = sentinels.master_for(
+                self.sentinel_master, **options
+            ).connection_pool
+            return pool
+        host, port = self.hosts[0]
+        kind = redis.SSLConnection if self.tls else redis.Connection
+        options |= {"host": host, "port": port, **self.tls}
+        return redis.ConnectionPool(kind, **options)
+
+    def _url(self, credentials: str) -> str:
+        if self.scheme == "unix":
+            return f"unix://{credentials}{self.path}?db={self.database}"
+        hosts = ((f"[{host}]" if ":" in host else host, port) for host, port in self.hosts)
+        return ";".join(
+            f"{self.scheme}://{credentials}{host}:{port}/{self.database}" for host, port in hosts
+        )

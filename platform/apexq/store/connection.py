@@ -1,0 +1,158 @@
+"""Runs scripts on Redis. Every script is safe to send twice, so a failed call is sent again."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import redis
+from pydantic_core import from_json, to_json
+from redis.exceptions import NoPermissionError, NoScriptError, ReadOnlyError
+
+from apexq.errors import StoreUnavailable, UnsuitableStore
+from apexq.logs import EventLog
+from apexq.settings import Limits
+from apexq.store.address import RedisAddress
+from apexq.store.refusals import error_for
+from apexq.store.scripts import Script, script
+from apexq.store.suitability import ServerReport, judge
+
+T = TypeVar("T")
+Reply = dict[str, Any]
+
+log = EventLog("apexq.store")
+
+_TEMPORARY_REFUSALS = ("BUSY", "MASTERDOWN", "MISCONF", "NOREPLICAS", "READONLY")
+_patience: ContextVar[float | None] = ContextVar("apexq.patience", default=None)
+
+
+@contextmanager
+def patience(seconds: float) -> Iterator[None]:
+    """How long the calls inside keep trying while Redis is away, instead of `redis_timeout`."""
+    token = _patience.set(seconds)
+    try:
+        yield
+    finally:
+        _patience.reset(token)
+
+
+def present(**values: Any) -> Any:
+    """The values that are not None. To Lua, JSON's null would be true."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def limits_for_lua(limits: Limits) -> dict[str, int]:
+    return limits.model_dump(exclude_none=True)
+
+
+class Connection:
+    """Safe across threads and forks. It opens no socket until the first call."""
+
+    def __init__(
+        self,
+        app_name: str,
+        address: RedisAddress,
+        timeout: float,
+        limits: Limits,
+        clock: Callable[[], int] | None = None,
+    ) -> None:
+        self.app_name, self.address = app_name, address
+        self.pool = address.pool(timeout)
+        self._timeout, self._limits, self._clock = timeout, limits, clock
+        self._is_checked = False
+
+    def transition(self, name: str, /, **args: Any) -> Reply:
+        return self._run(script(f"transitions/{name}"), args)
+
+    def query(self, name: str, /, **args: Any) -> Reply:
+        return self._run(script(f"queries/{name}"), args)
+
+    def check(self) -> ServerReport:
+        """Refuse a server that is unsuitable, and give an empty one its first state."""
+        report = judge(self._persist(lambda: self._send("INFO")).decode())
+        if report.faults:
+            raise UnsuitableStore(
+                f"Redis at {self.address} is unsuitable. {' '.join(report.faults)}"
+            )
+        seeded = self._evaluate(
+            script("seed"),
+            {"limits": limits_for_lua(self._limits), "list_prefix": self.address.list_prefix},
+        )
+        if seeded["format"] != seeded["supported"]:
+            raise UnsuitableStore(
+                f"Redis at {self.address} holds {self.app_name!r} in format {seeded['format']}, "
+                f"and this release reads format {seeded['supported']}. Upgrade apexq here."
+            )
+        if not self._is_checked:
+            for warning in report.warnings:
+                log(logging.WARNING, "store.unsafe", redis=str(self.address), problem=warning)
+        self._is_checked = True
+        return report
+
+    def close(self) -> None:
+        self.pool.disconnect()
+
+    def _run(self, lua: Script, args: Mapping[str, Any]) -> Reply:
+        if not self._is_checked:
+            self.check()
+        while "unseeded" in (reply := self._evaluate(lua, args)):
+            self.check()
+        if "refused" in reply:
+            raise error_for(reply)
+        return reply
+
+    def _evaluate(self, lua: Script, args: Mapping[str, Any]) -> Reply:
+        argv = [self.app_name, to_json(present(**args)), *([self._clock()] if self._clock else [])]
+
+        def send() -> bytes:
+            try:
+                return self._send(b"EVALSHA", lua.sha, b"0", *argv)
+            except NoScriptError:
+                return self._send(b"EVAL", lua.source, b"0", *argv)
+
+        reply: Reply = from_json(self._persist(send))
+        return reply
+
+    def _send(self, *command: object) -> bytes:
+        link: Any = self.pool.get_connection()
+        try:
+            link.send_command(*command)
+            reply: bytes = link.read_response()
+        except BaseException:
+            # A step's timeout can strike between the two, and leave the reply for the next caller.
+            link.disconnect()
+            raise
+        finally:
+            self.pool.release(link)
+        return reply
+
+    def _persist(self, send: Callable[[], T]) -> T:
+        started, pause = time.monotonic(), 0.01
+        while True:
+            try:
+                return send()
+            except (redis.AuthenticationError, NoPermissionError) as error:
+                raise UnsuitableStore(
+                    f"Redis at {self.address} refused this client: {error} "
+                    f"Check the user and password in redis_url, and the user's ACL."
+                ) from None
+            except redis.RedisError as error:
+                if not _is_temporary(error):
+                    raise
+                patient_for = _patience.get()
+                limit = self._timeout if patient_for is None else patient_for
+                if time.monotonic() + pause - started > limit:
+                    raise StoreUnavailable(
+                        f"Redis at {self.address} is unavailable: {str(error).rstrip('.')}. "
+                        f"Check that it is running, and that redis_url is right."
+                    ) from None
+            time.sleep(pause)
+            pause = min(2 * pause, 0.5)
+
+
+def _is_temporary(error: redis.RedisError) -> bool:
+    return isinstance(
+        error, redis.ConnectionError | redis.TimeoutError | ReadOnlyError | redis.InvalidResponse
+    ) or str(error).startswith(_TEMPORARY_REFUSALS)

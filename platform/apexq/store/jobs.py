@@ -1,0 +1,177 @@
+"""Submitting jobs, reading their records, and an operator's changes to them."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, Literal, NotRequired, TypedDict
+
+from pydantic_core import from_json
+
+from apexq.errors import StoreUnavailable
+from apexq.records import Counts, JobError, JobRecord, JobStatus, JobType
+from apexq.store.connection import Connection, Reply
+from apexq.times import SECOND, optional_datetime, to_datetime
+
+
+class JobSpec(TypedDict):
+    """What to run. With `by_ref`, the worker knows the right queue and the producer does not."""
+
+    name: str
+    type: JobType
+    queue: str
+    by_ref: NotRequired[bool]
+    scope: NotRequired[int]
+    concurrency: NotRequired[int]
+
+
+class EnqueueCall(TypedDict):
+    op: Literal["enqueue"]
+    id: str
+    job: JobSpec
+    args: str
+    at: NotRequired[int]
+    delay: NotRequired[int]
+    max_depth: NotRequired[int]
+    unique: NotRequired[str]
+    unique_until: NotRequired[str]
+    hold: NotRequired[bool]
+    follows: NotRequired[bool]
+    next_in_chain: NotRequired[str]
+
+
+class TriggerSpec(TypedDict):
+    job: JobSpec
+    zone: str
+    overlap: str
+    misfire: str
+    next: NotRequired[int]
+    gap: NotRequired[int]
+    start_at: NotRequired[int]
+    end_at: NotRequired[int]
+    declared: NotRequired[str]
+    celery: NotRequired[bool]
+
+
+class ScheduleCall(TypedDict):
+    op: Literal["schedule"]
+    id: str
+    name: str
+    trigger: TriggerSpec
+    timing: str
+    args: str
+    replace: bool
+
+
+class AbortCall(TypedDict):
+    op: Literal["abort"]
+    id: str
+    reason: NotRequired[str]
+
+
+Call = EnqueueCall | ScheduleCall | AbortCall
+Seen = dict[str, Any]
+
+
+class JobStore:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def submit(self, calls: Sequence[Call], accepted: bool = False) -> None:
+        try:
+            self._connection.transition("submit", calls=calls, accepted=accepted)
+        except StoreUnavailable as error:
+            error.ids = [call["id"] for call in calls]
+            raise
+
+    def precheck(self, call: Call, seen: Seen) -> Seen:
+        """Raise if the call would be refused. Returns what it changes, for the checks after it."""
+        changes: Seen = self._connection.query("precheck", call=call, seen=seen)["seen"]
+        return changes
+
+    def get(self, job_id: str) -> JobRecord:
+        return _job_record(self._connection.query("job", id=job_id)["job"])
+
+    def list(
+        self,
+        statuses: Collection[JobStatus],
+        name: str | None,
+        parent_id: str | None,
+        trigger_id: str | None,
+        since: int | None,
+        until: int | None,
+    ) -> Iterator[JobRecord]:
+        # A job's order is its time of creation, or slightly more when many are made at once.
+        orders = {
+            "from": "-inf" if since is None else str(since * 1000),
+            "below": "+inf" if until is None else str((until + SECOND) * 1000),
+        }
+        filters = {"name": name, "parent": parent_id, "trigger": trigger_id}
+        wanted = dict.fromkeys(statuses, True)
+        while orders["below"]:
+            page = self._connection.query("jobs", statuses=wanted, count=51, **filters, **orders)
+            for job in page["jobs"]:
+                if (since or 0) <= job["created"] and (until is None or job["created"] <= until):
+                    yield _job_record(job)
+            orders["below"] = page.get("below", "")
+
+    def errors(self, job_id: str) -> Iterator[JobError]:
+        offset = 0
+        while page := self._connection.query("errors", id=job_id, offset=offset)["errors"]:
+            yield from (job_error(from_json(stored)) for stored in page)
+            offset += len(page)
+
+    def retry(self, job_id: str, request: str) -> None:
+        self._connection.transition("retry", id=job_id, request=request)
+
+    def purge(self, before: int) -> int:
+        purged: int = self._connection.transition("purge", before=before)["purged"]
+        return purged
+
+    def flex_queue(self) -> Iterator[JobRecord]:
+        offset = 0
+        while page := self._connection.query("flex", offset=offset)["jobs"]:
+            yield from map(_job_record, page)
+            offset += len(page)
+
+    def move(
+        self, job_id: str, to: Literal["front", "end", "before", "after"], other: str | None = None
+    ) -> None:
+        self._connection.transition("move", id=job_id, to=to, other=other)
+
+
+def job_error(stored: Reply) -> JobError:
+    return JobError(
+        job_id=stored["job_id"],
+        job=stored["job"],
+        phase=stored["phase"],
+        chunk=stored.get("chunk"),
+        type=stored["type"],
+        message=stored["message"],
+        traceback=stored.get("traceback", ""),
+        at=to_datetime(stored["at"]),
+        records=from_json(stored["records"]) if "records" in stored else None,
+    )
+
+
+def _job_record(job: Reply) -> JobRecord:
+    return JobRecord(
+        id=job["id"],
+        name=job["name"],
+        args=from_json(job["args"]),
+        job_type=JobType(job["type"]),
+        queue=job["queue"],
+        status=JobStatus(job["status"]),
+        held_for=job.get("held_for"),
+        delayed_until=optional_datetime(job.get("due")),
+        extended_status=job.get("note"),
+        total_job_items=job.get("total", 0),
+        job_items_processed=job.get("processed", 0),
+        number_of_errors=job.get("errors", 0),
+        attempts=job.get("attempts", 0),
+        parent_job_id=job.get("parent"),
+        trigger_id=job.get("trigger"),
+        scheduled_for=optional_datetime(job.get("scheduled_for"), job.get("zone")),
+        created_at=to_datetime(job["created"]),
+        started_at=optional_datetime(job.get("started")),
+        completed_at=optional_datetime(job.get("ended")),
+        counts=Counts({name: int(total) for name, total in job["counts"].items()}),
+        result=from_json(job["result"]) if "result" in job else None,
+    )

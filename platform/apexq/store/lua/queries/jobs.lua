@@ -1,0 +1,44 @@
+-- One page of jobs, newest first. It may be short, or empty, and still have a successor.
+--
+-- In:  statuses, and perhaps name, parent, trigger; from and below (orders); count
+-- Out: jobs, and below for the next page if there is one
+
+local MAX_BYTES = 2 ^ 21
+
+local indexes = {}
+if args.parent or args.trigger then
+  indexes[1] = args.parent and key.by_parent .. args.parent or key.by_trigger .. args.trigger
+else
+  for _, name in ipairs(args.name and {args.name} or call('SMEMBERS', key.names)) do
+    for status in pairs(args.statuses) do
+      table.insert(indexes, key.by_status .. status .. ':' .. name)
+    end
+  end
+end
+
+-- Once there is a full page, the other indexes are asked only for what would displace part of it.
+local newest, from = {}, args.from
+for _, index in ipairs(indexes) do
+  local found = call('ZRANGE', index, '(' .. args.below, from, 'BYSCORE', 'REV', 'LIMIT', 0, args.count, 'WITHSCORES')
+  for i = 1, #found, 2 do
+    table.insert(newest, {id = found[i], order = tonumber(found[i + 1])})
+  end
+  if #found > 0 then
+    table.sort(newest, function(a, b) return a.order > b.order end)
+    newest = {unpack(newest, 1, math.min(#newest, args.count))}
+    from = #newest == args.count and newest[args.count].order or from
+  end
+end
+
+local page, bytes = {}, 0
+for i, entry in ipairs(newest) do
+  local job = jobs.peek(entry.id)
+  if args.statuses[job.status] and job.name == (args.name or job.name) and job.trigger == (args.trigger or job.trigger) then
+    table.insert(page, jobs.view(job))
+    bytes = bytes + #job.args + #(job.result or '')
+  end
+  if i == args.count or bytes > MAX_BYTES then
+    return {jobs = page, below = job.order}
+  end
+end
+return {jobs = page}

@@ -1,0 +1,6 @@
+-- Would this call be accepted, after the earlier ones of its step or transaction?
+--
+-- In:  call, seen (see calls.lua)
+-- Out: a refusal, or seen with this call's changes
+
+return calls.check(args.call, args.seen) or {seen = args.seen}

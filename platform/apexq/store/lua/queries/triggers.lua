@@ -1,0 +1,16 @@
+-- One page of the live triggers by name, or of the ended ones, newest first.
+--
+-- In:  after (a name), or for ended ones: offset
+-- Out: triggers
+
+local page = {}
+if args.offset then
+  for i, id in ipairs(call('ZRANGE', key.ended .. 'triggers', args.offset, args.offset + 49, 'REV')) do
+    page[i] = triggers.view(triggers.get(id))
+  end
+else
+  for i, name in ipairs(call('ZRANGE', key.live, '(' .. args.after, '+', 'BYLEX', 'LIMIT', 0, 50)) do
+    page[i] = triggers.view(triggers.named(name))
+  end
+end
+return {triggers = page}

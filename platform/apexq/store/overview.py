@@ -1,0 +1,122 @@
+"""The app as a whole: its clock, limits, pauses, usage and health."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from apexq.records import Counts, Gauge, Health, LiveBeat, LiveWorker, QueueHealth, Quota, Usage
+from apexq.store.connection import Connection, Reply
+from apexq.times import HOUR, SECOND, optional_datetime, to_datetime
+
+
+@dataclass(frozen=True)
+class SharedLimits:
+    """The published limits that Python enforces. One that is lifted is infinite."""
+
+    daily_executions: float = math.inf
+    batch_records: float = math.inf
+    batch_bytes: float = math.inf
+    job_bytes: float = math.inf
+    transaction_calls: float = math.inf
+    sub_hourly_cron: bool = True
+
+
+class Overview:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._limits, self._limits_expire = SharedLimits(), -math.inf
+
+    def now(self) -> int:
+        reply = self._connection.query("clock")
+        known = reply["limits"].keys() & SharedLimits.__annotations__
+        self._limits = SharedLimits(**{name: reply["limits"][name] for name in known})
+        self._limits_expire = time.monotonic() + 1
+        return int(reply["now"])
+
+    def limits(self) -> SharedLimits:
+        """At most a second old, so that a submit needs only one round trip."""
+        if time.monotonic() > self._limits_expire:
+            self.now()
+        return self._limits
+
+    def set_paused(self, queue: str | None, paused: bool) -> None:
+        self._connection.transition("pause", queue=queue or "*", paused=paused)
+
+    def usage(self, by_job: bool = True) -> Usage:
+        reply = self._connection.transition("usage")
+
+        def figures(name: str) -> tuple[int, int | None]:
+            return reply[name], reply["limits"].get(name)
+
+        oldest = reply.get("oldest_charge")
+        hours = range(oldest // HOUR * HOUR, reply["now"] + 1, HOUR) if oldest and by_job else ()
+        by_hour = {
+            to_datetime(hour): self._connection.query("charges", hour=hour)["by_job"]
+            for hour in hours
+        }
+        totals = sum(map(Counter, by_hour.values()), Counter[str](reply["reserved_by"]))
+        return Usage(
+            Quota(*figures("daily_executions"), Counts(totals.most_common()), by_hour),
+            Gauge(*figures("scheduled_jobs")),
+            Gauge(*figures("active_batches")),
+            Gauge(*figures("holding_batches")),
+        )
+
+    def health(self, known_queues: Sequence[str]) -> Health:
+        reply = self._connection.query("health")
+        now, paused = reply["now"], reply["paused"]
+
+        def queue_health(name: str) -> QueueHealth:
+            queue = reply["queues"].get(name, {})
+            return QueueHealth(
+                waiting=queue.get("waiting", 0),
+                running=queue.get("running", 0),
+                oldest_seconds=max(now - queue.get("oldest", now), 0) / SECOND,
+                paused=name in paused or "*" in paused,
+            )
+
+        queues = [*known_queues, *sorted({*reply["queues"], *paused} - {"*"})]
+        outcomes = (key.partition(":") + (total,) for key, total in reply["outcomes"].items())  # noqa: RUF005
+        return Health(
+            now=to_datetime(now),
+            paused="*" in paused,
+            queues={name: queue_health(name) for name in queues},
+            delayed=reply["delayed"],
+            held_for_quota=reply["held"],
+            beats=_live_beats(reply),
+            workers=_live_workers(reply),
+            last_tick_at=optional_datetime(reply.get("last_tick")),
+            outcomes={(name, outcome): int(total) for outcome, _, name, total in outcomes},
+            fires=reply["fires"],
+            last_lateness_seconds=reply["lateness"] / SECOND,
+            total_lateness_seconds=reply["lateness_total"] / SECOND,
+        )
+
+
+def _live_beats(health: Reply) -> list[LiveBeat]:
+    return [
+        LiveBeat(
+            id=beat_id,
+            seen_at=to_datetime(beat["seen"]),
+            holds_lock=beat_id == health.get("lock_holder"),
+            digest=beat["digest"],
+            problem=beat.get("problem"),
+        )
+        for beat_id, beat in sorted(health["beats"].items())
+        if health["now"] - beat["seen"] <= 2 * beat["lock"]
+    ]
+
+
+def _live_workers(health: Reply) -> list[LiveWorker]:
+    return [
+        LiveWorker(
+            name=name,
+            seen_at=to_datetime(worker["seen"]),
+            queues=list(worker["queues"]),
+            concurrency=worker["concurrency"],
+        )
+        for name, worker in sorted(health["workers"].items())
+        if health["now"] - worker["seen"] <= worker["lease"] / 2
+    ]

@@ -1,0 +1,92 @@
+"""Turns a script's refusal, which is a word and some facts, into the error that a user reads."""
+
+from typing import Any
+
+from apexq.errors import (
+    ApexqError,
+    DuplicateJob,
+    DuplicateName,
+    InvalidState,
+    LimitExceeded,
+    NotFound,
+    QuotaExceeded,
+    did_you_mean,
+)
+from apexq.times import to_datetime
+
+_MESSAGES: dict[str, tuple[type[ApexqError], str]] = {
+    "unknown": (NotFound, "Nothing has the id {id!r}. If it ended, its record may have expired."),
+    "scheduled_jobs": (
+        LimitExceeded,
+        "There are already {limit:,} scheduled jobs, the most that limits.scheduled_jobs allows. "
+        "Abort one or raise the limit. For a single later run, enqueue(job, at=) needs no trigger.",
+    ),
+    "holding_batches": (
+        LimitExceeded,
+        "The flex queue is full: limits.holding_batches allows {limit:,} batches to wait for a "
+        "slot. Submit again later, or raise that limit or limits.active_batches.",
+    ),
+    "full": (
+        LimitExceeded,
+        "Redis would use {used:,} of its {limit:,} bytes, and new work stops at 80% of maxmemory. "
+        "Let the accepted work drain, purge ended jobs, or give Redis more memory.",
+    ),
+    "declared": (
+        InvalidState,
+        "The trigger {name!r} is declared in code or apexq.toml, so it cannot be aborted. "
+        "Pause it, or remove its declaration.",
+    ),
+    "damaged": (
+        InvalidState,
+        "The stored record of the trigger {name!r} is damaged. Schedule it again with "
+        "replace=True.",
+    ),
+    "nothing_failed": (
+        InvalidState,
+        "Job {id} is {status} and has no failed step to run again. "
+        "Expected a job that is Failed, or a batch that is Completed with failed chunks.",
+    ),
+    "not_in_flex_queue": (
+        NotFound,
+        "Job {id!r} is not in the flex queue, which holds only batches that wait for a slot.",
+    ),
+    "all_paused": (
+        InvalidState,
+        "All queues are paused, so {queue!r} cannot resume alone. Resume without naming a queue.",
+    ),
+}
+
+
+def error_for(refusal: dict[str, Any]) -> ApexqError:
+    match refusal["refused"]:
+        case "quota":
+            return _quota_error(refusal)
+        case "twin":
+            return DuplicateJob(
+                f"A {refusal['name']} with this unique_key already exists: {refusal['twin']}. "
+                f"Wait for that job, abort it, or use another key.",
+                refusal["twin"],
+            )
+        case "name":
+            fix = "pass replace=True, abort it first, or choose another name"
+            if refusal.get("declared"):
+                fix = "it is declared in code or apexq.toml, so change it there"
+            return DuplicateName(f"A trigger named {refusal['name']!r} already exists; {fix}.")
+        case "unknown_trigger":
+            wanted = refusal["trigger"]
+            hint = did_you_mean(wanted, refusal["names"])
+            return NotFound(f"No trigger has the id or name {wanted!r}.{hint}")
+        case word:
+            kind, message = _MESSAGES[word]
+            return kind(message.format(**refusal))
+
+
+def _quota_error(refusal: dict[str, Any]) -> QuotaExceeded:
+    retry_at = to_datetime(refusal["retry_at"]) if "retry_at" in refusal else None
+    later = f"Submit again at {retry_at:%Y-%m-%d %H:%M} UTC" if retry_at else "Submit fewer at once"
+    return QuotaExceeded(
+        f"The daily quota has no room for {refusal['needed']:,} more: {refusal['used']:,} of "
+        f"{refusal['limit']:,} executions (limits.daily_executions) are used, and held work goes "
+        f"first. {later}, pass on_quota='hold', or raise the limit.",
+        retry_at,
+    )

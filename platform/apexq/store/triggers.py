@@ -1,0 +1,147 @@
+"""Reading triggers and their runs, and an operator's changes to them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from pydantic_core import from_json
+
+from apexq.errors import CronError
+from apexq.records import Run, TriggerRecord, TriggerState
+from apexq.store.connection import Connection, Reply
+from apexq.times import optional_datetime, to_datetime
+from apexq.timing import CronTiming, DelayTiming, Timing, dump_timing, load_timing
+
+
+@dataclass(frozen=True)
+class StoredTrigger:
+    """A trigger as it was read. `timing` is None if it is damaged."""
+
+    record: TriggerRecord
+    revision: int
+    timing: Timing | None
+    next: int | None
+    start_at: int | None
+    end_at: int | None
+    is_paused: bool
+    has_ended: bool
+    is_celery_task: bool
+
+
+class TriggerStore:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def get(self, id_or_name: str) -> StoredTrigger:
+        return _stored(self._connection.query("trigger", trigger=id_or_name)["trigger"])
+
+    def live(self, after: str = "") -> Iterator[TriggerRecord]:
+        while page := self._connection.query("triggers", after=after)["triggers"]:
+            yield from (_stored(view).record for view in page)
+            after = page[-1]["record"]["name"]
+
+    def ended(self) -> Iterator[TriggerRecord]:
+        offset = 0
+        while page := self._connection.query("triggers", offset=offset)["triggers"]:
+            yield from (_stored(view).record for view in page)
+            offset += len(page)
+
+    def runs(self, id_or_name: str, count: int) -> list[Run]:
+        reply = self._connection.query("trigger", trigger=id_or_name, runs=count)
+        zone = _stored(reply["trigger"]).record.zone
+        return [_run(run, zone) for run in reply["runs"]]
+
+    # The next three are false if the trigger has changed since it was read.
+
+    def pause(self, trigger: StoredTrigger) -> bool:
+        return self._amend(trigger, paused=True)
+
+    def resume(self, trigger: StoredTrigger, next_fire: int | None, passed: int | None) -> bool:
+        return self._amend(trigger, paused=False, next=next_fire, passed=passed)
+
+    def reschedule(self, trigger: StoredTrigger, timing: Timing, next_fire: int | None) -> bool:
+        gap = timing.gap if isinstance(timing, DelayTiming) else None
+        stored = dump_timing(timing)
+        return self._amend(trigger, timing=stored, zone=timing.zone, gap=gap, next=next_fire)
+
+    def run_now(self, trigger_id: str, job_id: str, time: int | None) -> None:
+        self._connection.transition("run_now", id=trigger_id, job_id=job_id, time=time)
+
+    def _amend(self, trigger: StoredTrigger, **changes: object) -> bool:
+        guard = {"id": trigger.record.id, "revision": trigger.revision}
+        return "changed" not in self._connection.transition("amend", **guard, **changes)
+
+
+@lru_cache(maxsize=4096)
+def _read_timing(stored: str) -> tuple[Timing | None, str]:
+    try:
+        timing = load_timing(stored)
+        timing.first(0)
+        to_datetime(0, timing.zone)
+        return timing, timing.describe()
+    except (ValueError, CronError):
+        return None, "Its timing is damaged"
+
+
+def _stored(view: Reply) -> StoredTrigger:
+    trigger = view["record"]
+    timing, description = _read_timing(view.get("timing", ""))
+    zone = timing.zone if timing else "UTC"
+    record = TriggerRecord(
+        id=trigger["id"],
+        name=trigger["name"],
+        job_name=trigger.get("job", {}).get("name", ""),
+        args=from_json(view.get("args", "{}")),
+        cron_expression=timing.expression if isinstance(timing, CronTiming) else None,
+        description=description,
+        zone=zone,
+        state=_state(trigger, is_running=bool(view["running"])),
+        error=trigger.get("error"),
+        blocked_by=sorted(view["running"]),
+        overlap=trigger.get("overlap", "wait"),
+        misfire=trigger.get("misfire", "once"),
+        declared="declared" in trigger,
+        next_fire_time=optional_datetime(trigger.get("next"), zone),
+        previous_fire_time=optional_datetime(trigger.get("previous"), zone),
+        last_success_at=optional_datetime(view.get("succeeded"), zone),
+        times_triggered=trigger.get("times_triggered", 0),
+        times_missed=trigger.get("times_missed", 0),
+        start_at=optional_datetime(trigger.get("start_at"), zone),
+        end_at=optional_datetime(trigger.get("end_at"), zone),
+    )
+    return StoredTrigger(
+        record=record,
+        revision=trigger["revision"],
+        timing=timing,
+        next=trigger.get("next"),
+        start_at=trigger.get("start_at"),
+        end_at=trigger.get("end_at"),
+        is_paused="paused" in trigger,
+        has_ended="ended" in trigger,
+        is_celery_task="celery" in trigger,
+    )
+
+
+def _state(trigger: Reply, is_running: bool) -> TriggerState:
+    if trigger.get("final_state") == "COMPLETE" and is_running:
+        return TriggerState.EXECUTING
+    if "final_state" in trigger:
+        return TriggerState(trigger["final_state"])
+    if "error" in trigger:
+        return TriggerState.ERROR
+    if "paused" in trigger:
+        return TriggerState.PAUSED_BLOCKED if is_running else TriggerState.PAUSED
+    if "blocked" in trigger:
+        return TriggerState.BLOCKED
+    return TriggerState.EXECUTING if is_running else TriggerState.WAITING
+
+
+def _run(run: Reply, zone: str) -> Run:
+    has_outcome = "ended" in run and "job_id" in run
+    return Run(
+        scheduled_for=to_datetime(run["scheduled_for"], zone),
+        job_id=run.get("job_id"),
+        ended_at=optional_datetime(run.get("ended"), zone),
+        ok=False if "missed" in run else run["not_ok"] == 0 if has_outcome else None,
+        missed=run.get("missed", 0),
+    )

@@ -1,0 +1,131 @@
+"""A beat's side of the store: the lock, firing, and the duties that keep work moving."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NotRequired, TypedDict
+
+import redis
+
+from apexq.settings import Limits, Retention
+from apexq.store.connection import Connection, limits_for_lua, present
+from apexq.store.jobs import ScheduleCall
+
+
+@dataclass(frozen=True)
+class Tick:
+    now: int
+    lock_until: int
+    holds_lock: bool
+    must_sync: bool = False
+    next_fire: int | None = None
+    next_release: int | None = None
+
+
+class CeleryMessage(TypedDict):
+    list: str
+    body: str
+
+
+class Fire(TypedDict):
+    """See fire.lua."""
+
+    id: str
+    revision: int
+    error: NotRequired[str]
+    time: NotRequired[int]
+    missed: NotRequired[int]
+    last_missed: NotRequired[int]
+    next: NotRequired[int]
+    owed_until: NotRequired[int]
+    messages: NotRequired[list[CeleryMessage]]
+
+
+class UpkeepStore:
+    """Methods that do one page of work return whether there is more."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def check_in(self, beat: str, digest: str, problem: str | None, lock: int, lease: int) -> Tick:
+        about = present(digest=digest, problem=problem, lock=lock)
+        reply = self._connection.transition(
+            "check_in", beat=beat, about=about, lock=lock, lease=lease
+        )
+        return Tick(**reply)
+
+    def check_out(self, beat_or_worker: str) -> None:
+        self._connection.transition("check_out", id=beat_or_worker)
+
+    def due(self) -> tuple[int, list[list[str]]]:
+        """The time, and a page of due triggers: the id, record and timing of each, as stored."""
+        reply = self._connection.query("due")
+        return reply["now"], list(reply["due"])
+
+    def fire(self, beat: str, fires: Sequence[Fire]) -> list[str]:
+        """Returns the ids of the jobs that it made."""
+        return list(self._connection.transition("fire", beat=beat, fires=fires)["fired"])
+
+    def release(self, everything: bool = False) -> bool:
+        return bool(self._connection.transition("release", everything=everything)["more"])
+
+    def recover(self, lease: int) -> tuple[list[str], bool]:
+        reply = self._connection.transition("recover", lease=lease)
+        return list(reply["recovered"]), reply["more"]
+
+    def redeliver(self, grace: int) -> bool:
+        return bool(self._connection.transition("redeliver", grace=grace)["more"])
+
+    def trim(self, retention: Retention) -> bool:
+        return bool(self._connection.transition("trim", **retention.model_dump())["more"])
+
+    def declared_names(self) -> list[str]:
+        return list(self._connection.query("declared")["names"])
+
+    def declare(
+        self,
+        beat: str,
+        limits: Limits,
+        schedules: Sequence[ScheduleCall] = (),
+        remove: Sequence[str] = (),
+        digest: str = "",
+    ) -> list[str] | None:
+        """Returns the names that triggers made by calls hold, or None if the lock was lost."""
+        reply = self._connection.transition(
+            "declare",
+            beat=beat,
+            limits=limits_for_lua(limits),
+            schedules=schedules,
+            remove=remove,
+            digest=digest,
+        )
+        return None if "lost" in reply else list(reply["clashes"])
+
+    def alarm(self) -> "Alarm":
+        return Alarm(self._connection)
+
+
+class Alarm:
+    """A sleep that scripts can end early. Pub/sub, as Redis times blocking pops only to 100 ms."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._channel = f"apexq:{connection.app_name}:wake"
+        self._pubsub: Any = redis.Redis(connection_pool=connection.pool).pubsub()
+
+    def sleep(self, seconds: float, holds_lock: bool) -> None:
+        """Ends early if the lock is given up or, for its holder, if something falls due."""
+        deadline = time.monotonic() + seconds
+        try:
+            if not self._pubsub.subscribed:
+                self._pubsub.subscribe(self._channel)
+            while message := self._pubsub.get_message(timeout=max(deadline - time.monotonic(), 0)):
+                if holds_lock or message["data"] != b"due":
+                    break
+            while self._pubsub.get_message():
+                pass
+        except (redis.RedisError, OSError):
+            self.close()
+            time.sleep(max(min(deadline - time.monotonic(), 0.1), 0))
+
+    def close(self) -> None:
+        self._pubsub.reset()
