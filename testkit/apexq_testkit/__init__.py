@@ -1,0 +1,5 @@
+"""Test your jobs on the real store, with a still clock and no workers."""
+
+from apexq_testkit.harness import EndlessChain, Harness, make_context
+
+__all__ = ["EndlessChain", "Harness", "make_context"]

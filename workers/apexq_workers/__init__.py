@@ -1,0 +1,1 @@
+"""Runs steps on Celery workers: claim, run, commit, and the heartbeat that keeps leases."""

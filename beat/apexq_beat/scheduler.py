@@ -1,0 +1,60 @@
+"""The Celery beat Scheduler. It runs a Beat, and lets nothing but a signal end it."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+from celery import beat
+
+from apexq import ApexqError, UnsuitableStore, celery_setup
+from apexq.logs import EventLog
+from apexq.store.connection import patience
+from apexq_beat.beat import Beat
+from apexq_beat.celery_entries import CeleryEntries
+from apexq_beat.declarations import Declarations
+
+log = EventLog("apexq.beat")
+
+
+class Scheduler(beat.Scheduler):
+    _beat: Beat | None = None
+    _refusal: SystemExit | None = None
+    _has_ticked = False
+
+    def setup_schedule(self) -> None:
+        """Celery calls it for the scheduler that it runs, not for the one behind its banner."""
+        self.merge_inplace(self.app.conf.beat_schedule)
+        self.install_default_entries(self.schedule)
+        app, entries = celery_setup.app_of(self.app), CeleryEntries(self)
+        try:
+            celery_setup.verify(app, self.app)
+            declarations = Declarations(app, app.config, entries.declarations())
+            self._beat = Beat(app, declarations, entries.messages)
+        except ApexqError as error:
+            raise SystemExit(f"Error: {error}") from None
+        self._alarm = app.store.upkeep.alarm()
+
+    def tick(self, *_: Any, **__: Any) -> float:
+        """Sleeps here and returns 0, since nothing can wake Celery from its own sleep."""
+        assert self._beat
+        try:
+            with patience(1):
+                seconds = self._beat.tick()
+        except Exception as error:
+            if isinstance(error, UnsuitableStore) and not self._has_ticked:
+                self._refusal = SystemExit(f"Error: {error}")
+                raise self._refusal from None
+            log.failure("tick.failed", error)
+            time.sleep(0.25)
+        else:
+            self._has_ticked = True
+            if seconds > 0:
+                self._alarm.sleep(seconds, self._beat.holds_lock)
+        return 0
+
+    def close(self) -> None:
+        if self._refusal:
+            raise self._refusal  # Celery swallowed it in `tick`, and would exit with status 0
+        if self._beat:
+            with suppress(ApexqError):
+                self._beat.stop()

@@ -1,0 +1,3 @@
+from apexq_console.main import main
+
+main(prog_name="apexq")

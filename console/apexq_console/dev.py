@@ -1,0 +1,71 @@
+"""`apexq dev`: everything an app needs, in one terminal."""
+
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from apexq.store.local_server import LocalServer, is_listening
+from apexq_console import services
+from apexq_console.loading import Target, pass_target
+
+DATA_DIRECTORY = Path(".apexq")
+
+
+@click.command()
+@services.concurrency
+@services.log_level
+@pass_target
+def dev(target: Target, concurrency: int | None, loglevel: str) -> None:
+    """Run a beat and a worker, and a Redis if none answers at a loopback redis_url."""
+    app, interrupted = target.app, threading.Event()
+    app.timetable.declarations(app.settings, app.config.path)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: interrupted.set())
+
+    with ExitStack() as running:
+        host, port = app.address.hosts[0]
+        if app.address.is_loopback and not app.address.password and not is_listening(host, port):
+            running.enter_context(LocalServer(DATA_DIRECTORY.absolute(), port))
+            (DATA_DIRECTORY / ".gitignore").write_text("*\n")
+            click.echo(f"Started Redis at {app.address}, with its data in {DATA_DIRECTORY}/")
+        app.store.connection.check()
+
+        commands = {
+            "beat": ["--loglevel", loglevel],
+            "worker": ["--loglevel", loglevel, *(["-c", str(concurrency)] if concurrency else [])],
+        }
+        children = {}
+        for name, options in commands.items():
+            command = [
+                sys.executable,
+                "-m",
+                "apexq_console",
+                "-A",
+                str(target.spec),
+                name,
+                *options,
+            ]
+            # In a session of its own, Ctrl-C reaches it once, from here, and in the right order.
+            children[name] = subprocess.Popen(command, start_new_session=True)
+            running.callback(_stop, children[name], interrupted)
+        click.echo(f"Running {app.name}. Press Ctrl-C to stop.")
+
+        while not interrupted.wait(0.2):
+            for name, child in children.items():
+                if child.poll() is not None:
+                    raise click.ClickException(f"The {name} ended with status {child.returncode}.")
+        interrupted.clear()
+        click.echo("Stopping once the running steps end. Press Ctrl-C again to kill them.")
+
+
+def _stop(child: subprocess.Popen[bytes], interrupted: threading.Event) -> None:
+    child.terminate()
+    while child.poll() is None:
+        if interrupted.wait(0.05):
+            child.kill()
+            child.wait()

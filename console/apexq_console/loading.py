@@ -1,0 +1,45 @@
+"""Finds the user's App from `-A module[:name]`."""
+
+import importlib
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import click
+
+from apexq import App
+
+
+@dataclass
+class Target:
+    """Imports nothing until a command asks for the app."""
+
+    spec: str | None
+
+    @cached_property
+    def app(self) -> App:
+        if not self.spec:
+            raise click.UsageError("Name your app with -A module[:name], or set APEXQ_APP.")
+        module_name, _, attribute = self.spec.partition(":")
+        module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
+        sys.path.insert(0, str(Path.cwd()))
+        try:
+            module = importlib.import_module(module_name or "?")
+        except ModuleNotFoundError as error:
+            if error.name and not f"{module_name or '?'}.".startswith(f"{error.name}."):
+                raise  # the module is there, and one of its own imports is missing
+            raise click.ClickException(
+                f"There is no module {module_name!r} in {Path.cwd()} or on the Python path."
+            ) from None
+
+        apps = {name: value for name, value in vars(module).items() if isinstance(value, App)}
+        if app := apps.get(attribute or (next(iter(apps)) if len(apps) == 1 else "app")):
+            return app
+        found = f"It has: {', '.join(apps)}." if apps else 'Make one with app = App("name").'
+        raise click.ClickException(
+            f"{module_name} has no App named {attribute or 'app'!r}. {found}"
+        )
+
+
+pass_target = click.make_pass_decorator(Target)

@@ -1,0 +1,167 @@
+"""Runs an app's jobs on the test's own thread, through the code that workers and beats use."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, Self, TypeVar, cast
+
+from apexq import ApexqError, App, Context, Future, InvalidState, Job, TriggerState
+from apexq.records import Counts
+from apexq.store import Connection, Store
+from apexq.store.connection import present
+from apexq.store.steps import Claim, Outcome
+from apexq.store.upkeep import Tick
+from apexq.times import SECOND, Duration, duration_ms, instant_ms
+from apexq_beat.beat import LOCK
+from apexq_beat.declarations import Declarations
+from apexq_beat.firing import fire_due
+from apexq_testkit.private_redis import empty_database
+from apexq_workers.runner import run_message, run_step
+
+J = TypeVar("J", bound=Job)
+
+_BEAT = "harness"
+
+
+class EndlessChain(ApexqError):
+    """Jobs kept making more jobs while the clock stood still."""
+
+
+class Harness:
+    """Inside `with`, the app uses a private Redis and a clock that only `advance` moves.
+
+    raise_errors: raise a step's exception in the test, once the store has recorded it
+    declared:     turn the app's declared schedules on
+    replay:       run each step's code twice, as after a lost worker
+    limits:       replace some of the app's limits
+    max_steps:    how many steps, chunks aside, may run at one instant
+    """
+
+    def __init__(
+        self,
+        app: App,
+        now: datetime | None = None,
+        *,
+        raise_errors: bool = True,
+        declared: bool = False,
+        replay: bool = False,
+        limits: Mapping[str, int | bool | str] | None = None,
+        max_steps: int = 2000,
+    ) -> None:
+        self.app, self.raise_errors = app, raise_errors
+        self._declared, self._replay, self._max_steps = declared, replay, max_steps
+        self._now = instant_ms(now or datetime.now(UTC).replace(microsecond=0), "now")
+        self._config = app.config.overridden(limits=limits or {})
+        self._cleanup = ExitStack()
+        self._is_open = False
+
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            address = cleanup.enter_context(empty_database())
+            limits = self._config.load().limits
+            connection = Connection(self.app.name, address, 5, limits, clock=lambda: self._now)
+            cleanup.callback(connection.close)
+            cleanup.callback(setattr, self.app, "store", self.app.store)
+            cleanup.callback(setattr, self, "_is_open", False)
+            self.app.store, self._is_open = Store(connection), True
+            if self._declared:
+                declarations = Declarations(self.app, self._config)
+                while declarations.sync(_BEAT, self._check_in().now):
+                    pass
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def drain(self) -> None:
+        """Run whatever is ready, to the end of its chains. Delays and backoffs do not pass."""
+        steps = 0
+        while message := self._next_message():
+            name, _, step = message
+            self._run(*message)
+            steps += not step.isdigit()
+            if steps > self._max_steps:
+                raise EndlessChain(
+                    f"Over {self._max_steps:,} steps ran while the clock stood still, the last of "
+                    f"them {name}'s. Give the chain an end or a delay, or raise max_steps."
+                )
+
+    def advance(self, by: Duration) -> None:
+        """Move the clock, stopping at each fire and delay on the way to run what is then ready."""
+        target = self._now + duration_ms(by, "The time to advance by")
+        self.drain()
+        while self._now < target:
+            tick = self._check_in()
+            self._now = min(filter(None, (tick.next_fire, tick.next_release, target)))
+            self.drain()
+
+    def stop_test(self) -> None:
+        """Apex's Test.stopTest: run the triggers and delayed jobs that exist now, once each."""
+        self._check_in()
+        for record in list(self.app.triggers.list()):
+            trigger = self._store.triggers.get(record.id)
+            if record.state is TriggerState.WAITING and trigger.next and trigger.timing:
+                following = trigger.timing.after(trigger.next)
+                fire = present(
+                    id=record.id, revision=trigger.revision, time=trigger.next, next=following
+                )
+                self._store.upkeep.fire(_BEAT, [fire])
+        while self._store.upkeep.release(everything=True):
+            pass
+        self.drain()
+
+    def enqueued(self, job: type[J] | Future[..., Any]) -> list[J]:
+        """The jobs of this class, or calls of this future, submitted so far, oldest first."""
+        model = job.model if isinstance(job, Future) else job
+        registry = self.app.registry
+        definition = registry.for_class(model) or registry.named(model.__name__)
+        records = reversed(list(self._open_app.jobs.list(name=definition.name)))
+        return [cast(J, definition.build(record.args)) for record in records]
+
+    @property
+    def _open_app(self) -> App:
+        if not self._is_open:  # or it would run jobs from the configured Redis
+            raise InvalidState(
+                "This Harness is not open. Use it as `with Harness(app) as harness:`."
+            )
+        return self.app
+
+    @property
+    def _store(self) -> Store:
+        return self._open_app.store
+
+    def _check_in(self) -> Tick:
+        return self._store.upkeep.check_in(_BEAT, "", None, LOCK, 15 * SECOND)
+
+    def _next_message(self) -> tuple[str, str, str] | None:
+        if message := self._store.steps.take_message():
+            return message
+        while (due := self._check_in().next_fire) is not None and due <= self._now:
+            fire_due(self._store, _BEAT, lambda name: None)
+        while self._store.upkeep.release():
+            pass
+        return self._store.steps.take_message()
+
+    def _run(self, name: str, job_id: str, step: str) -> None:
+        run = _run_twice if self._replay else run_step
+        _, error = run_message(self.app, name, job_id, step, os.urandom(12).hex(), 0, run)
+        if error and self.raise_errors:
+            raise error
+
+
+def _run_twice(app: App, name: str, claim: Claim) -> tuple[Outcome, BaseException | None]:
+    outcome, error = run_step(app, name, claim)
+    if outcome["outcome"] != "success":
+        return outcome, error
+    return run_step(app, name, replace(claim, attempt=claim.attempt + 1))
+
+
+def make_context(
+    counts: Mapping[str, int] | None = None, aborted: bool = False, **fields: Any
+) -> Context:
+    """A `ctx` for calling one method directly: `job.execute(make_context(chunk=1), records)`."""
+    fields = {"job_id": "job_test", "idempotency_key": "job_test:execute:0", **fields}
+    return Context(counts=Counts(counts or {}), is_aborted=lambda: aborted, **fields)

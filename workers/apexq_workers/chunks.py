@@ -1,0 +1,82 @@
+"""Streams the records of a batch's `start` into the store, a few chunks at a time."""
+
+from collections.abc import AsyncIterable, Generator, Iterable, Mapping
+from itertools import islice
+
+from apexq.errors import InvalidJob, InvalidState, LimitExceeded
+from apexq.registry import Definition
+from apexq.store import Store
+from apexq.store.steps import Claim
+from apexq_workers.event_loop import resolve
+
+_FLUSH_BYTES = 2**16
+_FLUSH_CHUNKS = 200
+
+
+class ChunkWriter:
+    def __init__(self, store: Store, definition: Definition, claim: Claim) -> None:
+        self._store, self._definition, self._claim = store, definition, claim
+        self._limits = store.overview.limits()
+        self._scope = int(min(claim.scope or definition.scope, self._limits.batch_records + 1))
+        self._pending: list[str] = []
+        self._records = self._bytes = self._flushed_bytes = 0
+        self.chunks = 0
+        self.is_over_limit = False
+
+    def write_all(self, source: object) -> None:
+        if isinstance(source, AsyncIterable):
+            resolve(self._write_async(source))
+        elif isinstance(source, Iterable) and not isinstance(source, str | bytes | Mapping):
+            self._write(source)
+        else:
+            raise InvalidJob(
+                f"{self._definition.name}.start returned {type(source).__name__}; "
+                f"expected it to yield records, or to return a list or other iterable of them."
+            )
+        self._flush()
+        # Checked while start can still fail, and so undo what it enqueued and counted.
+        self._require("daily_executions", self.chunks + 1, "more executions", "a larger scope")
+
+    def _write(self, source: Iterable[object]) -> None:
+        records = iter(source)
+        try:
+            while chunk := list(islice(records, self._scope)):
+                self._add(chunk)
+        finally:
+            if isinstance(records, Generator):
+                records.close()
+
+    async def _write_async(self, source: AsyncIterable[object]) -> None:
+        chunk = []
+        async for record in source:
+            chunk.append(record)
+            if len(chunk) == self._scope:
+                self._add(chunk)
+                chunk = []
+        if chunk:
+            self._add(chunk)
+
+    def _add(self, chunk: list[object]) -> None:
+        self._records += len(chunk)
+        self._require("batch_records", self._records, "records", "several batches")
+        stored = self._definition.records.dump(chunk)
+        self._bytes += len(stored.encode())
+        self._require("batch_bytes", self._bytes, "bytes", "ids as records")
+        self._pending.append(stored)
+        self.chunks += 1
+        if self._bytes - self._flushed_bytes >= _FLUSH_BYTES or len(self._pending) >= _FLUSH_CHUNKS:
+            self._flush()
+
+    def _flush(self) -> None:
+        first = self.chunks - len(self._pending) + 1
+        if self._pending and not self._store.steps.stage(self._claim, first, self._pending):
+            raise InvalidState("start was stopped: the job was aborted, or its lease was lost.")
+        self._pending, self._flushed_bytes = [], self._bytes
+
+    def _require(self, setting: str, amount: int, unit: str, remedy: str) -> None:
+        if amount > (limit := getattr(self._limits, setting)):
+            self.is_over_limit = True
+            raise LimitExceeded(
+                f"{self._definition.name} needs at least {amount:,} {unit}, and limits.{setting} "
+                f"is {limit:,}. Use {remedy}, or raise the limit."
+            )

@@ -1,0 +1,100 @@
+"""What a worker does with a message: claim the step, run it, commit it, and perhaps burst on."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+
+from apexq import App
+from apexq.calls import spec_of
+from apexq.logs import EventLog
+from apexq.registry import Definition
+from apexq.store.connection import patience
+from apexq.store.steps import Claim, Outcome, Policy
+from apexq.times import MINUTE
+from apexq_workers.step import Step
+
+log = EventLog("apexq.worker")
+
+# Long enough to spread Celery's cost per message thin, and short enough not to delay a shutdown.
+BURST_SECONDS = 0.25
+
+
+def run_step(app: App, name: str, claim: Claim) -> tuple[Outcome, BaseException | None]:
+    step = Step(app, name, claim)
+    return step.run(), step.error
+
+
+def run_message(
+    app: App,
+    name: str,
+    job_id: str,
+    step_name: str,
+    token: str,
+    burst_seconds: float,
+    run: Callable[[App, str, Claim], tuple[Outcome, BaseException | None]] = run_step,
+) -> tuple[str, BaseException | None]:
+    """Returns a word for what happened, and the exception if a step failed."""
+    store, lease = app.store.steps, app.settings.lease
+    policy = policy_for(app, app.registry.get(name))
+    burst_ends = time.monotonic() + burst_seconds
+    # An outage must not fail a step that is healthy, so everything here waits for Redis.
+    with patience(math.inf):
+        claim = store.claim(job_id, step_name, token, lease, policy)
+        if not isinstance(claim, Claim):
+            return claim, None
+        while True:
+            outcome, error = run(app, name, claim)
+            may_burst = policy["burst"] or claim.records is not None
+            receipt = store.commit(
+                claim, outcome, lease, may_burst and time.monotonic() < burst_ends
+            )
+            word = "lost" if receipt.lease_was_lost else outcome["outcome"]
+            _log(name, claim, word, outcome)
+            if receipt.next_claim is None:
+                return word, error
+            claim = receipt.next_claim
+
+
+def policy_for(app: App, definition: Definition | None) -> Policy:
+    handlers = [spec_of(handler) for handler in app.registry.error_handlers]
+    if definition is None:
+        return Policy(
+            timeout=MINUTE,
+            start_timeout=MINUTE,
+            retries=0,
+            backoff=0,
+            burst=False,
+            handlers=handlers,
+        )
+    policy = Policy(
+        type=definition.job_type,
+        queue=definition.queue,
+        timeout=definition.timeout,
+        start_timeout=definition.start_timeout,
+        retries=definition.retries,
+        backoff=definition.backoff,
+        burst=definition.burst,
+        handlers=handlers,
+    )
+    if definition.finalizer:
+        policy["finalizer"] = spec_of(definition.finalizer)
+    return policy
+
+
+_EVENTS = {
+    "success": (logging.DEBUG, "step.succeeded"),
+    "later": (logging.INFO, "step.postponed"),
+    "unfit": (logging.WARNING, "step.put_back"),
+    "lost": (logging.WARNING, "step.lease_lost"),
+    "error": (logging.ERROR, "step.failed"),
+}
+
+
+def _log(name: str, claim: Claim, word: str, outcome: Outcome) -> None:
+    level, event = _EVENTS[word]
+    error = outcome.get("error")
+    cause = {"error": f"{error['type']}: {error['message']}"} if error else {}
+    log(
+        level, event, job_id=claim.job_id, job=name, step=claim.step, attempt=claim.attempt, **cause
+    )

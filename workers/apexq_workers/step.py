@@ -1,0 +1,169 @@
+"""One call of a job's method, from its claim to the outcome that is to be committed."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from apexq import App, Context, Fail, InvalidJob, JobStatus, Middleware, Retry, StepTimeout
+from apexq.calls import require_size
+from apexq.codec import explain, plain_json
+from apexq.context import running_step
+from apexq.logs import EventLog
+from apexq.records import Counts
+from apexq.registry import Definition
+from apexq.store.jobs import job_error
+from apexq.store.steps import Claim, Failure, Outcome
+from apexq.times import optional_datetime
+from apexq.transaction import Transaction
+from apexq_workers.chunks import ChunkWriter
+from apexq_workers.event_loop import resolve
+from apexq_workers.time_limit import TimeLimit
+
+log = EventLog("apexq.worker")
+
+_MAX_FAILURES_IN_A_ROW = 5
+_RESULT = plain_json("The result")
+
+
+class Step:
+    """`error` is what the step raised, once it has run."""
+
+    def __init__(self, app: App, name: str, claim: Claim) -> None:
+        self.name, self.claim = name, claim
+        self.error: BaseException | None = None
+        self._app = app
+        self._ctx = self._context()
+        self._is_final = False
+
+    def run(self) -> Outcome:
+        try:
+            self._load()
+        except Exception as error:  # a validator may raise anything
+            self.error = error
+            return {"outcome": "unfit", "error": _failure(error)}
+
+        transaction = Transaction(self._app.store, no_children=self._reason_for_no_children())
+        token, time_limit = running_step.set(self._ctx), TimeLimit(self.claim.timeout)
+        try:
+            with self._app.collecting(transaction), time_limit:
+                outcome = self._through(self._app.middleware)
+        except Retry as retry:
+            return {"outcome": "later", "delay": retry.delay}
+        except (Exception, StepTimeout, BaseExceptionGroup, asyncio.CancelledError) as error:
+            self.error = error
+            final = self._is_final or isinstance(error, Fail)
+            return {"outcome": "error", "error": _failure(error), "final": final}
+        finally:
+            time_limit.disarm()  # in case the timeout struck just as the block was left
+            running_step.reset(token)
+        counts = {name: str(int(amount)) for name, amount in self._ctx.counted.items()}
+        return outcome | {"outcome": "success", "calls": transaction.calls, "counts": counts}
+
+    def _load(self) -> None:
+        """Fails on a worker that is older or newer than the job's producer."""
+        self._definition: Definition = self._app.registry.get(
+            self.name
+        ) or self._app.registry.named(self.name)
+        try:
+            self._job: Any = self._definition.fields.load(self.claim.fields)
+            self._scope = self.claim.records and self._definition.records.load(self.claim.records)
+        except ValidationError as error:
+            raise InvalidJob(f"This worker's {self.name} does not fit. {explain(error)}") from None
+
+    def _through(self, middleware: Sequence[Middleware]) -> Outcome:
+        if not middleware:
+            return self._call()
+        with middleware[0](self._ctx, self._job):
+            try:
+                return self._through(middleware[1:])
+            except BaseException as error:
+                swallowed = error
+                raise
+        raise swallowed  # a middleware cannot turn a failure into a success
+
+    def _call(self) -> Outcome:
+        """All that can refuse is in here, so that a middleware's transaction rolls back with it."""
+        job, ctx, claim = self._job, self._ctx, self.claim
+        outcome: Outcome = {}
+        if claim.step == "start":
+            outcome = self._start()
+        elif ctx.chunk:
+            resolve(job.execute(ctx, self._scope))
+        elif claim.step == "finalize":
+            resolve(job.finalize(ctx, claim.cause and job_error(claim.cause)))
+        else:
+            outcome = self._result(resolve(getattr(job, claim.step)(ctx)))
+        if self._definition.stateful:
+            outcome["fields"] = self._definition.fields.dump(job)
+            require_size(outcome["fields"], f"The fields of {self.name}", self._job_bytes)
+        return outcome
+
+    def _start(self) -> Outcome:
+        concurrency = self.claim.concurrency or self._definition.concurrency
+        self._definition.check_concurrency(concurrency)
+        writer = ChunkWriter(self._app.store, self._definition, self.claim)
+        try:
+            writer.write_all(resolve(self._job.start(self._ctx)))
+        finally:
+            self._is_final = writer.is_over_limit
+        return {"chunks": writer.chunks, "concurrency": concurrency}
+
+    def _result(self, value: object) -> Outcome:
+        if value is None:
+            return {}
+        try:
+            stored = _RESULT.dump(value)
+            require_size(stored, "The result's values", self._job_bytes)
+        except Exception as error:  # the work is done: nothing about its result may fail it
+            log(logging.WARNING, "step.result_dropped", job_id=self.claim.job_id, why=str(error))
+            return {}
+        return {"result": stored}
+
+    @property
+    def _job_bytes(self) -> float:
+        return self._app.store.overview.limits().job_bytes
+
+    def _context(self) -> Context:
+        claim = self.claim
+        return Context(
+            job_id=claim.subject_id or claim.job_id,
+            idempotency_key=f"{claim.job_id}:{claim.step}:{claim.generation}",
+            trigger_id=claim.trigger_id,
+            scheduled_for=optional_datetime(claim.scheduled_for, claim.zone),
+            attempt=claim.attempt,
+            depth=claim.depth,
+            chunk=int(claim.step) if claim.step.isdigit() else None,
+            number_of_errors=claim.number_of_errors,
+            counts=Counts({name: int(total) for name, total in claim.counts.items()}),
+            is_aborted=lambda: self._app.jobs.get(claim.job_id).status is JobStatus.ABORTED,
+        )
+
+    def _reason_for_no_children(self) -> str | None:
+        claim = self.claim
+        if claim.max_depth is not None and claim.depth >= claim.max_depth:
+            return (
+                f"This job has depth {claim.depth} and max_depth is {claim.max_depth}, so it may "
+                f"not enqueue another. Check ctx.depth first, or raise max_depth."
+            )
+        if claim.failures > _MAX_FAILURES_IN_A_ROW:
+            return (
+                f"A finalizer may enqueue again after {_MAX_FAILURES_IN_A_ROW} failures in a row, "
+                f"and this is failure {claim.failures}. Fix the cause, then retry the job."
+            )
+        return None
+
+
+def _failure(error: BaseException) -> Failure:
+    def storable(text: str) -> str:
+        return text.encode(errors="backslashreplace").decode()
+
+    summary = traceback.TracebackException.from_exception(error)  # survives a broken __str__
+    return {
+        "type": storable(type(error).__name__),
+        "message": storable(str(summary)[:2000]),
+        "traceback": storable("".join(summary.format())[-16_000:]),
+    }
