@@ -31,7 +31,9 @@ def test_every_vector_holds(name):
     for case in vectors(name):
         cron = Cron(case["cron"], case["zone"], case.get("dialect", "salesforce"))
         expected = [datetime.fromisoformat(text) for text in case["next"]]
-        assert fires(cron, datetime.fromisoformat(case["after"]), len(expected) or 1) == expected, case
+        assert fires(cron, datetime.fromisoformat(case["after"]), len(expected) or 1) == expected, (
+            case
+        )
         assert cron.describe()
 
 

@@ -1,0 +1,1 @@
+"""A small CRM on SQLite, with the usual Apex patterns."""

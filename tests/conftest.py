@@ -1,0 +1,61 @@
+import os
+from datetime import UTC, datetime
+
+import pytest
+import redis
+from hypothesis import HealthCheck, settings
+
+from apexq import App
+from apexq.store.local_server import THROWAWAY, LocalServer
+from apexq_testkit import Harness
+from tests.support.cluster import Cluster
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+MONDAY = datetime(2027, 3, 1, tzinfo=UTC)
+
+
+@pytest.fixture(autouse=True)
+def _no_outside_settings(monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("APEXQ_", "CELERY_"))]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def app():
+    return App("crm")
+
+
+@pytest.fixture
+def harness(app, request):
+    """The test kit's fixture, with the defaults that suit tests of apexq itself."""
+    marker = request.node.get_closest_marker("harness")
+    options = {"now": MONDAY, "raise_errors": False, **(marker.kwargs if marker else {})}
+    with Harness(app, **options) as opened:
+        yield opened
+
+
+@pytest.fixture
+def raw(app, harness):
+    """A plain client on the harness's database, to see and to damage what is stored."""
+    with redis.Redis.from_url(str(app.store.connection.address), decode_responses=True) as client:
+        yield client
+
+
+@pytest.fixture
+def server(tmp_path):
+    with LocalServer(tmp_path / "redis", options=THROWAWAY) as started:
+        yield started
+
+
+@pytest.fixture
+def cluster(server, tmp_path):
+    with Cluster(server.url, tmp_path) as started:
+        yield started

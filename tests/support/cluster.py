@@ -1,0 +1,135 @@
+"""Real beat and worker processes around one Redis."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import redis
+
+from tests.support.sample_jobs import build
+from tests.support.waiting import wait_for
+
+ROOT = Path(__file__).parents[2]
+
+
+class Process:
+    def __init__(self, command, log_path, directory, environment):
+        self.log_path = log_path
+        with log_path.open("wb") as log:
+            self.popen = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=directory,
+                env=environment,
+                start_new_session=True,
+            )
+        self.pid = self.popen.pid
+
+    @property
+    def log(self):
+        return self.log_path.read_text()
+
+    @property
+    def is_running(self):
+        return self.popen.poll() is None
+
+    def children(self):
+        return psutil.Process(self.pid).children()
+
+    def signal_all(self, number):
+        """Signal it and its pool, which share the process group that it leads."""
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, number)
+
+    def kill(self):
+        self.signal_all(signal.SIGKILL)
+        self.popen.wait()
+
+    def terminate(self):
+        self.popen.terminate()
+        return self.wait()
+
+    def wait(self, timeout=60):
+        return self.popen.wait(timeout)
+
+
+class Cluster:
+    """`app` is a producer for the same jobs that the processes run."""
+
+    def __init__(self, url, directory, module="tests.support.sample_app"):
+        self.url, self.directory, self.module = url, directory, module
+        self.processes = []
+        self.environment = {
+            **os.environ,
+            "APEXQ_REDIS_URL": url,
+            "PYTHONPATH": os.pathsep.join([str(ROOT), str(directory)]),
+            "JOURNAL": str(directory / "journal"),
+            "C_FORCE_ROOT": "1",
+        }
+        (directory / "journal").touch()
+        self.configure("")
+
+    def configure(self, toml, **keywords):
+        """Write apexq.toml, which processes started from now on read."""
+        path = self.directory / "apexq.toml"
+        path.write_text(toml)
+        self.app, self.jobs = build(config=path, **{"redis_url": self.url, **keywords})
+
+    @property
+    def raw(self):
+        return redis.Redis.from_url(self.url, decode_responses=True)
+
+    def spawn(self, *command, **environment):
+        log_path = self.directory / f"{len(self.processes)}.log"
+        process = Process(command, log_path, self.directory, self.environment | environment)
+        self.processes.append(process)
+        return process
+
+    def apexq(self, *arguments, **environment):
+        command = [sys.executable, "-m", "apexq_console", "-A", self.module, *arguments]
+        return self.spawn(*command, **environment)
+
+    def beats(self, count, **environment):
+        started = [self.apexq("beat", **environment) for _ in range(count)]
+        wait_for(lambda: all(self._lists(each, self.app.health().beats) for each in started))
+        return started
+
+    def beat(self, **environment):
+        return self.beats(1, **environment)[0]
+
+    def worker(self, *arguments, concurrency=2, **environment):
+        worker = self.apexq("worker", "-c", str(concurrency), *arguments, **environment)
+        wait_for(lambda: " ready." in worker.log or not worker.is_running)
+        assert worker.is_running, worker.log
+        return worker
+
+    def lock_holder(self):
+        def holder():
+            holders = [beat for beat in self.app.health().beats if beat.holds_lock]
+            return next((each for each in self.processes if self._lists(each, holders)), None)
+
+        return wait_for(lambda: (found := holder()) and found.is_running and found)
+
+    def journal(self, event=None):
+        """What the jobs themselves wrote down."""
+        lines = (self.directory / "journal").read_text().split("\n")[:-1]
+        return [entry for entry in map(json.loads, lines) if event in (None, entry["event"])]
+
+    @staticmethod
+    def _lists(process, beats):
+        return any(f":{process.pid}:" in beat.id for beat in beats)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        for process in self.processes:
+            process.kill()
+            print(f"--- {' '.join(process.popen.args[2:])}\n{process.log[-4000:]}")

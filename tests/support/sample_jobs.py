@@ -1,0 +1,123 @@
+"""Jobs for tests on real processes. Each writes what it did to a journal, outside Redis."""
+
+import json
+import os
+import re
+import signal
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import apexq
+from apexq import App, Batchable, Queueable, Schedulable
+
+
+def note(event, **facts):
+    ctx = apexq.current()
+    entry = {"event": event, "job_id": ctx.job_id, "attempt": ctx.attempt, "pid": os.getpid()}
+    entry |= {"at": time.time(), "chunk": ctx.chunk, **facts}
+    if ctx.scheduled_for:
+        entry["scheduled_for"] = ctx.scheduled_for.timestamp()
+    with Path(os.environ["JOURNAL"]).open("a") as journal:
+        journal.write(json.dumps(entry) + "\n")
+
+
+def wait_at(gate):
+    """Block until the test creates a file of that name."""
+    while gate and not Path(gate).exists():
+        time.sleep(0.01)
+
+
+def build(**settings):
+    app = App("crm", **settings)
+
+    @app.job
+    class Note(Queueable):
+        text: str = ""
+        gate: str = ""
+
+        def execute(self, ctx):
+            note("began", text=self.text)
+            wait_at(self.gate)
+            note("ended", text=self.text)
+
+    @app.job
+    class Tick(Schedulable):
+        seconds: float = 0
+        gate: str = ""
+
+        def execute(self, ctx):
+            note("tick")
+            time.sleep(self.seconds)
+            wait_at(self.gate)
+            note("tock")
+
+    @app.job
+    class Numbers(Batchable[int]):
+        count: int | None  # None never ends
+        failing_chunk: int = 0
+        gated_chunk: int = 0
+        gate: str = ""
+        quiet: bool = False
+
+        def start(self, ctx):
+            yield from range(10**18 if self.count is None else self.count)
+
+        def execute(self, ctx, scope):
+            if not self.quiet:
+                note("chunk")
+            if ctx.chunk == self.gated_chunk:
+                wait_at(self.gate)
+            if ctx.chunk == self.failing_chunk:
+                raise ValueError(f"chunk {ctx.chunk} is <b>bad</b>")
+            ctx.count("records", len(scope))
+            ctx.count("sum", sum(scope))
+
+        def finish(self, ctx):
+            note("finish")
+            app.enqueue(Note(text=f"counted {ctx.counts['records']}"))
+
+    @app.job
+    class Launch(Schedulable):
+        def execute(self, ctx):
+            app.execute_batch(Numbers(count=1000), scope=100)
+
+    @app.job(burst=True)
+    class Quick(Queueable):
+        fails: bool = False
+
+        def execute(self, ctx):
+            note("quick")
+            if self.fails:
+                raise ValueError("it failed")
+
+    @app.job(timeout="500ms")
+    class Misbehave(Queueable):
+        how: str
+
+        def execute(self, ctx):
+            note("began")
+            if self.how == "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            if self.how == "exit":
+                raise SystemExit(3)
+            if self.how == "stuck in C":
+                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
+                re.match(r"(a+)+b", "a" * 100)
+            swallowed = BaseException if self.how == "swallow everything" else Exception
+            while True:
+                try:  # noqa: SIM105
+                    time.sleep(60)
+                except swallowed:
+                    pass
+
+        def finalize(self, ctx, error):
+            note("finalized", type=error.type)
+
+    @app.job(queue="mail")
+    class Mail(Queueable):
+        def execute(self, ctx):
+            note("mail")
+
+    classes = {each.name: each.model for each in app.registry}
+    return app, SimpleNamespace(**classes)
