@@ -4,6 +4,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
+from croniter import croniter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -108,6 +109,14 @@ def test_counting_fires_agrees_with_stepping_through_them(change, minutes, hours
     while (fire := next_fire(pattern, zone, fire)) <= until:
         stepped.append(fire)
     assert fires_between(pattern, zone, start, until, keep=5) == (len(stepped), stepped[-5:])
+
+
+@given(MINUTES, MINUTES, HOURS, st.integers(1_800_000_000, 1_900_000_000))
+def test_times_of_day_agree_with_croniter(seconds, minutes, hours, timestamp):
+    after = datetime.fromtimestamp(timestamp, UTC)
+    ours = Cron(f"{listed(seconds)} {listed(minutes)} {listed(hours)} * * ?")
+    theirs = croniter(f"{listed(minutes)} {listed(hours)} * * * {listed(seconds)}", after)
+    assert ours.next_after(after) == theirs.get_next(datetime)
 
 
 def test_an_hourly_cron_follows_real_time_through_a_repeated_hour():

@@ -18,8 +18,7 @@ _NAIVE_EPOCH = EPOCH.replace(tzinfo=None)
 
 def next_fire(pattern: Pattern, zone: ZoneInfo, after: int) -> int | None:
     wall = _wall_clock(zone, after)
-    # Before clocks go back, some wall-clock times behind us are also still ahead.
-    rewound = wall - (_readings(zone, wall)[1] - after) * MILLISECOND
+    rewound = _rewind(zone, wall, after)
     if len(pattern.hours) < 24:
         return _first_after(after, _once_per_wall_time(pattern, zone, rewound))
 
@@ -73,6 +72,16 @@ def _once_per_wall_time(pattern: Pattern, zone: ZoneInfo, start: datetime) -> It
     for wall in _wall_times(pattern, start):
         first, second = _readings(zone, wall)
         yield second if first <= second else _end_of_gap(zone, wall, range(second, first, SECOND))
+
+
+def _rewind(zone: ZoneInfo, wall: datetime, now: int) -> datetime:
+    """If clocks are about to go back over `wall`, just before the time that they go back to."""
+    again = _readings(zone, wall)[1]
+    if again == now:
+        return wall
+    seconds = range(now - now % SECOND, again, SECOND)
+    change = bisect_left(seconds, True, key=lambda instant: not _is_steady(zone, now, instant))
+    return _wall_clock(zone, seconds.start + change * SECOND) - timedelta(seconds=1)
 
 
 def _end_of_gap(zone: ZoneInfo, skipped: datetime, around: range) -> int:

@@ -1,12 +1,10 @@
 """The wall-clock times that an expression matches. Nothing here knows of time zones."""
 
-from bisect import bisect_left
+from bisect import bisect, bisect_left
 from calendar import monthrange
 from dataclasses import dataclass
 from datetime import MAXYEAR, date, datetime, time, timedelta
 from functools import cached_property
-
-from croniter import croniter
 
 from apexq.cron.days import Days, matching_days
 from apexq.times import MINUTE, SECOND
@@ -26,25 +24,29 @@ class Pattern:
     years: tuple[int, ...] | None
 
     def next_after(self, wall: datetime) -> datetime | None:
-        candidate = self._next_time_of_day(wall)
-        day = self._first_day_from(candidate.date())
+        today = wall.date()
+        later_today = self._time_after(wall)
+        day = self._first_day_from(today if later_today else today + timedelta(days=1))
         if day is None:
             return None
-        if day == candidate.date():
-            return candidate
-        return datetime.combine(day, time(self.hours[0], self.minutes[0], self.seconds[0]))
+        first_of_day = time(self.hours[0], self.minutes[0], self.seconds[0])
+        return datetime.combine(day, later_today if later_today and day == today else first_of_day)
 
     @cached_property
     def offsets_in_hour(self) -> list[int]:
         """The matching times of any matching hour, in milliseconds from its start."""
         return [m * MINUTE + s * SECOND for m in self.minutes for s in self.seconds]
 
-    def _next_time_of_day(self, wall: datetime) -> datetime:
-        minutes, hours, seconds = (
-            ",".join(map(str, values)) for values in (self.minutes, self.hours, self.seconds)
-        )
-        start = wall - timedelta(microseconds=wall.microsecond)
-        return croniter(f"{minutes} {hours} * * * {seconds}", start).get_next(datetime)
+    def _time_after(self, wall: datetime) -> time | None:
+        hours, minutes, seconds = self.hours, self.minutes, self.seconds
+        if wall.hour in hours:
+            if wall.minute in minutes and wall.second < seconds[-1]:
+                return time(wall.hour, wall.minute, seconds[bisect(seconds, wall.second)])
+            if wall.minute < minutes[-1]:
+                return time(wall.hour, minutes[bisect(minutes, wall.minute)], seconds[0])
+        if wall.hour < hours[-1]:
+            return time(hours[bisect(hours, wall.hour)], minutes[0], seconds[0])
+        return None
 
     def _first_day_from(self, start: date) -> date | None:
         years = self.years or range(start.year, min(start.year + _YEARS_TO_SEARCH, MAXYEAR))

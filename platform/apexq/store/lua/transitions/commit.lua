@@ -13,7 +13,7 @@ local UNFIT_PATIENCE = 15 * MINUTE
 
 local lease = leases.get(args.token)
 if not lease then
-  return {lost = leases.was_taken_away(args.token)}
+  return {lost = leases.was_taken_away(args.token) or nil}
 elseif lease.serial ~= args.serial then
   leases.start_clock(args.token, lease, args.lease)
   return {claim = leases.describe(lease)}
