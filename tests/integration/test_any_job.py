@@ -1,0 +1,380 @@
+import asyncio
+import contextvars
+import time
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from itertools import pairwise
+
+import pytest
+
+import apexq
+from apexq import (
+    App,
+    Batchable,
+    DuplicateJob,
+    DuplicateName,
+    Fail,
+    InvalidJob,
+    JobRef,
+    LimitExceeded,
+    Queueable,
+    Retry,
+)
+
+
+@pytest.fixture
+def ran():
+    return []
+
+
+@pytest.fixture
+def broken():
+    return set()
+
+
+@pytest.fixture
+def work(app, ran, broken):
+    @app.future
+    def work(name: str = ""):
+        ran.append(name)
+        if name in broken:
+            raise ValueError(f"{name} is broken")
+
+    return work
+
+
+def finished(harness, job_id, after="0s"):
+    harness.advance(after)
+    return harness.app.jobs.get(job_id)
+
+
+def test_retries_wait_longer_each_time_and_cost_one_each(app, harness):
+    times = []
+
+    @app.future(retries=4, backoff="10s")
+    def flaky():
+        times.append(app.now())
+        raise OSError("down")
+
+    job = finished(harness, flaky.enqueue(), "1h")
+    gaps = [(later - earlier).total_seconds() for earlier, later in pairwise(times)]
+    assert all(0.75 <= gap / (10 * 2**n) <= 1.25 for n, gap in enumerate(gaps))
+    assert len({round(gap / 2**n, 1) for n, gap in enumerate(gaps)}) > 1
+    assert (job.status, job.attempts, app.usage().daily_executions.used) == ("Failed", 5, 5)
+    assert [error.message for error in app.jobs.errors(job.id)] == ["down"]
+
+
+def test_raising_retry_uses_no_retry_and_raising_fail_skips_the_rest(app, harness):
+    @app.future(retries=1)
+    def picky():
+        raise Retry(after="1m") if apexq.current().attempt < 4 else Fail("No such account")
+
+    job = finished(harness, picky.enqueue(), "1h")
+    assert (job.status, job.attempts, job.extended_status) == ("Failed", 4, "Fail: No such account")
+    assert job.completed_at - job.created_at == timedelta(minutes=3)
+
+
+def test_a_steps_effects_come_with_its_success_in_order_or_not_at_all(app, harness, work, ran):
+    victim = app.enqueue(work.job("victim"), delay="1h")
+
+    @app.future(retries=1, backoff="1m")
+    def parent():
+        ctx = apexq.current()
+        work.enqueue(f"a{ctx.attempt}")
+        app.abort(work.enqueue("never"))
+        work.enqueue(f"b{ctx.attempt}")
+        app.schedule("Made", "@yearly", work.job())
+        app.abort(victim)
+        ctx.count("tries")
+        assert ctx.attempt == 2
+
+    job_id = parent.enqueue()
+    harness.drain()
+    assert (ran, list(app.triggers.list()), app.jobs.get(victim).status) == ([], [], "Queued")
+    job = finished(harness, job_id, "2h")
+    assert (ran, job.counts, app.jobs.get(victim).status) == (["a2", "b2"], {"tries": 1}, "Aborted")
+    assert [trigger.name for trigger in app.triggers.list()] == ["Made"]
+
+
+def outside(call):
+    """Make a call as another process would, while a step runs."""
+    return contextvars.Context().run(call)
+
+
+def test_a_step_that_is_aborted_while_it_runs_sees_it_and_has_no_effects(app, harness, work, ran):
+    @app.future
+    def doomed():
+        ctx = apexq.current()
+        work.enqueue("child")
+        ran.append(ctx.aborted)
+        outside(lambda: app.abort(ctx.job_id))
+        ran.append(ctx.aborted)
+
+    assert finished(harness, doomed.enqueue()).status == "Aborted"
+    assert ran == [False, True]
+
+
+def test_conflicts_that_arise_while_a_step_runs_are_recorded_and_it_is_not_rerun(
+    app, harness, work
+):
+    twins = []
+
+    @app.future(retries=3)
+    def parent():
+        child = app.enqueue(work.job(), unique_key="k")
+        app.schedule("Name", "@yearly", work.job("inside"))
+        twins.append(outside(lambda: app.enqueue(work.job(), unique_key="k", delay="1d")))
+        outside(lambda: app.schedule("Name", "@yearly", work.job("outside")))
+        return child
+
+    job = finished(harness, parent.enqueue(), "1h")
+    child = app.jobs.get(job.result)
+    assert (job.status, job.ok, job.attempts) == ("Completed", False, 1)
+    assert [error.type for error in app.jobs.errors(job.id)] == ["DuplicateName"]
+    assert (child.status, twins[0] in child.extended_status) == ("Aborted", True)
+    assert app.triggers.get("Name").args == {"name": "outside"}
+
+
+@pytest.mark.parametrize("until", ["started", "ended"])
+def test_a_unique_key_holds_until_the_job_starts_or_ends(app, harness, ran, until):
+    @app.future
+    def sync():
+        try:
+            outside(lambda: app.enqueue(sync.job(), unique_key="7", delay="1d"))
+        except DuplicateJob:
+            ran.append("still held")
+
+    first = app.enqueue(sync.job(), unique_key="7", unique_until=until)
+    with pytest.raises(DuplicateJob) as refusal:
+        app.enqueue(sync.job(), unique_key="7")
+    harness.drain()
+    assert (refusal.value.job_id, ran) == (first, ["still held"] * (until == "ended"))
+    app.abort(next(app.jobs.list()).id)
+    app.enqueue(sync.job(), unique_key="7")
+
+
+def test_max_depth_is_inherited_and_raises_where_the_child_is_enqueued(app, harness, ran):
+    @app.future
+    def descend():
+        ran.append(apexq.current().depth)
+        descend.enqueue()
+
+    app.enqueue(descend.job(), max_depth=3)
+    harness.drain()
+    assert ran == [1, 2, 3]
+    assert "max_depth is 3" in next(app.jobs.list()).extended_status
+
+
+def test_a_chain_stops_at_a_failure_and_a_retry_resumes_it(app, harness, work, ran, broken):
+    @app.job
+    class Middle(Batchable[str]):
+        def start(self, ctx):
+            return ["b"]
+
+        def execute(self, ctx, scope):
+            work(scope[0])
+
+    broken.add("b")
+    ids = app.chain(work.job("a"), Middle(), work.job("c"), work.job("d"))
+    assert [app.jobs.get(each).held_for for each in ids] == [None, "chain", "chain", "chain"]
+    harness.drain()
+    assert [app.jobs.get(each).status for each in ids] == ["Completed"] * 2 + ["Aborted"] * 2
+    assert all(ids[1] in app.jobs.get(each).extended_status for each in ids[2:])
+
+    broken.clear()
+    app.jobs.retry(ids[1])
+    harness.drain()
+    assert ran == ["a", "b", "b", "c", "d"]
+    assert all(app.jobs.get(each).ok for each in ids)
+
+
+def test_aborting_the_middle_of_a_chain_ends_the_rest(app, harness, work, ran):
+    ids = app.chain(*map(work.job, "abc"))
+    app.abort(ids[1])
+    harness.drain()
+    assert (ran, app.jobs.get(ids[2]).status) == (["a"], "Aborted")
+
+
+@pytest.mark.parametrize(
+    ("how", "error_type"),
+    [("succeed", None), ("raise", "KeyError"), ("sleep", "StepTimeout"), ("abort", "Aborted")],
+)
+def test_finalize_runs_once_and_free_however_the_job_ended(app, harness, ran, how, error_type):
+    @app.job(timeout=0.2)
+    class Guarded(Queueable):
+        def execute(self, ctx):
+            if how == "abort":
+                app.abort(ctx.job_id)
+            elif how == "sleep":
+                with suppress(BaseException):
+                    time.sleep(30)
+            elif how == "raise":
+                raise KeyError("x")
+
+        def finalize(self, ctx, error):
+            ran.append((ctx.job_id, error and error.type))
+
+    job_id = app.enqueue(Guarded())
+    app.abort(app.enqueue(Guarded(), delay="1s"))  # never started, so never finalized
+    harness.advance("1m")
+    assert (ran, app.usage().daily_executions.used) == ([(job_id, error_type)], 1)
+
+
+def test_finalizers_may_enqueue_again_five_times_and_no_more(app, harness, ran):
+    @app.job
+    class Stubborn(Queueable):
+        def execute(self, ctx):
+            ran.append("try")
+            raise OSError
+
+        def finalize(self, ctx, error):
+            try:
+                app.enqueue(Stubborn())
+            except LimitExceeded:
+                ran.append("gave up")
+
+    app.enqueue(Stubborn())
+    harness.drain()
+    assert ran == ["try"] * 6 + ["gave up"]
+
+
+@pytest.mark.harness(limits={"daily_executions": 5})
+def test_a_handler_gets_each_final_error_but_none_of_its_own_children(app, harness, work, broken):
+    alerts = []
+
+    @app.on_error
+    def alert(error):
+        alerts.append(error)
+        work.enqueue("bad")
+
+    @app.job(retries=1, backoff="1s")
+    class Chunks(Batchable[int]):
+        def start(self, ctx):
+            return [1]
+
+        def execute(self, ctx, scope):
+            raise ValueError("né \udc80")
+
+    broken.add("bad")
+    job_id = app.execute_batch(Chunks())
+    harness.advance("1m")
+    [error] = alerts
+    assert (error.job_id, error.job, error.phase, error.chunk) == (job_id, "Chunks", "execute", 1)
+    assert (error.type, error.message) == ("ValueError", "né \\udc80")
+    assert "in execute" in error.traceback
+    assert error.at == app.jobs.errors(job_id)[0].at
+    assert app.usage().daily_executions.by_job == {"Chunks": 4, "work": 1}
+
+
+def test_a_result_that_cannot_be_stored_is_dropped_and_the_job_is_ok(app, harness):
+    @app.future
+    def answer(storable: bool):
+        return {"big": 10**30, "empty": []} if storable else object()
+
+    assert finished(harness, answer.enqueue(True)).result == {"big": 10**30, "empty": []}
+    job = finished(harness, answer.enqueue(False))
+    assert (job.ok, job.result) == (True, None)
+
+
+def test_counts_are_exact_beyond_what_luas_json_can_hold(app, harness):
+    @app.future
+    def count():
+        apexq.current().count("cents", 2**53 - 1)
+        with pytest.raises(InvalidJob):
+            apexq.current().count("cents", 0.5)
+
+    counts = finished(harness, count.enqueue()).counts
+    assert (counts["cents"], counts["missing"]) == (2**53 - 1, 0)
+
+
+def test_async_jobs_share_a_loop_keep_their_context_and_time_out(app, harness, work, ran):
+    loops = []
+
+    @app.future(timeout="200ms")
+    async def fetch(seconds: float):
+        loops.append(asyncio.get_running_loop())
+        await asyncio.sleep(seconds)
+        await app.aio.enqueue(work.job(apexq.current().job_id))
+
+    ids = [fetch.enqueue(seconds) for seconds in (0, 0, 30, 0)]
+    harness.drain()
+    assert loops[0] is loops[1]
+    assert (
+        ran == [job.parent_job_id for job in app.jobs.list(name="work")][::-1] == [*ids[:2], ids[3]]
+    )
+    assert app.jobs.errors(ids[2])[0].type == "StepTimeout"
+
+
+def test_middleware_wraps_each_step_and_cannot_hide_a_failure(app, harness, work, ran, broken):
+    def layer(name):
+        @contextmanager
+        def middleware(ctx, job):
+            ran.append(f"enter {name}")
+            with suppress(ValueError):
+                yield
+            ran.append(f"leave {name}")
+
+        return middleware
+
+    app.middleware += [layer("outer"), layer("inner")]
+    broken.add("work")
+    assert finished(harness, work.enqueue("work")).status == "Failed"
+    assert ran == ["enter outer", "enter inner", "work", "leave inner", "leave outer"]
+
+
+def test_a_future_takes_any_named_parameters_and_runs_here_when_called(app, harness):
+    @app.future
+    def odd(json: int, /, execute, _private="x", *, copy: timedelta = timedelta(0)):
+        return [json, execute, _private, copy.days]
+
+    assert odd(1, 2) == [1, 2, "x", 0]
+    job = finished(harness, odd.enqueue(1, execute=[2], copy=timedelta(3)))
+    assert (job.result, job.job_type, job.args["json"]) == ([1, [2], "x", 3], "Future", 1)
+    with pytest.raises(InvalidJob, match="missing a required argument"):
+        odd.enqueue(1)
+    with pytest.raises(InvalidJob, match="json: Input should be a valid integer"):
+        odd.enqueue("one", 2)
+
+
+def test_a_second_job_of_the_same_name_is_refused(app, work):
+    with pytest.raises(DuplicateName, match="name="):
+        app.future(name="work")(lambda: None)
+
+
+def test_a_job_ref_gets_the_workers_kind_queue_and_options(app, harness):
+    @app.job(queue="bulk", scope=2)
+    class Bulk(Batchable[int]):
+        count: int
+
+        def start(self, ctx):
+            return range(self.count)
+
+        def execute(self, ctx, scope): ...
+
+    producer = App("crm")
+    producer.store = app.store
+    ref = JobRef("Bulk", {"count": 4})
+    ids = [producer.enqueue(ref), producer.execute_batch(ref), producer.execute_batch(ref, scope=1)]
+    harness.drain()
+    jobs = [app.jobs.get(each) for each in ids]
+    assert [(job.ok, job.queue, job.total_job_items) for job in jobs] == [
+        (True, "bulk", chunks) for chunks in (2, 2, 4)
+    ]
+    assert app.usage().daily_executions.used == 14
+
+
+@pytest.mark.parametrize("ref", [JobRef("Newer"), JobRef("work", {"newer_field": 1})])
+def test_a_job_that_no_worker_can_run_fails_after_15_minutes_at_no_extra_cost(
+    app, harness, work, ref
+):
+    producer = App("crm")
+    producer.store = app.store
+    waiting = finished(harness, producer.enqueue(ref), "14m")
+    assert (waiting.status, waiting.attempts, waiting.started_at) == ("Queued", 0, None)
+    assert waiting.extended_status.startswith("Waiting for a worker that can run it")
+    assert finished(harness, waiting.id, "2m").status == "Failed"
+    assert app.usage().daily_executions.used == 1
+
+    app.future(name="Newer")(lambda: None)
+    app.jobs.retry(waiting.id)
+    assert finished(harness, waiting.id).ok == (ref.name == "Newer")

@@ -1,0 +1,310 @@
+import itertools
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Generic, TypeVar
+
+import pytest
+from pydantic import BaseModel
+
+from apexq import Batchable, InvalidJob, InvalidState, JobRef, LimitExceeded, NotFound, Retry
+
+
+@pytest.fixture
+def trace():
+    return []
+
+
+@pytest.fixture
+def broken():
+    """The steps that raise: 'start', 'finish', or a chunk's number."""
+    return set()
+
+
+@pytest.fixture
+def Items(app, trace, broken):
+    def step(ctx, name):
+        trace.append(name)
+        ctx.count("steps")
+        if name in broken:
+            raise ValueError(f"{name} is broken")
+
+    @app.job(scope=2)
+    class Items(Batchable[int]):
+        count: int = 5
+        waits: bool = False
+
+        def start(self, ctx):
+            if self.waits and ctx.attempt == 1:
+                raise Retry(after="1h")
+            yield from range(self.count)
+            step(ctx, "start")
+
+        def execute(self, ctx, scope):
+            ctx.count("sum", sum(scope))
+            step(ctx, ctx.chunk)
+
+        def finish(self, ctx):
+            step(ctx, "finish")
+            return {"sum": ctx.counts["sum"], "errors": ctx.number_of_errors}
+
+    return Items
+
+
+def run(harness, job, **options):
+    job_id = harness.app.execute_batch(job, **options)
+    harness.drain()
+    return harness.app.jobs.get(job_id)
+
+
+def run_one_step(harness):
+    harness._run(*harness.app.store.steps.take_message())
+
+
+def test_start_then_chunks_in_order_then_finish(harness, Items, trace):
+    job = run(harness, Items())
+    assert trace == ["start", 1, 2, 3, "finish"]
+    assert (job.ok, job.total_job_items, job.job_items_processed) == (True, 3, 3)
+    assert job.result == {"sum": 10, "errors": 0}
+
+
+def test_finish_runs_also_with_no_records(harness, Items, trace):
+    assert run(harness, Items(count=0)).ok
+    assert trace == ["start", "finish"]
+
+
+def test_only_concurrency_chunks_are_queued_at_a_time(app, harness, Items):
+    app.execute_batch(Items(count=20), scope=1, concurrency=3)
+    for _ in range(10):
+        run_one_step(harness)
+        assert app.health().queues["batch"].waiting == 3
+
+
+def test_a_failed_chunk_keeps_its_records_and_the_others_go_on(app, harness, Items, broken):
+    broken.add(2)
+    job = run(harness, Items())
+    assert (job.status, job.ok, job.number_of_errors, job.job_items_processed) == (
+        "Completed",
+        False,
+        1,
+        3,
+    )
+    assert job.result == {"sum": 5, "errors": 1}
+    assert job.extended_status == "ValueError: 2 is broken"
+    [error] = app.jobs.errors(job.id)
+    assert (error.phase, error.chunk, error.type, error.records) == (
+        "execute",
+        2,
+        "ValueError",
+        [2, 3],
+    )
+    assert "raise ValueError" in error.traceback
+
+
+def test_retry_reruns_only_what_failed_and_then_finish(app, harness, Items, broken, trace):
+    broken.update({1, 3})
+    job = run(harness, Items())
+    for mended, rerun, errors in [(1, [1, 3, "finish"], 1), (3, [3, "finish"], 0)]:
+        broken.remove(mended)
+        trace.clear()
+        app.jobs.retry(job.id)
+        harness.drain()
+        job = app.jobs.get(job.id)
+        assert (trace, job.number_of_errors, job.job_items_processed) == (rerun, errors, 3)
+    assert (job.ok, job.counts["sum"], app.jobs.errors(job.id)) == (True, 10, [])
+    with pytest.raises(InvalidState, match="no failed step"):
+        app.jobs.retry(job.id)
+
+
+@pytest.mark.parametrize(
+    ("phase", "rerun"), [("start", ["start", 1, 2, 3, "finish"]), ("finish", ["finish"])]
+)
+def test_a_failed_start_or_finish_fails_the_job_and_can_be_retried(
+    app, harness, raw, Items, broken, trace, phase, rerun
+):
+    broken.add(phase)
+    job = run(harness, Items())
+    assert (job.status, [error.phase for error in app.jobs.errors(job.id)]) == ("Failed", [phase])
+    assert not raw.keys("*:chunks:*")
+
+    broken.clear()
+    trace.clear()
+    app.jobs.retry(job.id)
+    harness.drain()
+    job = app.jobs.get(job.id)
+    assert (job.ok, trace, job.counts, app.jobs.errors(job.id)) == (
+        True,
+        rerun,
+        {"steps": 5, "sum": 10},
+        [],
+    )
+
+
+def test_each_chunk_has_its_own_retries_and_a_stable_key(app, harness):
+    keys = []
+
+    @app.job(retries=1, scope=1)
+    class Flaky(Batchable[int]):
+        def start(self, ctx):
+            return [1, 2]
+
+        def execute(self, ctx, scope):
+            keys.append(ctx.idempotency_key)
+            assert ctx.attempt == 2 and ctx.chunk == 1  # noqa: PT018
+
+    job_id = app.execute_batch(Flaky())
+    harness.advance("1m")
+    app.jobs.retry(job_id)
+    harness.advance("1m")
+    assert [len(list(same)) for _, same in itertools.groupby(keys)] == [2, 2, 2]
+    assert len(set(keys)) == 3
+    assert app.jobs.get(job_id).number_of_errors == 1
+
+
+def test_after_an_abort_no_chunk_starts_nor_finish(app, harness, raw, Items, trace):
+    job_id = app.execute_batch(Items())
+    run_one_step(harness)
+    run_one_step(harness)
+    app.abort(job_id)
+    harness.drain()
+    assert (trace, app.jobs.get(job_id).status) == (["start", 1], "Aborted")
+    assert (app.usage().active_batches.used, raw.keys("*:chunks:*")) == (0, [])
+
+
+@pytest.mark.parametrize(("stateful", "total"), [(True, Decimal("2.2")), (False, Decimal(0))])
+def test_fields_carry_over_only_if_stateful_and_only_from_a_success(app, harness, stateful, total):
+    @app.job(stateful=stateful, scope=1)
+    class Total(Batchable[Decimal]):
+        total: Decimal = Decimal(0)
+
+        def start(self, ctx):
+            return [Decimal("1.1")] * 3
+
+        def execute(self, ctx, scope):
+            self.total += scope[0]
+            assert ctx.chunk != 2
+
+        def finish(self, ctx):
+            return str(self.total)
+
+    job = run(harness, Total())
+    assert (job.result, job.args) == (str(total), {"total": "0"})
+
+
+def test_typed_records_arrive_typed_also_through_a_generic_base(app, harness):
+    class Invoice(BaseModel):
+        due: datetime
+        amount: Decimal
+
+    R = TypeVar("R")
+    sent, received = [Invoice(due=datetime(2027, 1, 2, tzinfo=UTC), amount=Decimal("9.90"))], []
+
+    class Collecting(Batchable[R], Generic[R]):
+        def execute(self, ctx, scope):
+            received.extend(scope)
+
+    @app.job
+    class Invoices(Collecting[Invoice]):
+        async def start(self, ctx):
+            for invoice in sent:
+                yield invoice
+
+    assert run(harness, Invoices()).ok
+    assert received == sent
+
+
+@pytest.mark.parametrize(
+    ("records", "cause"),
+    [
+        (
+            [{"due": datetime(2027, 1, 2, tzinfo=UTC)}],
+            "[0]['due'] (datetime) would come back as str",
+        ),
+        ([object()], "Unable to serialize unknown type"),
+        (None, "start returned NoneType"),
+        ("abc", "start returned str"),
+    ],
+)
+def test_records_that_would_not_come_back_equal_fail_start(app, harness, records, cause):
+    @app.job
+    class Untyped(Batchable):
+        def start(self, ctx):
+            return records
+
+        def execute(self, ctx, scope): ...
+
+    job = run(harness, Untyped())
+    assert job.status == "Failed"
+    assert cause in job.extended_status
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        pytest.param(name, marks=pytest.mark.harness(limits={name: 300_000}))
+        for name in ("batch_records", "batch_bytes")
+    ],
+)
+def test_a_start_that_never_ends_fails_at_the_limit_and_leaves_nothing(app, harness, raw, setting):
+    @app.job(retries=5)
+    class Endless(Batchable[int]):
+        def start(self, ctx):
+            return itertools.count()
+
+        def execute(self, ctx, scope): ...
+
+    job = run(harness, Endless())
+    assert (job.status, job.attempts, raw.keys("*:chunks:*")) == ("Failed", 1, [])
+    assert f"limits.{setting} is 300,000" in job.extended_status
+
+
+def test_bad_options_are_refused_with_the_cause(app, harness, Items):
+    class Stateful(Items):
+        pass
+
+    with pytest.raises(InvalidJob, match="scope is 0"):
+        app.execute_batch(Items(), scope=0)
+    with pytest.raises(InvalidJob, match="Use concurrency=1"):
+        app.job(stateful=True, concurrency=2)(Stateful)
+    app.job(stateful=True)(Stateful)
+    with pytest.raises(InvalidJob, match="Use concurrency=1"):
+        app.execute_batch(Stateful(), concurrency=2)
+    with pytest.raises(InvalidJob, match="has no field 'cuont'. Did you mean 'count'"):  # noqa: RUF043
+        app.execute_batch(JobRef("Items", {"cuont": 1}))
+
+
+@pytest.mark.harness(limits={"holding_batches": 4})
+def test_five_batches_are_active_and_the_rest_wait_in_the_order_set(app, harness, Items):
+    active = [app.execute_batch(Items(waits=True)) for _ in range(5)]
+    a, b, c, d = (app.execute_batch(Items(waits=True)) for _ in range(4))
+    harness.drain()
+    assert {(job.status, job.held_for) for job in app.flex_queue.list()} == {("Holding", "slot")}
+    with pytest.raises(LimitExceeded, match="holding_batches"):
+        app.execute_batch(Items())
+
+    for move, arguments, order in [
+        (app.flex_queue.move_to_front, [c], [c, a, b, d]),
+        (app.flex_queue.move_to_end, [a], [c, b, d, a]),
+        (app.flex_queue.move_before, [d, b], [c, d, b, a]),
+        (app.flex_queue.move_after, [c, b], [d, b, c, a]),
+        (app.flex_queue.move_after, [c, c], [d, b, c, a]),
+        (app.abort, [b], [d, c, a]),
+        (app.abort, [active[0]], [c, a]),
+    ]:
+        move(*arguments)
+        assert [job.id for job in app.flex_queue.list()] == order
+    with pytest.raises(NotFound, match="not in the flex queue"):
+        app.flex_queue.move_before(a, d)
+    harness.advance("3h")
+    assert all(app.jobs.get(each).ok for each in (a, c, d))
+
+
+@pytest.mark.harness(limits={"active_batches": 1, "holding_batches": 0})
+def test_children_wait_even_when_the_flex_queue_is_full(app, harness, Items):
+    @app.future
+    def launch():
+        for _ in range(3):
+            app.execute_batch(Items())
+
+    launch.enqueue()
+    harness.drain()
+    assert [job.ok for job in app.jobs.list(name="Items")] == [True] * 3

@@ -1,0 +1,170 @@
+import asyncio
+import itertools
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from multiprocessing import get_context
+
+import pytest
+
+from apexq import App, DuplicateJob, InvalidJob, InvalidState, JobRef, LimitExceeded, NotFound
+
+
+@pytest.fixture
+def ran():
+    return []
+
+
+@pytest.fixture
+def work(app, ran):
+    @app.future
+    def work(name: str = ""):
+        ran.append(name)
+
+    return work
+
+
+def test_a_repeated_job_id_does_nothing(app, harness, work, ran):
+    for name in ("first", "second"):
+        assert app.enqueue(work.job(name), job_id="invoice:7") == "invoice:7"
+        harness.drain()
+    assert (ran, app.usage().daily_executions.used) == (["first"], 1)
+    with pytest.raises(InvalidJob, match="job_id is"):
+        app.enqueue(work.job(), job_id='a"b')
+
+
+def test_a_transaction_takes_effect_at_its_end_or_not_at_all(app, harness, work, ran):
+    with suppress(KeyError), app.transaction():
+        work.enqueue("rolled back")
+        raise KeyError
+    with app.transaction():
+        work.enqueue("outer")
+        with suppress(KeyError), app.transaction():
+            app.enqueue(work.job("inner, rolled back"), unique_key="k")
+            raise KeyError
+        with app.transaction():
+            twin = app.enqueue(work.job("aborted"), unique_key="k")
+        with pytest.raises(DuplicateJob):
+            app.enqueue(work.job(), unique_key="k")
+        app.abort(twin)
+        app.enqueue(work.job("inner"), unique_key="k")
+        assert not list(app.jobs.list())
+    harness.drain()
+    assert ran == ["outer", "inner"]
+
+
+@pytest.mark.harness(limits={"scheduled_jobs": 1})
+def test_a_transaction_can_swap_a_trigger_at_the_limit(app, harness, work):
+    old = app.schedule("Old", "@daily", work.job())
+    with app.transaction():
+        app.abort(old)
+        app.schedule("New", "@daily", work.job())
+        with pytest.raises(LimitExceeded):
+            app.schedule("Another", "@daily", work.job())
+    assert [trigger.name for trigger in app.triggers.list()] == ["New"]
+
+
+def test_input_past_a_limit_is_refused_whole(app, harness, work):
+    with pytest.raises(LimitExceeded, match="call 10,001.*use a Batchable"):  # noqa: RUF043
+        app.enqueue_many(itertools.repeat(work.job()))
+    with pytest.raises(LimitExceeded, match="16 MiB"):
+        app.enqueue_many(itertools.repeat(work.job("x" * 10**6)))
+    with pytest.raises(InvalidJob, match=r"limits\.job_bytes"):
+        work.enqueue("é" * 2**19)
+    assert not list(app.jobs.list())
+
+
+def test_a_task_that_outlives_its_transaction_cannot_lose_a_job(app, harness, work):
+    async def main():
+        async with app.aio.transaction():
+            late = asyncio.create_task(app.aio.enqueue(work.job()))
+        await late
+
+    with pytest.raises(InvalidState, match="outlived"):
+        asyncio.run(main())
+
+
+def test_a_pause_accepts_work_and_resuming_runs_it_in_order(app, harness, work, ran):
+    @app.future(queue="mail")
+    def mail():
+        ran.append("mail")
+
+    app.pause("queueable")
+    app.enqueue_many(work.job(str(number)) for number in range(450))
+    mail.enqueue()
+    harness.drain()
+    assert (ran, app.health().queues["queueable"].waiting) == (["mail"], 450)
+
+    app.pause()
+    with pytest.raises(InvalidState, match="All queues are paused"):
+        app.resume("mail")
+    with pytest.raises(NotFound, match="Did you mean 'mail'"):
+        app.pause("mial")
+    app.resume()
+    harness.drain()
+    assert ran[1:] == [str(number) for number in range(450)]
+
+
+def test_purge_deletes_only_what_ended_before(app, harness, work):
+    app.enqueue_many([work.job()] * 250)
+    waiting = app.enqueue(work.job(), delay="9h")
+    harness.advance("2h")
+    recent = work.enqueue()
+    harness.drain()
+    assert app.jobs.purge(older_than="1h") == 250
+    assert [job.id for job in app.jobs.list()] == [recent, waiting]
+
+
+def test_aio_has_every_call_and_leaves_the_loop_free_while_redis_stalls(server):
+    app = App("crm", redis_url=server.url)
+    for manager in ("jobs", "triggers", "flex_queue"):
+        public = {name for name in dir(getattr(app, manager)) if name[0] != "_"}
+        assert public <= set(dir(getattr(app.aio, manager)))
+
+    async def main():
+        server.process.send_signal(signal.SIGSTOP)
+        submit = asyncio.create_task(app.aio.enqueue(JobRef("Work")))
+        await asyncio.sleep(0.05)  # never returns if the submit blocks the loop
+        was_waiting = not submit.done()
+        server.process.send_signal(signal.SIGCONT)
+        async with app.aio.transaction():
+            await app.aio.abort(await submit)
+        ended = await app.aio.jobs.wait(await submit)
+        return was_waiting, ended.status, [job.name async for job in app.aio.jobs.list()]
+
+    assert asyncio.run(main()) == (True, "Aborted", ["Work"])
+
+
+def test_one_app_serves_threads_and_forks_at_once(server):
+    app = App("crm", redis_url=server.url)
+
+    def produce(_=None):
+        for number in range(100):
+            args = {"pid": os.getpid(), "number": number}
+            assert app.jobs.get(app.enqueue(JobRef("Work", args))).args == args
+
+    produce()
+    children = [get_context("fork").Process(target=produce) for _ in range(2)]
+    for child in children:
+        child.start()
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(produce, range(4)))
+    for child in children:
+        child.join()
+    assert [child.exitcode for child in children] == [0, 0]
+    assert app.usage().daily_executions.used == 700
+
+
+def test_making_an_app_opens_no_connection_and_a_producer_needs_no_celery():
+    program = """
+import sys
+sys.addaudithook(lambda event, args: event == "socket.connect" and sys.exit("it connected"))
+from apexq import App
+app = App("crm")
+assert "celery" not in sys.modules
+app.celery
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,0 +1,420 @@
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from apexq import (
+    Batchable,
+    Cron,
+    CronError,
+    DuplicateName,
+    FixedDelay,
+    FixedRate,
+    InvalidJob,
+    InvalidState,
+    NotFound,
+    Retry,
+    Schedulable,
+)
+from apexq_beat.firing import fire_due
+from tests.conftest import MONDAY
+
+HOURLY = "0 0 * * * ?"
+
+
+def at(**offset):
+    return MONDAY + timedelta(**offset)
+
+
+@pytest.fixture
+def jobs(app):
+    fired = []
+
+    @app.job
+    class Fire(Schedulable):
+        takes: str | None = None
+        fails: bool = False
+
+        def execute(self, ctx):
+            if ctx.attempt == 1:
+                fired.append(ctx.scheduled_for)
+            if self.takes:
+                app.execute_batch(Slow(takes=self.takes))
+            assert not self.fails
+
+    @app.job
+    class Slow(Batchable[int]):
+        takes: str = "0s"
+
+        def start(self, ctx):
+            return [1, 2]
+
+        def execute(self, ctx, scope):
+            if ctx.attempt == 1:
+                raise Retry(after=self.takes)
+
+    return SimpleNamespace(Fire=Fire, Slow=Slow, fired=fired)
+
+
+@pytest.fixture
+def without_a_beat(harness):
+    def let_pass(**length):
+        harness._now += int(timedelta(**length).total_seconds() * 1000)
+        harness.drain()
+
+    return let_pass
+
+
+def test_a_cron_fires_in_its_zone_and_children_inherit_the_trigger(app, harness, jobs):
+    trigger_id = app.schedule("Nightly", "0 0 2 * * ?", jobs.Fire(takes="1m"), zone="Asia/Tokyo")
+    harness.advance("2d")
+
+    tokyo = ZoneInfo("Asia/Tokyo")
+    assert [(time.day, time.hour, time.tzinfo) for time in jobs.fired] == [
+        (2, 2, tokyo),
+        (3, 2, tokyo),
+    ]
+    assert [
+        job.scheduled_for for job in app.jobs.list(trigger_id=trigger_id, name="Slow")
+    ] == jobs.fired[::-1]
+    trigger = app.triggers.get("Nightly")
+    assert (trigger.id, trigger.state, trigger.times_triggered) == (trigger_id, "WAITING", 2)
+    assert (trigger.previous_fire_time, trigger.next_fire_time.day) == (jobs.fired[-1], 4)
+
+
+def test_two_zones_that_differ_are_refused(app, harness, jobs):
+    with pytest.raises(CronError, match="give one zone"):
+        app.schedule("A", Cron("@daily", "Asia/Tokyo"), jobs.Fire(), zone="UTC")
+
+
+@pytest.mark.parametrize("when", ["0 0 0 31 2 ?", "0 0 0 1 1 ? 2020", at(hours=-1)])
+def test_what_will_never_fire_is_refused(app, harness, jobs, when):
+    with pytest.raises(CronError, match="will never fire"):
+        app.schedule("Never", when, jobs.Fire())
+
+
+@pytest.mark.parametrize("field", ["timing", "record"])
+@pytest.mark.parametrize("garbage", ["\x00garbage", "[]", '{"revision": 1}'])
+def test_a_corrupt_trigger_shows_error_and_the_others_fire(app, harness, raw, jobs, field, garbage):
+    broken = app.schedule("Broken", HOURLY, jobs.Fire())
+    app.schedule("Sound", HOURLY, jobs.Fire())
+    raw.hset(f"apexq:crm:trigger:{broken}", field, garbage)
+    harness.advance("2h")
+
+    assert {each.name: each.state for each in app.triggers.list()} == {
+        "Broken": "ERROR",
+        "Sound": "WAITING",
+    }
+    assert len(jobs.fired) == 2
+    app.schedule("Broken", HOURLY, jobs.Fire(), replace=True)
+    harness.advance("1h")
+    assert (len(jobs.fired), app.usage().scheduled_jobs.used) == (4, 2)
+
+
+def test_a_fire_planned_from_a_stale_read_does_nothing(app, harness, jobs):
+    app.schedule("Hourly", HOURLY, jobs.Fire(), overlap="allow")
+    harness._now += 3600 * 1000
+    harness._check_in()
+    stale = app.store.upkeep.due()
+    app.store.upkeep.due = lambda: stale
+    for beat in ("a beat without the lock", "harness", "harness"):
+        fire_due(app.store, beat, None)
+        assert len(list(app.jobs.list())) == (beat == "harness")
+    assert app.triggers.get("Hourly").times_triggered == 1
+
+
+def test_resuming_fires_nothing_for_the_pause(app, harness, jobs):
+    app.schedule("Hourly", HOURLY, jobs.Fire())
+    harness.advance("55m")
+    app.triggers.pause("Hourly")
+    harness.advance("1h")
+    assert app.triggers.get("Hourly").state == "PAUSED"
+    app.triggers.resume("Hourly")
+    harness.advance("10m")
+    assert jobs.fired == [at(hours=2)]
+
+
+def test_rescheduling_to_an_hour_that_has_passed_waits_for_tomorrow(app, harness, jobs):
+    app.schedule("Daily", "0 0 9 * * ?", jobs.Fire())
+    harness.advance("15h")
+    app.triggers.reschedule("Daily", "0 0 10 * * ?")
+    harness.advance("1d")
+    assert jobs.fired == [at(hours=9), at(days=1, hours=10)]
+
+
+@pytest.mark.parametrize("when", [FixedRate("1h"), FixedDelay("1h")])
+def test_rescheduling_to_an_interval_fires_nothing_by_itself(app, harness, jobs, when):
+    app.schedule("Daily", "@daily", jobs.Fire())
+    app.triggers.reschedule("Daily", when)
+    harness.advance("1h")
+    assert jobs.fired == [at(hours=1)]
+
+
+def test_a_fixed_rate_catches_up_once_and_returns_to_its_grid(app, harness, jobs, without_a_beat):
+    app.schedule("Rate", FixedRate("1s"), jobs.Fire())
+    harness.drain()
+    without_a_beat(seconds=30.5)
+    harness.advance("2s")
+
+    assert jobs.fired == [at(seconds=n) for n in (0, 30, 31, 32)]
+    assert app.triggers.get("Rate").times_missed == 29
+    missed = app.triggers.runs("Rate")[3]
+    assert (missed.missed, missed.scheduled_for, missed.ok) == (29, at(seconds=29), False)
+
+
+@pytest.mark.parametrize(
+    ("misfire", "overlap", "down", "ran", "missed"),
+    [
+        ("once", "wait", 5.5, [5], 4),
+        ("skip", "wait", 5.5, [], 5),
+        ("skip", "wait", 5.01, [5], 4),
+        ("all", "wait", 5.5, [1, 2, 3, 4, 5], 0),
+        ("all", "allow", 150.5, list(range(51, 151)), 50),
+        ("all", "wait", 150.5, list(range(51, 151)), 50),
+    ],
+)
+def test_misfire_policies(app, jobs, without_a_beat, misfire, overlap, down, ran, missed):
+    app.schedule("Hourly", HOURLY, jobs.Fire(), misfire=misfire, overlap=overlap)
+    without_a_beat(hours=down)
+    assert jobs.fired == [at(hours=hour) for hour in ran]
+    assert app.triggers.get("Hourly").times_missed == missed
+
+
+def test_a_year_without_a_beat_is_counted_exactly(app, jobs, without_a_beat):
+    app.schedule("Busy", Cron("* * * * * ?", "Europe/Paris"), jobs.Fire())
+    without_a_beat(days=365)
+    assert jobs.fired == [at(days=365)]
+    assert app.triggers.get("Busy").times_missed == 365 * 86400 - 1
+
+
+@pytest.mark.parametrize(
+    ("overlap", "misfire", "ran", "state"),
+    [
+        ("wait", "once", [1, 3], "BLOCKED"),
+        ("wait", "skip", [1, 3], "BLOCKED"),
+        ("wait", "all", [1, 3], "BLOCKED"),
+        ("skip", "once", [1, 4], "EXECUTING"),
+        ("allow", "once", [1, 2, 3, 4], "EXECUTING"),
+    ],
+)
+def test_overlap_covers_the_launched_batch(app, harness, jobs, overlap, misfire, ran, state):
+    app.schedule("Hourly", HOURLY, jobs.Fire(takes="150m"), overlap=overlap, misfire=misfire)
+    harness.advance("150m")
+    trigger = app.triggers.get("Hourly")
+    assert trigger.state == state
+    assert {app.jobs.get(job_id).name for job_id in trigger.blocked_by} == {"Slow"}
+    harness.advance("100m")
+    assert jobs.fired == [at(hours=hour) for hour in ran]
+
+
+def test_a_delayed_child_is_not_part_of_the_run(app, harness, jobs):
+    @app.future
+    def remind():
+        app.enqueue(jobs.Fire(), delay="1d")
+
+    app.schedule("Hourly", HOURLY, remind.job())
+    harness.advance("2h")
+    assert [run.ok for run in app.triggers.runs("Hourly")] == [True, True]
+
+
+def test_a_fixed_delay_counts_from_the_end_of_the_whole_run(app, harness, jobs):
+    app.schedule("Delay", FixedDelay("10m", initial_delay="1m"), jobs.Fire(takes="5m"))
+    harness.advance("32m")
+    assert jobs.fired == [at(minutes=n) for n in (1, 16, 31)]
+    assert app.triggers.get("Delay").next_fire_time is None
+    app.triggers.pause("Delay")
+    assert app.triggers.get("Delay").state == "PAUSED_BLOCKED"
+    harness.advance("1h")
+    app.triggers.resume("Delay")
+    assert app.triggers.get("Delay").next_fire_time == app.now() + timedelta(minutes=10)
+
+
+def test_an_anchor_sets_the_grid_and_a_pause_keeps_it(app, harness, jobs):
+    app.schedule("Rate", FixedRate("7m", anchor=at(minutes=-4)), jobs.Fire())
+    harness.advance("4m")
+    app.triggers.pause("Rate")
+    harness.advance("14m")
+    app.triggers.resume("Rate")
+    harness.advance("7m")
+    assert jobs.fired == [at(minutes=3), at(minutes=24)]
+
+
+@pytest.mark.parametrize("kind", [FixedRate, FixedDelay])
+def test_intervals_work_down_to_100_ms_and_no_further(app, harness, jobs, kind):
+    app.schedule("Fast", kind("100ms"), jobs.Fire())
+    harness.advance("1s")
+    assert len(jobs.fired) == 11
+    for bad in ("99ms", 5000):
+        with pytest.raises(CronError, match="interval"):
+            kind(bad)
+
+
+def test_start_and_end_bound_the_fires_inclusively(app, harness, jobs):
+    app.schedule("Hourly", HOURLY, jobs.Fire(), start_at=at(hours=2), end_at=at(hours=4))
+    harness.advance("1d")
+    assert jobs.fired == [at(hours=hour) for hour in (2, 3, 4)]
+    assert app.triggers.get("Hourly").state == "COMPLETE"
+    assert (app.usage().scheduled_jobs.used, list(app.triggers.list())) == (0, [])
+    assert [each.name for each in app.triggers.list(include_ended=True)] == ["Hourly"]
+
+
+def test_schedule_batch_runs_once_with_its_scope(app, harness, jobs):
+    trigger_id = app.schedule_batch(jobs.Slow(takes="1m"), "Later", 5, scope=1)
+    harness.advance("5m")
+    assert app.triggers.get(trigger_id).state == "EXECUTING"
+    harness.advance("1h")
+    [batch] = app.jobs.list(trigger_id=trigger_id)
+    assert (batch.ok, batch.total_job_items, batch.scheduled_for) == (True, 2, at(minutes=5))
+    assert app.triggers.get(trigger_id).state == "COMPLETE"
+
+
+def test_a_one_off_that_passes_while_paused_is_recorded_as_missed(app, harness, jobs):
+    app.schedule("Once", at(hours=1), jobs.Fire())
+    app.triggers.pause("Once")
+    harness.advance("2h")
+    app.triggers.resume("Once")
+    trigger = app.triggers.get("Once")
+    assert (trigger.state, trigger.times_missed, jobs.fired) == ("COMPLETE", 1, [])
+
+
+def test_runs_say_whether_everything_worked_and_a_failure_stops_no_schedule(app, harness, jobs):
+    broken = [True]
+
+    @app.future
+    def child():
+        assert not broken
+
+    @app.future
+    def parent():
+        child.enqueue()
+
+    app.schedule("Nightly", "@daily", parent.job())
+    harness.advance("2d")
+    assert [run.ok for run in app.triggers.runs("Nightly")] == [False, False]
+    assert app.triggers.get("Nightly").last_success_at is None
+
+    broken.clear()
+    app.jobs.retry(next(app.jobs.list(status="Failed")).id)
+    assert app.triggers.runs("Nightly")[0].ok is None
+    harness.drain()
+    assert [run.ok for run in app.triggers.runs("Nightly")] == [True, False]
+    assert app.triggers.get("Nightly").last_success_at == app.now()
+
+
+def test_the_last_hundred_runs_are_kept(app, harness, jobs):
+    app.schedule("Hourly", HOURLY, jobs.Fire())
+    harness.advance("120h")
+    assert [run.scheduled_for for run in app.triggers.runs("Hourly")] == jobs.fired[:19:-1]
+
+
+def test_replace_keeps_the_pause_and_the_open_run(app, harness, jobs):
+    old = app.schedule("Hourly", HOURLY, jobs.Fire(takes="2h"))
+    harness.advance("1h")
+    app.triggers.pause("Hourly")
+    new = app.schedule("Hourly", "0 30 * * * ?", jobs.Fire(), replace=True)
+
+    assert (app.triggers.get(old).state, app.triggers.get(new).state) == (
+        "DELETED",
+        "PAUSED_BLOCKED",
+    )
+    app.triggers.resume("Hourly")
+    harness.advance("1h")
+    assert (app.triggers.get(new).state, app.usage().scheduled_jobs.used) == ("BLOCKED", 1)
+
+
+def test_replacing_with_the_same_timing_loses_no_due_fire_and_adds_none(app, harness, jobs):
+    for name, when in (("Cron", HOURLY), ("Rate", FixedRate("1h"))):
+        app.schedule(name, when, jobs.Fire())
+    harness.drain()
+    harness._now += 3601 * 1000
+    for name, when in (("Cron", HOURLY), ("Rate", FixedRate("1h"))):
+        app.schedule(name, when, jobs.Fire(), replace=True)
+    harness.drain()
+    assert jobs.fired == [at(), at(hours=1), at(hours=1)]
+
+
+def test_run_now_reruns_a_past_time_and_waits_for_the_open_run(app, harness, jobs):
+    app.schedule("Nightly", "@daily", jobs.Fire(takes="1h"))
+    app.triggers.run_now("Nightly")
+    second = app.triggers.run_now("Nightly", scheduled_for=at(days=-3))
+    app.abort(app.triggers.run_now("Nightly"))
+    harness.drain()
+    assert app.jobs.get(second).held_for == "overlap"
+    harness.advance("3h")
+    assert jobs.fired == [at(), at(days=-3)]
+    assert app.triggers.get("Nightly").next_fire_time == at(days=1)
+
+
+def test_a_job_aborts_its_own_trigger_and_schedules_the_same_name_again(app, harness):
+    ran = []
+
+    @app.job
+    class Again(Schedulable):
+        def execute(self, ctx):
+            ran.append(ctx.scheduled_for)
+            app.abort(ctx.trigger_id)
+            then = app.now() + timedelta(minutes=90)
+            app.schedule("Again", f"{then:%S %M %H %d %m ? %Y}", Again())
+
+    app.schedule("Again", HOURLY, Again())
+    harness.advance("5h")
+    assert ran == [at(minutes=n) for n in (60, 150, 240)]
+    assert [run.ok for run in app.triggers.runs("Again")] == [True] * 3
+    assert app.usage().scheduled_jobs.used == 1
+
+
+def test_aborting_a_trigger_stops_future_fires_only(app, harness, jobs):
+    app.schedule("Hourly", HOURLY, jobs.Fire(takes="30m"))
+    harness.advance("1h")
+    app.abort("Hourly")
+    app.abort("Hourly")
+    harness.advance("3h")
+    assert [run.ok for run in app.triggers.runs("Hourly")] == [True]
+    with pytest.raises(InvalidState, match="has ended"):
+        app.triggers.pause("Hourly")
+
+
+def test_a_step_can_catch_a_name_in_use(app, harness, jobs):
+    @app.future
+    def schedule_twice():
+        app.schedule("Twice", HOURLY, jobs.Fire())
+        with pytest.raises(DuplicateName):
+            app.schedule("Twice", HOURLY, jobs.Fire())
+
+    job_id = schedule_twice.enqueue()
+    harness.drain()
+    assert (app.jobs.get(job_id).ok, app.usage().scheduled_jobs.used) == (True, 1)
+
+
+def test_any_printable_name_works_and_a_mistyped_one_gets_the_nearest(app, harness, jobs):
+    name = 'Nächtlich: "a/b" {x} *\\ 🌙'
+    app.schedule(name, HOURLY, jobs.Fire())
+    harness.advance("1h")
+    assert (app.triggers.get(name).name, app.triggers.runs(name)[0].ok) == (name, True)
+    with pytest.raises(NotFound, match="Did you mean"):
+        app.triggers.get(name[1:])
+    with pytest.raises(InvalidJob, match="printable"):
+        app.schedule("two\nlines", HOURLY, jobs.Fire())
+
+
+@pytest.mark.harness(limits={"sub_hourly_cron": False})
+@pytest.mark.parametrize(
+    "cron", ["0 0/15 * * * ?", "0 0,30 * * * ?", "* 0 * * * ?", "0 1-2 * * * ?"]
+)
+def test_salesforces_hourly_rule_can_be_turned_on(app, harness, jobs, cron):
+    app.schedule("Hourly", "0 15 * * * ?", jobs.Fire())
+    with pytest.raises(CronError, match="sub_hourly_cron"):
+        app.schedule("Faster", cron, jobs.Fire())
+    with pytest.raises(CronError, match="sub_hourly_cron"):
+        app.triggers.reschedule("Hourly", cron)
+
+
+@pytest.mark.harness(limits={"scheduled_jobs": 500})
+def test_more_triggers_than_one_page_all_fire_and_list(app, harness, jobs):
+    with app.transaction():
+        for number in range(450):
+            app.schedule(f"T{number:03}", datetime(2027, 3, 1, 1, tzinfo=UTC), jobs.Fire())
+    assert [each.name for each in app.triggers.list()] == [f"T{n:03}" for n in range(450)]
+    harness.advance("1h")
+    assert len(jobs.fired) == 450
