@@ -48,7 +48,10 @@ class Declarations:
             self._is_stale = False
             try:
                 if version is None:
-                    raise InvalidSettings(f"{self._config.path} has disappeared.")
+                    raise InvalidSettings(
+                        f"{self._config.path} is gone or empty, as after a failed save. "
+                        f"To declare nothing, leave a comment in it."
+                    )
                 self._adopt(self._config.load())
             except ApexqError as error:
                 self._bad_edit = str(error)
@@ -104,7 +107,7 @@ class Declarations:
             status = self._config.path.stat()
         except OSError:
             return None
-        return status.st_ino, status.st_mtime_ns, status.st_size
+        return (status.st_ino, status.st_mtime_ns, status.st_size) if status.st_size else None
 
 
 def _as_call(declaration: Declaration, now: int) -> ScheduleCall:

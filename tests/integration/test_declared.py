@@ -194,12 +194,12 @@ def test_an_operators_timing_lasts_until_that_declaration_changes(deployment, to
     assert deployment.declared()["a"] == "At 03:00, every day"
 
 
-@pytest.mark.parametrize("edit", ["[schedules.a", entry("a", 25), None])
+@pytest.mark.parametrize("edit", ["[schedules.a", entry("a", 25), "", None])
 def test_a_bad_edit_is_reported_and_changes_nothing(deployment, toml, edit):
     beat = deployment.beat(entry("a", 1))
     deployment.run(beat)
     before = deployment.declared()
-    toml.write_text(edit) if edit else toml.unlink()
+    toml.unlink() if edit is None else toml.write_text(edit)
     deployment.run(beat)
     assert deployment.declared() == before
     assert str(toml) in deployment.app.health().beats[0].problem
