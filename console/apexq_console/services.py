@@ -63,6 +63,7 @@ def _celery_queue(app: App, name: str) -> str:
 
 
 def _run_celery(app: App, arguments: list[str]) -> None:
+    from celery.bin.celery import celery  # `Celery.start` would drop the exit status
+
     app.celery.set_current()
-    status: int | None = app.celery.start(["--quiet", *arguments])
-    raise SystemExit(status)
+    celery.main(["--quiet", *arguments], prog_name="celery")

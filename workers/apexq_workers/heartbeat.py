@@ -68,12 +68,7 @@ class Heartbeat(threading.Thread):
         return True
 
     def _beat(self) -> None:
-        # `requests` also has the tasks that a child has begun before the parent heard of it.
-        requests = {
-            request.token: request
-            for request in list(state.requests.values())
-            if isinstance(request, StepRequest)
-        }
+        requests = {each.token: each for each in _requests() if isinstance(each, StepRequest)}
         steps, lease = self._app.store.steps, self._app.settings.lease
         for token in steps.renew(self._worker, self._queues, self._concurrency, [*requests], lease):
             self._kill(requests[token])
@@ -99,3 +94,13 @@ class Heartbeat(threading.Thread):
             with suppress(ProcessLookupError):
                 os.kill(request.worker_pid, signal.SIGKILL)
             self._failed_tokens.append(request.token)
+
+
+def _requests() -> set[object]:
+    """Reserved ones too, since a child can begin before its parent hears of it.
+
+    Not `state.requests`: that is by task id, which a doubled message shares.
+    """
+    while True:
+        with suppress(RuntimeError):  # the main thread changed a set meanwhile
+            return {*state.reserved_requests, *state.active_requests}
