@@ -2,13 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint constraints
+.PHONY: demo test chaos lint constraints
 
 demo: .venv/product
 	cd examples && ../$(BIN)/python -m crm.demo
 
 test: .venv/tools
 	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal --quiet
+
+# make chaos SECONDS=600 SEED=2
+SECONDS ?= 120
+SEED ?= 1
+chaos: .venv/tools
+	$(BIN)/python -m tests.chaos --seconds $(SECONDS) --seed $(SEED)
 
 lint: .venv/tools
 	$(BIN)/ruff check .

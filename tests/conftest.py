@@ -1,4 +1,5 @@
 import os
+import shutil
 from datetime import UTC, datetime
 
 import pytest
@@ -20,6 +21,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 MONDAY = datetime(2027, 3, 1, tzinfo=UTC)
+
+
+def pytest_runtest_setup(item):
+    wanted = (program for marker in item.iter_markers("needs") for program in marker.args)
+    if missing := [program for program in wanted if not shutil.which(program)]:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {', '.join(missing)}")
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """Real beat and worker processes around one Redis."""
 
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -45,8 +46,9 @@ class Process:
 
     def signal_all(self, number):
         """Signal it and its pool, which share the process group that it leads."""
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.pid, number)
+        if self.popen.returncode is None:  # once it is reaped, the id may be another's
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.pid, number)
 
     def kill(self):
         self.signal_all(signal.SIGKILL)
@@ -63,9 +65,9 @@ class Process:
 class Cluster:
     """`app` is a producer for the same jobs that the processes run."""
 
-    def __init__(self, url, directory, module="tests.support.sample_app"):
+    def __init__(self, url, directory, module="tests.support.sample_app", toml=""):
         self.url, self.directory, self.module = url, directory, module
-        self.processes = []
+        self.processes, self._log_numbers = [], itertools.count()
         self.environment = {
             **os.environ,
             "APEXQ_REDIS_URL": url,
@@ -74,7 +76,7 @@ class Cluster:
             "C_FORCE_ROOT": "1",
         }
         (directory / "journal").touch()
-        self.configure("")
+        self.configure(toml)
 
     def configure(self, toml, **keywords):
         """Write apexq.toml, which processes started from now on read."""
@@ -87,7 +89,7 @@ class Cluster:
         return redis.Redis.from_url(self.url, decode_responses=True)
 
     def spawn(self, *command, **environment):
-        log_path = self.directory / f"{len(self.processes)}.log"
+        log_path = self.directory / f"{next(self._log_numbers)}.log"
         process = Process(command, log_path, self.directory, self.environment | environment)
         self.processes.append(process)
         return process
@@ -117,6 +119,10 @@ class Cluster:
 
         return wait_for(lambda: (found := holder()) and found.is_running and found)
 
+    def kill_all(self):
+        for process in self.processes:
+            process.kill()
+
     def journal(self, event=None):
         """What the jobs themselves wrote down."""
         lines = (self.directory / "journal").read_text().split("\n")[:-1]
@@ -130,6 +136,6 @@ class Cluster:
         return self
 
     def __exit__(self, *exception):
+        self.kill_all()
         for process in self.processes:
-            process.kill()
             print(f"--- {' '.join(process.popen.args[2:])}\n{process.log[-4000:]}")

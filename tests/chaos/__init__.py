@@ -1,0 +1,1 @@
+"""A mixed load on real processes under seeded faults, and a checker. Run it with `make chaos`."""

@@ -1,0 +1,120 @@
+"""Compares what the jobs wrote in the journal with what the store recorded."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from itertools import pairwise
+
+
+@dataclass
+class Findings:
+    fires: int
+    jobs: int
+    steps: int
+    reruns: int
+    gave_up: int
+    lost: list
+    fires_doubled: list
+    steps_doubled: list
+    outcomes_doubled: list
+    quota_used: int
+    quota_expected: int
+    slowest_recovery: float
+
+    @property
+    def promises_hold(self):
+        broken = self.lost or self.fires_doubled or self.steps_doubled or self.outcomes_doubled
+        return not broken and self.quota_used == self.quota_expected
+
+
+def check(app, journal):
+    jobs = {job.id: job for job in app.jobs.list()}
+    runs = defaultdict(list)  # by job id and step, in order of time
+    fires = defaultdict(set)
+    for entry in journal:
+        if entry["event"] == "ran":
+            runs[entry["job_id"], entry["step"]].append(entry)
+            if entry["fire"]:
+                fires[entry["fire"]].add(entry["job_id"])
+    children = Counter(job.parent_job_id for job in jobs.values())
+    lost, outcomes_doubled, gave_up = _unaccounted(app, journal, jobs), [], 0
+
+    for job in jobs.values():
+        errors = [] if job.ok else app.jobs.errors(job.id)
+        gave_up += any(error.type == "WorkerLost" for error in errors)
+        failed = Counter(str(error.chunk or error.phase) for error in errors)
+        committed = defaultdict(list)
+        for name, times in job.counts.items():
+            step, _, attempt = name.partition("#")
+            committed[step] += [int(attempt)] * times
+        for step in _steps_of(job, failed):
+            attempts = [run["attempt"] for run in runs.get((job.id, step), [])]
+            outcomes = len(committed[step]) + failed[step]
+            if outcomes == 0 or not set(committed[step]) <= set(attempts):
+                lost.append(f"{job.id} {step}")
+            # An outcome from an attempt that another has superseded got past the fencing.
+            elif outcomes > 1 or (committed[step] and committed[step][0] < max(attempts)):
+                outcomes_doubled.append(f"{job.id} {step}")
+        if job.ended and (surplus := children[job.id] - _children_of(job)):
+            (outcomes_doubled if surplus > 0 else lost).append(f"{job.id}'s children")
+
+    reruns = [
+        later["at"] - earlier["at"]
+        for (job_id, _), attempts in runs.items()
+        for earlier, later in pairwise(attempts)
+        if job_id in jobs and jobs[job_id].name != "Doomed"
+    ]
+    return Findings(
+        fires=len(fires),
+        jobs=len(jobs),
+        steps=len(runs),
+        reruns=len(reruns),
+        gave_up=gave_up,
+        lost=lost,
+        fires_doubled=[fire for fire, job_ids in fires.items() if len(job_ids) > 1],
+        steps_doubled=[
+            step
+            for step, attempts in runs.items()
+            if len({run["attempt"] for run in attempts}) < len(attempts)
+        ],
+        outcomes_doubled=outcomes_doubled,
+        quota_used=app.usage().daily_executions.used,
+        quota_expected=sum(map(_cost_of, jobs.values())),
+        slowest_recovery=max(reruns, default=0.0),
+    )
+
+
+def _unaccounted(app, journal, jobs):
+    lost = [job.id for job in jobs.values() if not job.ended]
+    for entry in journal:
+        if (entry["event"] == "refused") == (entry["job_id"] in jobs):
+            lost.append(f"{entry['job_id']} was {entry['event']}")
+    fired = Counter(job.trigger_id for job in jobs.values() if not job.parent_job_id)
+    for trigger in app.triggers.list():
+        if fired[trigger.id] != trigger.times_triggered or not trigger.times_triggered:
+            lost.append(f"fires of {trigger.name}")
+    return lost
+
+
+def _steps_of(job, failed):
+    if job.job_type == "Finalizer":
+        return []
+    if job.name != "Sum":
+        return ["execute"]
+    chunks = range(1, -(-job.args["count"] // 10) + 1)
+    return ["start"] if failed["start"] else ["start", *map(str, chunks), "finish"]
+
+
+def _children_of(job):
+    if job.name == "Doomed":
+        return 1  # its finalizer
+    if job.status != "Completed" or job.job_type == "Finalizer":
+        return 0
+    return job.args.get("children", job.args.get("launches", job.name == "Sum"))
+
+
+def _cost_of(job):
+    if job.name == "Sum":
+        return (
+            job.total_job_items + 2 if any(name.startswith("start#") for name in job.counts) else 1
+        )
+    return {"Doomed": 3, "Doomed.finalize": 0}.get(job.name, 1)

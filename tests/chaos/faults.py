@@ -1,0 +1,193 @@
+"""The faults. Each runs on a thread of its own, and puts right what it broke."""
+
+import signal
+import time
+from contextlib import contextmanager, suppress
+
+import psutil
+import redis
+
+from apexq import StoreUnavailable
+from tests.chaos.system import LEASE_SECONDS
+
+FAULTS = {}
+
+
+class NoTarget(Exception):
+    """What the fault would hit is in another fault, or is down."""
+
+
+def fault(weight):
+    def register(function):
+        FAULTS[function.__name__] = (function, weight)
+        return function
+
+    return register
+
+
+@contextmanager
+def taking(lock):
+    if not lock.acquire(blocking=False):
+        raise NoTarget
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def one_of(system, choices, *roles):
+    member = choices.choice(system.those(*roles))
+    with taking(member.in_fault):
+        system.require_alive(member)
+        yield member
+
+
+def around_a_lease(choices):
+    return choices.uniform(0.2, 2.2) * LEASE_SECONDS
+
+
+def freeze(process, seconds):
+    with suppress(psutil.NoSuchProcess):
+        process.suspend()
+        time.sleep(seconds)
+        process.resume()
+
+
+def a_child_of(member, choices):
+    if children := member.process.children():
+        return choices.choice(children)
+    raise NoTarget
+
+
+@fault(4)
+def kill_process(system, choices):
+    with one_of(system, choices, "beat", "worker", "producer") as member:
+        member.process.kill()
+        system.start(member)
+
+
+@fault(2)
+def terminate_process(system, choices):
+    with one_of(system, choices, "beat", "worker") as member:
+        member.process.terminate()
+        system.start(member)
+
+
+@fault(1)
+def restart_with_a_wrong_clock(system, choices):
+    with one_of(system, choices, "beat", "worker", "producer") as member:
+        member.process.kill()
+        system.start(member, clock_skew=choices.choice([-90_000, -3600, 45, 3600, 90_000]))
+
+
+@fault(2)
+def freeze_beat(system, choices):
+    with one_of(system, choices, "beat") as member:
+        freeze(psutil.Process(member.process.pid), around_a_lease(choices))
+
+
+@fault(2)
+def freeze_worker(system, choices):
+    with one_of(system, choices, "worker") as member:
+        member.process.signal_all(signal.SIGSTOP)
+        time.sleep(around_a_lease(choices))
+        member.process.signal_all(signal.SIGCONT)
+
+
+@fault(2)
+def kill_pool_child(system, choices):
+    with one_of(system, choices, "worker") as member, suppress(psutil.NoSuchProcess):
+        a_child_of(member, choices).kill()
+
+
+@fault(1)
+def freeze_pool_child(system, choices):
+    with one_of(system, choices, "worker") as member:
+        freeze(a_child_of(member, choices), around_a_lease(choices))
+
+
+@fault(1)
+def kill_redis(system, choices):
+    with taking(system.redis_in_fault):
+        system.server.process.kill()
+        system.server.process.wait()
+        time.sleep(choices.uniform(0, 1.5) * LEASE_SECONDS)
+        system.server.start()
+
+
+@fault(1)
+def freeze_redis(system, choices):
+    with taking(system.redis_in_fault):
+        freeze(psutil.Process(system.server.process.pid), choices.uniform(0.2, 1.5) * LEASE_SECONDS)
+
+
+@fault(2)
+def cut_connections(system, choices):
+    choices.choice(system.members).proxy.cut()
+
+
+@fault(2)
+def cut_off(system, choices):
+    with one_of(system, choices, "beat", "worker", "producer") as member:
+        member.proxy.is_blocked = True
+        member.proxy.cut()
+        time.sleep(around_a_lease(choices))
+        member.proxy.is_blocked = False
+
+
+@fault(3)
+def lose_replies(system, choices):
+    """To a fire, a claim, a chunk's write, a commit and a submit, each after it has run."""
+    markers = {
+        "beat": [b'"fires"'],
+        "worker": [b'"policy"', b'"first"', b'"outcome"'],
+        "producer": [b'"calls"'],
+    }
+    for member in system.members:
+        member.proxy.lose_reply_to(choices.choice(markers[member.role]))
+
+
+def intercept_messages(system, copies):
+    lists = [f"crm.{queue}" for queue in ("batch", "queueable", "schedulable")]
+    with taking(system.redis_in_fault), system.cluster.raw as raw:
+        for _ in range(3):
+            if popped := raw.brpop(lists, timeout=0.5):
+                for _ in range(copies):
+                    raw.rpush(*popped)
+
+
+@fault(2)
+def lose_messages(system, choices):
+    intercept_messages(system, copies=0)
+
+
+@fault(2)
+def double_messages(system, choices):
+    intercept_messages(system, copies=2)
+
+
+@fault(1)
+def flush_scripts(system, choices):
+    with taking(system.redis_in_fault), system.cluster.raw as raw:
+        raw.script_flush()
+
+
+@fault(1)
+def run_out_of_quota(system, choices):
+    """Lower the limit to just above what is used, and watch that nothing gets past it."""
+    with taking(system.quota_in_fault), suppress(StoreUnavailable, redis.RedisError):
+        limit, ceiling = system.app.usage().daily_executions.used + 150, 0
+        system.set_quota(limit)
+        try:
+            for _ in range(60):
+                quota = system.app.usage().daily_executions
+                if quota.limit == limit:
+                    ceiling = ceiling or max(limit, quota.used)  # it may have come in too late
+                    if quota.used > ceiling:
+                        system.problems.append(
+                            f"{quota.used} executions, past the limit of {limit}"
+                        )
+                time.sleep(0.1)
+        finally:
+            system.set_quota(10**9)

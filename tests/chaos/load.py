@@ -1,0 +1,130 @@
+"""The app under chaos. As `python -m`, a producer. Every step writes to the journal."""
+
+import json
+import os
+import random
+import sys
+import time
+from pathlib import Path
+
+import time_machine
+
+import apexq
+from apexq import (
+    App,
+    Batchable,
+    LimitExceeded,
+    Queueable,
+    QuotaExceeded,
+    Schedulable,
+    StoreUnavailable,
+)
+from tests.chaos.mutations import mutate
+
+if skew := os.environ.get("CLOCK_SKEW"):
+    time_machine.travel(time.time() + float(skew)).start()
+if mutation := os.environ.get("MUTATION"):
+    mutate(mutation)
+
+app = App("crm")
+
+
+def write(event, **facts):
+    with Path(os.environ["JOURNAL"]).open("a") as journal:
+        journal.write(json.dumps({"event": event, "at": time.monotonic(), **facts}) + "\n")
+
+
+def step(name, seconds=0.0):
+    """Leaves one trace outside Redis, and one that counts only if this attempt is committed."""
+    ctx = apexq.current()
+    fire = ctx.depth == 1 and ctx.scheduled_for and f"{ctx.trigger_id} {ctx.scheduled_for}"
+    write("ran", job_id=ctx.job_id, step=name, attempt=ctx.attempt, fire=fire, worker=os.getppid())
+    time.sleep(seconds)
+    ctx.count(f"{name}#{ctx.attempt}")
+
+
+@app.job
+class Work(Queueable):
+    seconds: float = 0
+    children: int = 0
+
+    def execute(self, ctx):
+        step("execute", self.seconds)
+        app.enqueue_many(Tiny() for _ in range(self.children))
+
+
+@app.job(burst=True)
+class Tiny(Queueable):
+    def execute(self, ctx):
+        step("execute")
+
+
+@app.job(retries=2, backoff="200ms")
+class Doomed(Queueable):
+    def execute(self, ctx):
+        step("execute")
+        raise ValueError("as planned")
+
+    def finalize(self, ctx, error): ...
+
+
+@app.job(scope=10)
+class Sum(Batchable[int]):
+    count: int
+    failing_chunk: int = 0
+
+    def start(self, ctx):
+        step("start")
+        return range(self.count)
+
+    def execute(self, ctx, scope):
+        step(str(ctx.chunk), 0.01)
+        assert ctx.chunk != self.failing_chunk
+
+    def finish(self, ctx):
+        step("finish")
+        app.enqueue(Tiny())
+
+
+@app.job
+class Tick(Schedulable):
+    launches: bool = False
+
+    def execute(self, ctx):
+        step("execute")
+        if self.launches:
+            app.execute_batch(Sum(count=50))
+
+
+def submit_something(choices, job_id):
+    kind = choices.random()
+    if kind < 0.06:
+        batch = Sum(count=choices.randrange(200), failing_chunk=choices.randrange(30))
+        app.execute_batch(batch, concurrency=choices.choice([1, 3]), job_id=job_id)
+    elif kind < 0.12:
+        app.enqueue(Doomed(), job_id=job_id)
+    elif kind < 0.22:
+        app.enqueue(Work(), delay=f"{choices.randrange(3000)}ms", job_id=job_id)
+    elif kind < 0.37:
+        app.enqueue(Work(seconds=choices.uniform(0.3, 1.2), children=1), job_id=job_id)
+    else:
+        app.enqueue(Work(children=choices.choice([0, 0, 5])), job_id=job_id)
+
+
+def produce(name, seconds):
+    deadline, number = time.monotonic() + seconds, 0
+    while time.monotonic() < deadline:
+        job_id = f"{name}.{number}"
+        try:
+            submit_something(random.Random(job_id), job_id)
+            write("accepted", job_id=job_id)
+        except StoreUnavailable:
+            continue  # the outcome is unknown, and the same id is safe to send again
+        except (QuotaExceeded, LimitExceeded):
+            write("refused", job_id=job_id)
+        number += 1
+        time.sleep(0.15)
+
+
+if __name__ == "__main__":
+    produce(sys.argv[1], float(sys.argv[2]))

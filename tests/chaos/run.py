@@ -1,0 +1,121 @@
+"""One chaos run: start the system, hit it, let it settle, and check it."""
+
+import random
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+
+from apexq import FixedDelay, FixedRate, JobRef
+from tests.chaos.checker import Findings, check
+from tests.chaos.faults import FAULTS, NoTarget
+from tests.chaos.system import System
+from tests.support.audit import audit
+from tests.support.waiting import wait_for
+
+OPEN = ["Holding", "Queued", "Preparing", "Processing"]
+SECONDS_BETWEEN_FAULTS = 1.8
+
+
+@dataclass
+class Report:
+    faults: Counter
+    findings: Findings
+    problems: list
+
+    @property
+    def passed(self):
+        return self.findings.promises_hold and not self.problems
+
+    def __str__(self):
+        found = self.findings
+        rows = {
+            "faults": self.faults.total(),
+            **{f"  {name}": count for name, count in sorted(self.faults.items())},
+            "fires": found.fires,
+            "jobs": found.jobs,
+            "steps": found.steps,
+            "steps rerun after a loss": found.reruns,
+            "jobs failed by 3 losses": found.gave_up,
+            "lost": _listed(found.lost),
+            "fire times doubled": _listed(found.fires_doubled),
+            "attempts run twice": _listed(found.steps_doubled),
+            "outcomes recorded twice": _listed(found.outcomes_doubled),
+            "quota used / expected": f"{found.quota_used} / {found.quota_expected}",
+            "slowest recovery": f"{found.slowest_recovery:.1f} s",
+            "other problems": _listed(self.problems),
+        }
+        lines = [f"{name:30}{value}" for name, value in rows.items()]
+        return "\n".join([*lines, "PASSED" if self.passed else "FAILED"])
+
+
+def _listed(items):
+    return f"{len(items)}  {items[:3]}" if items else "0"
+
+
+def run(directory, seconds, seed, faults=tuple(FAULTS), mutation=None):
+    with System(directory, seed, seconds, mutation) as system:
+        app = system.app
+        wait_for(lambda: len(app.health().workers) == len(app.health().beats) == 3, 120)
+        app.schedule("Cron", "* * * * * ?", JobRef("Tick"), overlap="allow", misfire="all")
+        app.schedule("Rate", FixedRate("700ms"), JobRef("Tick", {"launches": True}))
+        app.schedule("Delay", FixedDelay("300ms"), JobRef("Tick"))
+
+        applied = _hit(system, seconds, random.Random(seed), faults)
+        try:
+            _settle(system, patience=10 if mutation else 120)
+            audit(system.cluster.raw)
+        except (TimeoutError, AssertionError) as error:
+            system.problems.append(repr(error))
+        return Report(applied, check(app, system.cluster.journal()), system.problems)
+
+
+def _hit(system, seconds, choices, names):
+    def apply(name, seed):
+        with suppress(NoTarget):
+            FAULTS[name][0](system, random.Random(seed))
+            return name
+
+    # Every kind comes up in each round, so that even a short run has most of them.
+    deck = [name for name in names for _ in range(FAULTS[name][1])]
+    started, deadline = [], time.monotonic() + seconds
+    with ThreadPoolExecutor(16) as threads:
+        while time.monotonic() < deadline:
+            if len(started) % len(deck) == 0:
+                choices.shuffle(deck)
+            started.append(threads.submit(apply, deck[len(started) % len(deck)], choices.random()))
+            time.sleep(choices.uniform(0, 2 * SECONDS_BETWEEN_FAULTS))
+    return Counter(filter(None, (each.result() for each in started)))
+
+
+def _settle(system, patience):
+    app = system.app
+    for member in system.members:
+        system.require_alive(member)
+    for producer in system.those("producer"):
+        producer.process.kill()
+    fired = {each.name: each.times_triggered for each in app.triggers.list()}
+    wait_for(
+        lambda: all(each.times_triggered > fired[each.name] for each in app.triggers.list()),
+        patience,
+        "every trigger to fire again",
+    )
+    for name in fired:
+        app.triggers.pause(name)
+
+    def is_drained():
+        return not next(app.jobs.list(status=OPEN), None)
+
+    wait_for(is_drained, patience, "all jobs to end")
+    since = len(system.cluster.journal())
+
+    def every_worker_consumes():
+        if is_drained():
+            app.enqueue_many([JobRef("Work", {"seconds": 0.5})] * 6)
+        seen = {entry.get("worker") for entry in system.cluster.journal()[since:]}
+        return all(member.process.pid in seen for member in system.those("worker"))
+
+    wait_for(every_worker_consumes, patience, "every worker to take a job")
+    wait_for(is_drained, patience, "the last jobs to end")
+    wait_for(lambda: len(app.health().beats) == 3, patience, "three live beats")

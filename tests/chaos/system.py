@@ -1,0 +1,77 @@
+"""The processes under chaos. Each reaches Redis through a proxy of its own."""
+
+import itertools
+import sys
+import threading
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from apexq import App
+from apexq.store.local_server import LocalServer
+from tests.support.cluster import Cluster, Process
+from tests.support.proxy import Proxy
+
+LEASE_SECONDS = 3
+ROLES = ["beat"] * 3 + ["worker"] * 3 + ["producer"] * 2
+
+
+@dataclass
+class Member:
+    role: str
+    proxy: Proxy
+    process: Process = None
+    in_fault: threading.Lock = field(default_factory=threading.Lock)
+
+
+class System:
+    def __init__(self, directory, seed, seconds, mutation):
+        self._seed, self._seconds, self._mutation = seed, seconds, mutation
+        self._numbers = itertools.count()
+        self.server = LocalServer(directory / "redis")
+        self.cluster = Cluster(self.server.url, directory, module="tests.chaos.load")
+        self.redis_in_fault, self.quota_in_fault = threading.Lock(), threading.Lock()
+        self.problems = []
+        self._toml = directory / "apexq.toml"
+
+    def __enter__(self):
+        with ExitStack() as cleanup:
+            cleanup.enter_context(self.server)
+            cleanup.callback(self.cluster.kill_all)
+            self.set_quota(10**9)
+            self.app = App("crm", redis_url=self.server.url, config=self._toml)
+            self.app.now()
+            self.members = [Member(role, Proxy(self.server.port)) for role in ROLES]
+            for member in self.members:
+                cleanup.callback(member.proxy.close)
+                self.start(member)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *exception):
+        self._cleanup.close()
+
+    def those(self, *roles):
+        return [member for member in self.members if member.role in roles]
+
+    def start(self, member, clock_skew=0):
+        environment = {
+            "APEXQ_REDIS_URL": member.proxy.url,
+            "MUTATION": self._mutation or "",
+            "CLOCK_SKEW": str(clock_skew or ""),
+        }
+        if member.role == "producer":
+            name = f"seed{self._seed}.producer{next(self._numbers)}"
+            command = [sys.executable, "-m", "tests.chaos.load", name, str(self._seconds + 300)]
+            member.process = self.cluster.spawn(*command, **environment)
+        else:
+            options = ["-c", "2"] if member.role == "worker" else []
+            member.process = self.cluster.apexq(member.role, *options, **environment)
+
+    def require_alive(self, member):
+        if not member.process.is_running:
+            self.problems.append(f"a {member.role} exited by itself; see {member.process.log_path}")
+
+    def set_quota(self, limit):
+        draft = self.cluster.directory / "draft.toml"
+        draft.write_text(f'lease = "{LEASE_SECONDS}s"\n[limits]\ndaily_executions = {limit}\n')
+        draft.replace(self._toml)
