@@ -28,7 +28,13 @@ class CeleryEntries:
         self._captured: list[CeleryMessage] = []
 
     def declarations(self) -> list[Declaration]:
-        zone = str(self._scheduler.app.conf.timezone or "UTC")
+        conf = self._scheduler.app.conf
+        zone = str(conf.timezone or "UTC")
+        if self._scheduler.schedule and not (conf.timezone or conf.enable_utc):
+            raise InvalidSettings(
+                "Celery has enable_utc = False and no timezone, so beat_schedule would follow each "
+                "replica's own zone. Set timezone, such as 'Europe/Paris'."
+            )
         return [
             Declaration(
                 name,

@@ -106,6 +106,8 @@ class App(Producer):
 
         def register(target: Scheduled) -> Scheduled:
             if not isinstance(target, type):
+                if "name" in options:
+                    job_options["name"] = names.as_identifier(options["name"])
                 definition = self.registry.add(
                     job_class_for(target), JobType.SCHEDULED, job_options
                 )

@@ -32,7 +32,10 @@ class Codec(Generic[T]):
             raise self._refusal(explain(error)) from None
         except ValueError as error:  # also pydantic's error for an unknown type
             raise self._refusal(f"{error}.") from None
-        if returned != value:
+        # Of a job, only the fields travel; its private attributes belong to one step.
+        if returned != value and not (
+            isinstance(value, BaseModel) and _same_fields(value, returned)
+        ):
             raise self._refusal(_first_difference(value, returned, ""))
         return stored.decode()
 
@@ -56,6 +59,10 @@ def explain(error: ValidationError) -> str:
         f"{'.'.join(map(str, problem['loc'])) or 'the value'}: {problem['msg']}."
         for problem in error.errors()[:3]
     )
+
+
+def _same_fields(sent: BaseModel, returned: object) -> bool:
+    return type(sent) is type(returned) and _parts(sent) == _parts(returned)
 
 
 def _first_difference(sent: object, returned: object, path: str) -> str:

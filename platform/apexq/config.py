@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,7 @@ class Config:
 
     path: Path
     is_required: bool
-    keywords: Mapping[str, Any]
+    keywords: Mapping[str, Any] = field(repr=False)  # redis_url may hold a password
 
     @classmethod
     def find(cls, path: str | Path | None, keywords: Mapping[str, Any]) -> "Config":

@@ -1,7 +1,8 @@
 """What a running step knows about itself, and the exceptions with which it steers its outcome."""
 
-from collections.abc import Callable
-from contextvars import ContextVar
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -12,6 +13,7 @@ from apexq.times import Duration, duration_ms
 
 # Redis adds in 64 bits, and up to 1,000 chunks that run at once can each add this much.
 _LARGEST_COUNT = 2**53
+_counting = threading.Lock()
 
 
 @dataclass(kw_only=True)
@@ -44,22 +46,31 @@ class Context:
                 f"ctx.count({name!r}, {n!r:.40}): expected a whole number that keeps the total "
                 f"within 2**53. Count money in cents, or keep totals in a stateful batch's fields."
             )
-        self.counts[name] += n
-        self.counted[name] += n
+        with _counting:
+            self.counts[name] += n
+            self.counted[name] += n
 
 
-running_step: ContextVar[Context] = ContextVar("apexq.running_step")
+# A pool process runs one step at a time, so all of its threads belong to that step.
+_running: list[Context] = []
+
+
+@contextmanager
+def running(ctx: Context) -> Iterator[None]:
+    _running.append(ctx)
+    try:
+        yield
+    finally:
+        _running.pop()
 
 
 def current() -> Context:
     """The `ctx` of the step that is running."""
-    try:
-        return running_step.get()
-    except LookupError:
+    if not _running:
         raise InvalidState(
-            "apexq.current() was called outside a step. In a thread that a step starts, "
-            "run the function through contextvars.copy_context().run."
-        ) from None
+            "apexq.current() was called outside a step; expected a job to be running."
+        )
+    return _running[-1]
 
 
 class Retry(Exception):

@@ -45,12 +45,11 @@ class ScheduledOptions(BatchOptions, total=False):
 
 
 def split_options(options: ScheduledOptions) -> tuple[dict[str, Any], BatchOptions]:
-    """The options of the schedule, and those of its job."""
+    """The options of the schedule, and those of its job. `name` is in neither."""
     for option in options.keys() - ScheduledOptions.__annotations__:
         hint = did_you_mean(option, ScheduledOptions.__annotations__)
         raise InvalidJob(f"@app.scheduled has no option {option!r}.{hint}")
     timing = {key: value for key, value in options.items() if key in ScheduleEntry.model_fields}
-    # `name` is the trigger's, which may hold spaces; the job keeps that of its function or class.
     of_job = {key: value for key, value in options.items() if key not in {*timing, "name"}}
     return timing, cast(BatchOptions, of_job)
 

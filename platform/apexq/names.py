@@ -20,6 +20,15 @@ def identifier(value: str, what: str) -> str:
     return value
 
 
+def as_identifier(text: str) -> str:
+    return re.sub(r"[^\w.-]+|^\W", "_", label(text, "name"))[:100]
+
+
+def any_id(value: str) -> str:
+    """An id to look up."""
+    return label(value, "A job's id")
+
+
 def job_id(value: str) -> str:
     if not (isinstance(value, str) and _JOB_ID.fullmatch(value)) or value.startswith("trg_"):
         raise InvalidJob(

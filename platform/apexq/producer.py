@@ -33,6 +33,7 @@ class Producer:
         self.triggers = Triggers(lambda: self.store)
         self.flex_queue = FlexQueue(lambda: self.store)
         self._transaction = ContextVar[Transaction | None](f"apexq.{name}", default=None)
+        self._step_transaction: Transaction | None = None  # for threads that a step starts
 
     def enqueue(self, job: Job | JobRef, **options: Unpack[EnqueueOptions]) -> str:
         """Submit a job, to run now or after `delay` or `at`. Returns its id."""
@@ -114,7 +115,10 @@ class Producer:
             self._submit(AbortCall(op="abort", id=names.label(job_or_trigger, "The id to abort")))
         except NotFound:
             with suppress(NotFound):
-                self._submit(AbortCall(op="abort", id=self.triggers.get(job_or_trigger).id))
+                transaction = self._open_transaction()
+                pending = transaction and transaction.trigger_named(job_or_trigger)
+                trigger_id = pending or self.triggers.get(job_or_trigger).id
+                self._submit(AbortCall(op="abort", id=trigger_id))
                 return
             raise
 
@@ -156,16 +160,20 @@ class Producer:
         self._submit(call, accepted=True)
 
     def begin(self) -> Transaction:
-        return Transaction(self.store, self._transaction.get())
+        return Transaction(self.store, self._open_transaction())
 
     @contextmanager
-    def collecting(self, transaction: Transaction) -> Iterator[None]:
+    def collecting(self, transaction: Transaction, is_step: bool = False) -> Iterator[None]:
         token = self._transaction.set(transaction)
+        if is_step:
+            self._step_transaction = transaction
         try:
             yield
         finally:
             transaction.is_open = False
             self._transaction.reset(token)
+            if is_step:
+                self._step_transaction = None
 
     def find_queue(self, queue: str) -> str:
         short = queue.removeprefix(f"{self.name}.")
@@ -174,11 +182,14 @@ class Producer:
             raise NotFound(f"There is no queue {queue!r}.{hint}")
         return short
 
+    def _open_transaction(self) -> Transaction | None:
+        return self._transaction.get() or self._step_transaction
+
     def _within_limit(self, payload: Payload) -> Payload:
         return payload.within(self.store.overview.limits().job_bytes)
 
     def _submit(self, call: Call, accepted: bool = False) -> str:
-        if transaction := self._transaction.get():
+        if transaction := self._open_transaction():
             transaction.add(call)
         else:
             self.store.jobs.submit([call], accepted)

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any, TypedDict
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import to_json
 
 from apexq import names
 from apexq.codec import JSON_CONFIG, Codec
@@ -75,7 +74,7 @@ class Definition:
     def build(self, args: Mapping[str, Any]) -> Job:
         """A job from loose values, such as a file, a form or a command line gives."""
         try:
-            return self.fields.load(to_json(args))
+            return self.model.model_validate(dict(args), by_name=True)
         except ValidationError as error:
             raise invalid_fields(self.model, error) from None
 
@@ -105,14 +104,29 @@ def _timeout(value: Duration | float, what: str) -> int:
     return length
 
 
+def _check_methods(model: type[Job]) -> None:
+    if inspect.isabstract(model):
+        missing = " and ".join(sorted(model.__abstractmethods__))
+        raise InvalidJob(f"{model.__name__} must define {missing}.")
+    steps = ["execute", "finalize", *(["start", "finish"] if issubclass(model, Batchable) else [])]
+    for name in model.model_fields.keys() & steps:
+        raise InvalidJob(
+            f"{model.__name__} has a field {name!r}, which hides that method. Rename it."
+        )
+    for name in {*steps, "function"} - {"start"}:
+        method = getattr(model, name, None)
+        if inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method):
+            raise InvalidJob(
+                f"{method.__qualname__} yields, so it would never run. Only start may."
+            )
+
+
 def _define(model: type[Job], job_type: JobType, options: BatchOptions) -> Definition:
     known = (BatchOptions if job_type is JobType.BATCH else JobOptions).__annotations__
     for option in options.keys() - known:
         hint = did_you_mean(option, known) or f" Expected one of: {', '.join(known)}."
         raise InvalidJob(f"{model.__name__} has no option {option!r}.{hint}")
-    if inspect.isabstract(model):
-        missing = " and ".join(sorted(model.__abstractmethods__))
-        raise InvalidJob(f"{model.__name__} must define {missing}.")
+    _check_methods(model)
     timeout = options.get("timeout", "10m")
     queue = options.get("queue") or STANDARD_QUEUES.get(job_type, "queueable")
     return Definition(

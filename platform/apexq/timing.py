@@ -54,7 +54,7 @@ When = str | Cron | FixedRate | FixedDelay | datetime
 
 # Each timing answers the same questions, all in milliseconds:
 #   first(now, start_at)       the first fire of a trigger that is made now
-#   restart(now, planned)      the first fire strictly after now, given the one that it had planned
+#   restart(now, planned)      the first fire strictly after now, if the planned one has passed
 #   after(fire)                the fire that follows this one
 #   since(fire, now, keep)     how many fires follow this one up to now, and the last few of them
 
@@ -96,9 +96,7 @@ class RateTiming:
         return earliest if self.anchor is None else self._on_grid(self.anchor, earliest)
 
     def restart(self, now: int, planned: int | None) -> int:
-        if planned is None and self.anchor is not None:
-            return self.first(now + 1)
-        return self._on_grid(planned or now + (self.initial_delay or self.every), now + 1)
+        return self._on_grid(planned or now, now + 1)
 
     def after(self, fire: int) -> int:
         return fire + self.every
@@ -134,8 +132,8 @@ class DelayTiming(_WithoutGrid):
     def first(self, now: int, start_at: int = 0) -> int:
         return max(now, start_at) + self.initial_delay
 
-    def restart(self, now: int, planned: int | None) -> int | None:
-        return planned if planned and planned > now else None
+    def restart(self, now: int, planned: int | None) -> int:
+        return now + self.gap
 
     def describe(self) -> str:
         return f"{format_duration(self.gap)} after each run ends"
@@ -151,7 +149,7 @@ class OnceTiming(_WithoutGrid):
         return self.at if self.at >= max(now - GRACE, start_at) else None
 
     def restart(self, now: int, planned: int | None) -> int | None:
-        return self.at if self.at > now else None
+        return None
 
     def describe(self) -> str:
         return f"Once, at {to_datetime(self.at, self.zone):%Y-%m-%d %H:%M:%S}"

@@ -41,6 +41,10 @@ class Transaction:
         self.calls.append(call)
         self._bytes += size
 
+    def trigger_named(self, name: str) -> str | None:
+        """The id of the trigger that a call so far would make under that name."""
+        return self._seen.get(f"name:{name}") or None
+
     def commit(self) -> None:
         """Send the calls to the store or, if this transaction is nested, to the one around it."""
         if outer := self._outer:

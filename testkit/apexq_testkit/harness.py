@@ -7,6 +7,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Self, TypeVar, cast
 
+from pydantic_core import to_json
+
 from apexq import ApexqError, App, Context, Future, InvalidState, Job, TriggerState
 from apexq.records import Counts
 from apexq.store import Connection, Store
@@ -119,7 +121,7 @@ class Harness:
         registry = self.app.registry
         definition = registry.for_class(model) or registry.named(model.__name__)
         records = reversed(list(self._open_app.jobs.list(name=definition.name)))
-        return [cast(J, definition.build(record.args)) for record in records]
+        return [cast(J, definition.fields.load(to_json(record.args))) for record in records]
 
     @property
     def _open_app(self) -> App:

@@ -231,3 +231,23 @@ def test_what_only_new_workers_know_waits_for_them_and_runs_once(cluster, ref):
     job = cluster.app.jobs.wait(job_id, timeout=60)
     assert (job.ok, job.attempts, cluster.app.usage().daily_executions.used) == (True, 1, 1)
     assert [entry["event"] for entry in cluster.journal()] == ["newer"]
+
+
+def test_a_step_that_celery_forgot_on_losing_the_broker_keeps_its_lease(cluster):
+    cluster.configure(SHORT_LEASE)
+    app, Note = cluster.app, cluster.jobs.Note
+    cluster.beat()
+    worker = cluster.worker()
+    for child in worker.children():
+        child.suspend()  # so the parent hands the task over, and does not hear that it has begun
+    job_id = app.enqueue(Note(gate="go"))
+    wait_for(lambda: "] received" in worker.log)
+    cluster.raw.client_kill_filter(_type="normal")
+    wait_for(lambda: worker.log.count("Connected to") == 2)
+    worker.signal_all(signal.SIGCONT)
+    wait_for(lambda: cluster.journal("began"))
+
+    cluster.worker()
+    app.jobs.wait(app.enqueue(Note(), delay="7s"), timeout=60)  # two leases
+    (cluster.directory / "go").touch()
+    assert app.jobs.wait(job_id, timeout=30).attempts == 1

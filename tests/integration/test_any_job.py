@@ -1,8 +1,8 @@
 import asyncio
-import contextvars
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from datetime import timedelta
+from datetime import date, timedelta
 from itertools import pairwise
 
 import pytest
@@ -96,18 +96,23 @@ def test_a_steps_effects_come_with_its_success_in_order_or_not_at_all(app, harne
     assert [trigger.name for trigger in app.triggers.list()] == ["Made"]
 
 
-def outside(call):
-    """Make a call as another process would, while a step runs."""
-    return contextvars.Context().run(call)
+@pytest.fixture
+def other(app, harness):
+    """Another process, whose calls are not part of the step that is running."""
+    producer = App("crm")
+    producer.store = app.store
+    return producer
 
 
-def test_a_step_that_is_aborted_while_it_runs_sees_it_and_has_no_effects(app, harness, work, ran):
+def test_a_step_that_is_aborted_while_it_runs_sees_it_and_has_no_effects(
+    app, harness, other, work, ran
+):
     @app.future
     def doomed():
         ctx = apexq.current()
         work.enqueue("child")
         ran.append(ctx.aborted)
-        outside(lambda: app.abort(ctx.job_id))
+        other.abort(ctx.job_id)
         ran.append(ctx.aborted)
 
     assert finished(harness, doomed.enqueue()).status == "Aborted"
@@ -115,7 +120,7 @@ def test_a_step_that_is_aborted_while_it_runs_sees_it_and_has_no_effects(app, ha
 
 
 def test_conflicts_that_arise_while_a_step_runs_are_recorded_and_it_is_not_rerun(
-    app, harness, work
+    app, harness, other, work
 ):
     twins = []
 
@@ -123,8 +128,8 @@ def test_conflicts_that_arise_while_a_step_runs_are_recorded_and_it_is_not_rerun
     def parent():
         child = app.enqueue(work.job(), unique_key="k")
         app.schedule("Name", "@yearly", work.job("inside"))
-        twins.append(outside(lambda: app.enqueue(work.job(), unique_key="k", delay="1d")))
-        outside(lambda: app.schedule("Name", "@yearly", work.job("outside")))
+        twins.append(other.enqueue(JobRef("work"), unique_key="k", delay="1d"))
+        other.schedule("Name", "@yearly", JobRef("work", {"name": "outside"}))
         return child
 
     job = finished(harness, parent.enqueue(), "1h")
@@ -136,11 +141,11 @@ def test_conflicts_that_arise_while_a_step_runs_are_recorded_and_it_is_not_rerun
 
 
 @pytest.mark.parametrize("until", ["started", "ended"])
-def test_a_unique_key_holds_until_the_job_starts_or_ends(app, harness, ran, until):
+def test_a_unique_key_holds_until_the_job_starts_or_ends(app, harness, other, ran, until):
     @app.future
     def sync():
         try:
-            outside(lambda: app.enqueue(sync.job(), unique_key="7", delay="1d"))
+            other.enqueue(JobRef("sync"), unique_key="7", delay="1d")
         except DuplicateJob:
             ran.append("still held")
 
@@ -341,7 +346,7 @@ def test_a_second_job_of_the_same_name_is_refused(app, work):
         app.future(name="work")(lambda: None)
 
 
-def test_a_job_ref_gets_the_workers_kind_queue_and_options(app, harness):
+def test_a_job_ref_gets_the_workers_kind_queue_and_options(app, harness, other):
     @app.job(queue="bulk", scope=2)
     class Bulk(Batchable[int]):
         count: int
@@ -351,10 +356,8 @@ def test_a_job_ref_gets_the_workers_kind_queue_and_options(app, harness):
 
         def execute(self, ctx, scope): ...
 
-    producer = App("crm")
-    producer.store = app.store
     ref = JobRef("Bulk", {"count": 4})
-    ids = [producer.enqueue(ref), producer.execute_batch(ref), producer.execute_batch(ref, scope=1)]
+    ids = [other.enqueue(ref), other.execute_batch(ref), other.execute_batch(ref, scope=1)]
     harness.drain()
     jobs = [app.jobs.get(each) for each in ids]
     assert [(job.ok, job.queue, job.total_job_items) for job in jobs] == [
@@ -365,11 +368,9 @@ def test_a_job_ref_gets_the_workers_kind_queue_and_options(app, harness):
 
 @pytest.mark.parametrize("ref", [JobRef("Newer"), JobRef("work", {"newer_field": 1})])
 def test_a_job_that_no_worker_can_run_fails_after_15_minutes_at_no_extra_cost(
-    app, harness, work, ref
+    app, harness, other, work, ref
 ):
-    producer = App("crm")
-    producer.store = app.store
-    waiting = finished(harness, producer.enqueue(ref), "14m")
+    waiting = finished(harness, other.enqueue(ref), "14m")
     assert (waiting.status, waiting.attempts, waiting.started_at) == ("Queued", 0, None)
     assert waiting.extended_status.startswith("Waiting for a worker that can run it")
     assert finished(harness, waiting.id, "2m").status == "Failed"
@@ -378,3 +379,69 @@ def test_a_job_that_no_worker_can_run_fails_after_15_minutes_at_no_extra_cost(
     app.future(name="Newer")(lambda: None)
     app.jobs.retry(waiting.id)
     assert finished(harness, waiting.id).ok == (ref.name == "Newer")
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_steps_threads_are_part_of_it(app, harness, work, fails):
+    def on_a_thread(name):
+        apexq.current().count("threads")
+        work.enqueue(name)
+
+    @app.future
+    def parent():
+        with ThreadPoolExecutor(2) as threads:
+            list(threads.map(on_a_thread, "ab"))
+        assert not fails
+
+    job = finished(harness, parent.enqueue())
+    children = [child.parent_job_id for child in app.jobs.list(name="work")]
+    assert (children, job.counts["threads"]) == (([], 0) if fails else ([job.id] * 2, 2))
+
+
+def test_what_a_failed_async_step_left_unfinished_does_not_go_on_in_the_next(app, harness, ran):
+    async def charge(attempt):
+        await asyncio.sleep(0.01)
+        ran.append(attempt)
+
+    async def check(attempt):
+        assert attempt == 2
+
+    @app.future(retries=1)
+    async def pay():
+        attempt = apexq.current().attempt
+        await asyncio.gather(check(attempt), charge(attempt))
+
+    assert finished(harness, pay.enqueue(), "1m").ok
+    assert ran == [2]
+
+
+def test_a_job_ref_to_a_known_job_changes_no_value(app, harness, ran):
+    @app.future
+    def typed(raw: bytes, day: date, untyped=None):
+        ran.append((raw, day))
+
+    args = {"raw": b"abcd", "day": date(2027, 1, 2)}
+    app.enqueue(JobRef("typed", args))
+    with pytest.raises(InvalidJob, match=r"untyped \(tuple\)"):
+        app.enqueue(JobRef("typed", args | {"untyped": (1, 2)}))
+    harness.drain()
+    assert ran == [tuple(args.values())]
+
+
+@pytest.mark.filterwarnings("ignore:Field name")
+def test_a_job_that_could_never_run_is_refused_when_it_is_registered(app):
+    class Yields(Queueable):
+        def execute(self, ctx):
+            yield
+
+    class Period(Batchable[int]):
+        def start(self, ctx): ...
+
+    class Dated(Period):
+        start: date
+
+        def execute(self, ctx, scope): ...
+
+    for model, cause in [(Yields, "yields"), (Period, "must define execute"), (Dated, "start")]:
+        with pytest.raises(InvalidJob, match=cause):
+            app.job(model)

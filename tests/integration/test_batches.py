@@ -308,3 +308,38 @@ def test_children_wait_even_when_the_flex_queue_is_full(app, harness, Items):
     launch.enqueue()
     harness.drain()
     assert [job.ok for job in app.jobs.list(name="Items")] == [True] * 3
+
+
+def test_aborting_a_retry_keeps_every_error_with_its_records(app, harness, Items, broken):
+    broken.update({1, 2, 3})
+    job = run(harness, Items())
+    errors = app.jobs.errors(job.id)
+    app.jobs.retry(job.id)
+    app.abort(job.id)
+    assert (app.jobs.errors(job.id), app.jobs.get(job.id).number_of_errors) == (errors, 3)
+
+
+def test_private_attributes_belong_to_one_step(app, harness):
+    @app.job(stateful=True, scope=1)
+    class Syncing(Batchable[int]):
+        _client: object = None
+
+        def start(self, ctx):
+            return [1, 2]
+
+        def execute(self, ctx, scope):
+            assert self._client is None
+            self._client = object()
+
+    assert run(harness, Syncing()).ok
+
+
+@pytest.mark.harness(limits={"active_batches": 1, "daily_executions": 20})
+def test_batches_that_waited_for_quota_keep_their_order(app, harness, Items):
+    @app.future
+    def filler(): ...
+
+    app.enqueue_many([filler.job()] * 20)
+    ids = [app.execute_batch(Items(waits=True), on_quota="hold") for _ in range(4)]
+    harness.advance("24h1m")
+    assert [job.id for job in app.flex_queue.list()] == ids[1:]

@@ -222,3 +222,14 @@ def test_declarations_and_calls_never_touch_each_others_triggers(deployment):
         app.schedule("b", "@hourly", job, replace=True)
     with pytest.raises(InvalidState, match="Pause it"):
         app.abort("b")
+
+
+def test_one_function_can_have_two_schedules(app, ran):
+    @app.scheduled(hour_of_day=8, name="In the morning")
+    @app.scheduled(hour_of_day=20, name="In the evening")
+    def digest():
+        ran.append(app.now().hour)
+
+    with Harness(app, now=MONDAY, declared=True) as harness:
+        harness.advance("1d")
+    assert ran == [8, 20]

@@ -3,9 +3,9 @@ from contextlib import suppress
 import django
 import pytest
 from django.conf import settings
-from django.db import connection, transaction
+from django.db import connection, models, transaction
 
-from apexq import InvalidJob
+from apexq import Batchable, InvalidJob
 from apexq.django import atomic_step, enqueue_on_commit
 
 
@@ -79,3 +79,25 @@ def test_the_middleware_replaces_a_stale_connection(app, harness):
     job_id = read.enqueue()
     harness.drain()
     assert app.jobs.get(job_id).result == 1
+
+
+def test_a_queryset_from_start_is_read_in_the_steps_own_transaction(app, harness):
+    app.middleware.append(atomic_step)
+
+    class Row(models.Model):
+        class Meta:
+            app_label, db_table = "crm", "rows"
+
+    @app.job
+    class Rows(Batchable[int]):
+        def start(self, ctx):
+            sql("CREATE TABLE rows (id INTEGER PRIMARY KEY)")
+            Row.objects.bulk_create([Row(), Row()])
+            return Row.objects.values_list("id", flat=True)
+
+        def execute(self, ctx, scope):
+            ctx.count("rows", len(scope))
+
+    job_id = app.execute_batch(Rows())
+    harness.drain()
+    assert app.jobs.get(job_id).counts == {"rows": 2}

@@ -418,3 +418,31 @@ def test_more_triggers_than_one_page_all_fire_and_list(app, harness, jobs):
     assert [each.name for each in app.triggers.list()] == [f"T{n:03}" for n in range(450)]
     harness.advance("1h")
     assert len(jobs.fired) == 450
+
+
+@pytest.mark.parametrize("kind", [FixedRate, FixedDelay])
+def test_rescheduling_respects_start_at_and_the_initial_delay(app, harness, jobs, kind):
+    app.schedule("Later", HOURLY, jobs.Fire(), start_at=at(days=30), end_at=at(days=31))
+    app.triggers.reschedule("Later", kind("1m", initial_delay="2h"))
+    assert app.triggers.get("Later").next_fire_time == at(days=30, hours=2)
+    with pytest.raises(CronError, match="will never fire by end_at"):
+        app.triggers.reschedule("Later", kind("1m", initial_delay="2d"))
+
+
+def test_a_retry_may_not_overlap_a_later_run(app, harness, jobs):
+    app.schedule("Hourly", HOURLY, jobs.Fire(fails=True))
+    harness.advance("1h")
+    failed = next(app.jobs.list()).id
+    later = app.triggers.run_now("Hourly")
+    with pytest.raises(InvalidState, match="may not overlap"):
+        app.jobs.retry(failed)
+    app.abort(later)
+    app.jobs.retry(failed)
+
+
+def test_aborting_by_name_sees_the_transactions_own_trigger(app, harness, jobs):
+    app.schedule("Name", HOURLY, jobs.Fire())
+    with app.transaction():
+        app.schedule("Name", "@daily", jobs.Fire(), replace=True)
+        app.abort("Name")
+    assert not list(app.triggers.list())

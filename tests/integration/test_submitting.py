@@ -92,7 +92,7 @@ def test_an_unreachable_redis_is_named_without_its_password():
     app = App("crm", redis_url=f"redis://:s3cret@127.0.0.1:{free_port()}/0", redis_timeout="1s")
     with pytest.raises(StoreUnavailable, match=r"redis://127.0.0.1:\d+/0 is unavailable") as error:
         app.enqueue(JobRef("Greet"))
-    assert "s3cret" not in f"{error.value} {app.settings!r} {app.address!r}"
+    assert "s3cret" not in f"{error.value} {app.settings!r} {app.address!r} {app.config!r}"
 
 
 def test_a_redis_that_never_answers_does_not_hang_the_producer():

@@ -13,8 +13,8 @@ PASSWORD, SENTINEL_PASSWORD = "data-s3cret", "sentinel-s3cret"
 
 
 @contextmanager
-def sentinel_group(directory, *options):
-    options = [*DURABLE, "--requirepass", PASSWORD, "--masterauth", PASSWORD, *options]
+def sentinel_group(directory):
+    options = [*DURABLE, "--requirepass", PASSWORD, "--masterauth", PASSWORD]
     options += ["--repl-diskless-sync-delay", "0"]
     with ExitStack() as running:
         primary = running.enter_context(LocalServer(directory / "primary", options=options))

@@ -13,6 +13,7 @@ from apexq.logs import EventLog
 from apexq.store.connection import patience
 from apexq_workers import task
 from apexq_workers.heartbeat import Heartbeat
+from apexq_workers.slots import Slots
 
 log = EventLog("apexq.worker")
 
@@ -41,9 +42,11 @@ class StepWorker(bootsteps.StartStopStep):
             raise SystemExit(f"Error: {error}") from None
 
         concurrency = getattr(worker, "max_concurrency", None) or worker.concurrency
-        self._heartbeat = Heartbeat(app, f"{worker.hostname}:{os.getpid()}", queues, concurrency)
-        step_task = task.register(worker.app)
-        step_task.heartbeat = self._heartbeat
+        slots = Slots()
+        self._heartbeat = Heartbeat(
+            app, slots, f"{worker.hostname}:{os.getpid()}", queues, concurrency
+        )
+        step_task = task.register(worker.app, slots)
         signals.task_revoked.connect(self._heartbeat.task_revoked, sender=step_task)
         # Not in `stop`, which comes while the pool's steps may still be running.
         signals.worker_shutdown.connect(self._stop_heartbeat)

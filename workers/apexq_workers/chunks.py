@@ -24,10 +24,11 @@ class ChunkWriter:
         self.is_over_limit = False
 
     def write_all(self, source: object) -> None:
-        if isinstance(source, AsyncIterable):
-            resolve(self._write_async(source))
-        elif isinstance(source, Iterable) and not isinstance(source, str | bytes | Mapping):
+        # Iterable first: a Django QuerySet is both, and `async for` reads on another thread.
+        if isinstance(source, Iterable) and not isinstance(source, str | bytes | Mapping):
             self._write(source)
+        elif isinstance(source, AsyncIterable):
+            resolve(self._write_async(source))
         else:
             raise InvalidJob(
                 f"{self._definition.name}.start returned {type(source).__name__}; "

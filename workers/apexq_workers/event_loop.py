@@ -20,13 +20,15 @@ def resolve(value: object) -> object:
     if not inspect.isawaitable(value):
         return value
     runner = _loops.runner = _loops.runner or asyncio.Runner()
+    earlier_tasks = asyncio.all_tasks(runner.get_loop())
     try:
         return runner.run(_await(value), context=contextvars.copy_context())
-    except BaseException as error:
-        if not isinstance(error, Exception):
-            # A timeout leaves the step's task unfinished. Closing the loop cancels it.
-            _loops.runner = None
-            runner.close()
+    except BaseException:
+        # Or what a failed step left unfinished would go on during the next one.
+        if unfinished := asyncio.all_tasks(runner.get_loop()) - earlier_tasks:
+            for task in unfinished:
+                task.cancel()
+            runner.run(_await(asyncio.wait(unfinished)))
         raise
 
 

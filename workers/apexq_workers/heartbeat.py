@@ -19,7 +19,7 @@ from apexq.logs import EventLog
 from apexq.store.connection import patience
 from apexq.store.jobs import AbortCall
 from apexq.times import SECOND
-from apexq_workers.task import StepRequest
+from apexq_workers.slots import RunningTask, Slots
 
 log = EventLog("apexq.worker")
 
@@ -27,22 +27,20 @@ _BEATS_PER_LEASE = 5
 
 
 class Heartbeat(threading.Thread):
-    def __init__(self, app: App, worker: str, queues: Sequence[str], concurrency: int) -> None:
+    def __init__(
+        self, app: App, slots: Slots, worker: str, queues: Sequence[str], concurrency: int
+    ) -> None:
         super().__init__(name="apexq-heartbeat", daemon=True)
-        self._app, self._worker, self._queues, self._concurrency = app, worker, queues, concurrency
+        self._app, self._slots = app, slots
+        self._worker, self._queues, self._concurrency = worker, queues, concurrency
         self._interval = app.settings.lease / SECOND / _BEATS_PER_LEASE
-        self._failed_tokens: deque[str] = deque()
-        self._revoked_jobs: deque[str] = deque()
+        self._renewed: set[str] = set()
+        self._revoked_tasks: deque[str] = deque()
         self._wake = threading.Event()
         self._is_stopping = False
 
-    def task_failed(self, token: str) -> None:
-        """If its process died it still holds a lease, which need not be left to expire."""
-        self._failed_tokens.append(token)
-        self._wake.set()
-
     def task_revoked(self, request: Any, **_: object) -> None:
-        self._revoked_jobs.append(request.args[1])
+        self._revoked_tasks.append(request.id)
         self._wake.set()
 
     def stop(self) -> None:
@@ -53,9 +51,9 @@ class Heartbeat(threading.Thread):
     def run(self) -> None:
         with patience(self._interval):
             while not self._is_stopping:
-                self._wake.clear()
                 succeeded = self._attempt(self._beat)
-                self._wake.wait(self._interval if succeeded else 0.1)
+                if self._wake.wait(self._interval if succeeded else 0.1):
+                    self._wake.clear()
         with patience(0):
             self._attempt(lambda: self._app.store.upkeep.check_out(self._worker))
 
@@ -68,39 +66,34 @@ class Heartbeat(threading.Thread):
         return True
 
     def _beat(self) -> None:
-        requests = {each.token: each for each in _requests() if isinstance(each, StepRequest)}
         steps, lease = self._app.store.steps, self._app.settings.lease
-        for token in steps.renew(self._worker, self._queues, self._concurrency, [*requests], lease):
-            self._kill(requests[token])
-
+        running = self._slots.running()
         # Celery itself ignores a revoke that does not terminate, once the task has started.
-        self._revoked_jobs.extend(
-            each.job_id for each in requests.values() if each.id in state.revoked
+        self._revoked_tasks.extend(
+            task.task_id for task in running if task.task_id in state.revoked
         )
-        while self._revoked_jobs:
-            call = AbortCall(op="abort", id=self._revoked_jobs[0], reason="Its task was revoked.")
-            with suppress(NotFound):
-                self._app.store.jobs.submit([call])
-            self._revoked_jobs.popleft()
-        if failed := list(self._failed_tokens):
-            for step in steps.forfeit(failed):
+        self._abort_revoked()
+
+        alive = {task.token: task for task in running if task.is_alive}
+        for token in steps.renew(self._worker, self._queues, self._concurrency, [*alive], lease):
+            self._kill(alive.pop(token))
+
+        # A task that is gone has committed, or else it died, and its lease need not run out.
+        if gone := {*self._renewed, *(task.token for task in running)} - alive.keys():
+            for step in steps.forfeit([*gone]):
                 log(logging.WARNING, "step.recovered", job_id=step.partition(":")[2], step=step)
-            for _ in failed:
-                self._failed_tokens.popleft()
+        self._renewed = set(alive)
 
-    def _kill(self, request: Any) -> None:
-        if request.worker_pid and request in state.active_requests:
-            log(logging.ERROR, "step.killed", job_id=request.job_id, pid=request.worker_pid)
+    def _abort_revoked(self) -> None:
+        while self._revoked_tasks:
+            job_id = self._revoked_tasks[0].rpartition(".")[0]  # as queues.lua makes a task's id
+            abort = AbortCall(op="abort", id=job_id, reason="Its task was revoked.")
+            with suppress(NotFound):
+                self._app.store.jobs.submit([abort])
+            self._revoked_tasks.popleft()
+
+    def _kill(self, task: RunningTask) -> None:
+        if task in self._slots.running():
+            log(logging.ERROR, "step.killed", job_id=task.task_id.rpartition(".")[0], pid=task.pid)
             with suppress(ProcessLookupError):
-                os.kill(request.worker_pid, signal.SIGKILL)
-            self._failed_tokens.append(request.token)
-
-
-def _requests() -> set[object]:
-    """Reserved ones too, since a child can begin before its parent hears of it.
-
-    Not `state.requests`: that is by task id, which a doubled message shares.
-    """
-    while True:
-        with suppress(RuntimeError):  # the main thread changed a set meanwhile
-            return {*state.reserved_requests, *state.active_requests}
+                os.kill(task.pid, signal.SIGKILL)

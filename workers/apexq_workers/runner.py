@@ -4,8 +4,9 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
-from apexq import App
+from apexq import App, StoreUnavailable
 from apexq.calls import spec_of
 from apexq.logs import EventLog
 from apexq.registry import Definition
@@ -44,7 +45,12 @@ def run_message(
         if not isinstance(claim, Claim):
             return claim, None
         while True:
-            outcome, error = run(app, name, claim)
+            try:
+                outcome, error = run(app, name, claim)
+            except BaseException:  # such as SystemExit: a loss, which need not wait for the lease
+                with patience(0), suppress(StoreUnavailable):
+                    store.forfeit([token])
+                raise
             may_burst = policy["burst"] or claim.records is not None
             receipt = store.commit(
                 claim, outcome, lease, may_burst and time.monotonic() < burst_ends

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from apexq import App, Context, Fail, InvalidJob, JobStatus, Middleware, Retry, StepTimeout
 from apexq.calls import require_size
 from apexq.codec import explain, plain_json
-from apexq.context import running_step
+from apexq.context import running
 from apexq.logs import EventLog
 from apexq.records import Counts
 from apexq.registry import Definition
@@ -47,9 +47,9 @@ class Step:
             return {"outcome": "unfit", "error": _failure(error)}
 
         transaction = Transaction(self._app.store, no_children=self._reason_for_no_children())
-        token, time_limit = running_step.set(self._ctx), TimeLimit(self.claim.timeout)
+        time_limit = TimeLimit(self.claim.timeout)
         try:
-            with self._app.collecting(transaction), time_limit:
+            with running(self._ctx), self._app.collecting(transaction, is_step=True), time_limit:
                 outcome = self._through(self._app.middleware)
         except Retry as retry:
             return {"outcome": "later", "delay": retry.delay}
@@ -59,7 +59,6 @@ class Step:
             return {"outcome": "error", "error": _failure(error), "final": final}
         finally:
             time_limit.disarm()  # in case the timeout struck just as the block was left
-            running_step.reset(token)
         counts = {name: str(int(amount)) for name, amount in self._ctx.counted.items()}
         return outcome | {"outcome": "success", "calls": transaction.calls, "counts": counts}
 

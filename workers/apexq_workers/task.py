@@ -1,6 +1,5 @@
 """The one Celery task. Its message only says "look at this step"."""
 
-import os
 from typing import Any
 
 from celery import Celery, Task
@@ -8,6 +7,7 @@ from celery.worker.request import Request
 
 from apexq.celery_setup import app_of
 from apexq_workers.runner import BURST_SECONDS, run_message
+from apexq_workers.slots import Slots
 
 TASK_NAME = "apexq.step"  # as in queues.lua
 _NO_LIMIT = 10**9
@@ -18,24 +18,12 @@ class StepFailed(Exception):
 
 
 class StepRequest(Request):
-    """The message in the worker's parent process, which makes the token for its lease.
-
-    A message that is delivered twice thus claims with two different tokens.
-    """
-
     app: Any
-    task: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.token = self.request_dict["apexq_token"] = os.urandom(12).hex()
-        self.job_id: str = self.args[1]
-        # Nothing is held for a queue that is consumed with no_ack.
+        # There is nothing to acknowledge on a queue that is consumed with no_ack.
         self.acknowledged = bool(self.app.amqp.queues[self.delivery_info["routing_key"]].no_ack)
-
-    def on_failure(self, *args: Any, **kwargs: Any) -> Any:
-        self.task.heartbeat.task_failed(self.token)
-        return super().on_failure(*args, **kwargs)
 
 
 class StepTask(Task):  # type: ignore[type-arg]
@@ -46,17 +34,19 @@ class StepTask(Task):  # type: ignore[type-arg]
     store_errors_even_if_ignored = False
     track_started = False
     typing = False
+    slots: Slots
 
     def run(self, name: str, job_id: str, step: str, sequence: int) -> str:
-        token = self.request.get("apexq_token")
-        word, error = run_message(app_of(self.app), name, job_id, step, token, BURST_SECONDS)
+        with self.slots.occupied_by(str(self.request.id)) as token:
+            word, error = run_message(app_of(self.app), name, job_id, step, token, BURST_SECONDS)
         if word == "error":
             raise StepFailed(f"{name} raised {type(error).__name__}") from error
         return word
 
 
-def register(celery: Celery) -> Any:
+def register(celery: Celery, slots: Slots) -> Any:
     task: Any = celery.register_task(StepTask())
+    task.slots = slots
     # Each job has its own timeout, so an existing app's settings for its tasks must not apply.
     task.rate_limit = None
     task.time_limit = celery.conf.task_time_limit and _NO_LIMIT

@@ -1,5 +1,6 @@
 from collections.abc import Callable
 
+from apexq.names import any_id
 from apexq.records import JobRecord
 from apexq.store import Store
 
@@ -11,16 +12,16 @@ class FlexQueue:
         self._store = store
 
     def move_to_front(self, job_id: str) -> None:
-        self._store().jobs.move(job_id, "front")
+        self._store().jobs.move(any_id(job_id), "front")
 
     def move_to_end(self, job_id: str) -> None:
-        self._store().jobs.move(job_id, "end")
+        self._store().jobs.move(any_id(job_id), "end")
 
     def move_before(self, job_id: str, other_id: str) -> None:
-        self._store().jobs.move(job_id, "before", other_id)
+        self._store().jobs.move(any_id(job_id), "before", any_id(other_id))
 
     def move_after(self, job_id: str, other_id: str) -> None:
-        self._store().jobs.move(job_id, "after", other_id)
+        self._store().jobs.move(any_id(job_id), "after", any_id(other_id))
 
     def list(self) -> list[JobRecord]:
         """In the order in which they will start."""

@@ -15,7 +15,7 @@ class Jobs:
         self._store = store
 
     def get(self, job_id: str) -> JobRecord:
-        return self._store().jobs.get(names.label(job_id, "A job's id"))
+        return self._store().jobs.get(names.any_id(job_id))
 
     def wait(self, job_id: str, timeout: Duration | float | None = None) -> JobRecord:
         """Block until the job has ended, and return its record, whether it is ok or not."""
@@ -26,11 +26,11 @@ class Jobs:
 
     def errors(self, job_id: str) -> list[JobError]:
         """The job's final errors, oldest first. A retry removes those whose step it runs again."""
-        return list(self._store().jobs.errors(job_id))
+        return list(self._store().jobs.errors(names.any_id(job_id)))
 
     def retry(self, job_id: str) -> None:
         """Run a failed job again; of a batch, only what failed, and then `finish`."""
-        self._store().jobs.retry(job_id, request=names.new_id("retry"))
+        self._store().jobs.retry(names.any_id(job_id), request=names.new_id("retry"))
 
     def purge(self, before: datetime | None = None, *, older_than: Duration | None = None) -> int:
         """Delete the records of jobs that ended before a time. Returns how many."""
@@ -56,9 +56,9 @@ class Jobs:
         wanted = JobStatus if status is None else [status] if isinstance(status, str) else status
         return self._store().jobs.list(
             [_status(each) for each in wanted],
-            name,
-            parent_id,
-            trigger_id,
+            name and names.label(name, "name"),
+            parent_id and names.label(parent_id, "parent_id"),
+            trigger_id and names.label(trigger_id, "trigger_id"),
             optional_ms(since, "since"),
             optional_ms(until, "until"),
         )

@@ -8,7 +8,7 @@ from apexq.records import Run, TriggerRecord, TriggerState
 from apexq.store import Store
 from apexq.store.triggers import StoredTrigger
 from apexq.times import optional_ms
-from apexq.timing import DelayTiming, OnceTiming, When, require_fire, require_hourly, timing_for
+from apexq.timing import OnceTiming, Timing, When, require_fire, require_hourly, timing_for
 
 
 class Triggers:
@@ -22,7 +22,7 @@ class Triggers:
 
     def runs(self, trigger: str, count: int = 100) -> list[Run]:
         """The latest runs under the trigger's name, newest first."""
-        return self._store().triggers.runs(trigger, count)
+        return self._store().triggers.runs(names.label(trigger, "A trigger's id or name"), count)
 
     def pause(self, trigger: str) -> None:
         """Stop firing until resumed. An open run goes on."""
@@ -37,7 +37,7 @@ class Triggers:
         ).is_paused or read.record.state is TriggerState.ERROR:
             if read.timing is None:
                 raise InvalidState(f"The timing of {read.record.name!r} is damaged; reschedule it.")
-            next_fire = read.timing.restart(self._now_for(read), read.next)
+            next_fire = _after_now(read.timing, read.next, store.overview.now())
             passed = read.next if isinstance(read.timing, OnceTiming) and not next_fire else None
             if store.triggers.resume(read, next_fire, passed):
                 return
@@ -50,9 +50,9 @@ class Triggers:
             timing = timing_for(when, zone, read.record.zone)
             if not store.overview.limits().sub_hourly_cron:
                 require_hourly(timing)
-            next_fire = timing.restart(self._now_for(read), None)
-            if not isinstance(timing, DelayTiming):
-                require_fire(timing, next_fire, read.end_at)
+            now = store.overview.now()
+            next_fire = _after_now(timing, timing.first(now, read.start_at or 0), now)
+            require_fire(timing, next_fire, read.end_at)
             if store.triggers.reschedule(read, timing, next_fire):
                 return
 
@@ -85,5 +85,6 @@ class Triggers:
             raise InvalidState(f"The trigger {read.record.name!r} has ended; schedule it again.")
         return read
 
-    def _now_for(self, read: StoredTrigger) -> int:
-        return max(self._store().overview.now(), (read.start_at or 0) - 1)
+
+def _after_now(timing: Timing, planned: int | None, now: int) -> int | None:
+    return planned if planned is not None and planned > now else timing.restart(now, planned)

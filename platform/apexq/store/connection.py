@@ -71,7 +71,12 @@ class Connection:
 
     def check(self) -> ServerReport:
         """Refuse a server that is unsuitable, and give an empty one its first state."""
-        report = judge(self._persist(lambda: self._send("INFO")).decode())
+        try:
+            report = judge(self._persist(lambda: self._send("INFO")).decode())
+        except redis.ResponseError as error:  # such as a database number that it does not have
+            raise UnsuitableStore(
+                f"Redis at {self.address} answers: {error}. Check redis_url."
+            ) from None
         if report.faults:
             raise UnsuitableStore(
                 f"Redis at {self.address} is unsuitable. {' '.join(report.faults)}"

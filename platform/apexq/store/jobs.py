@@ -103,7 +103,7 @@ class JobStore:
             "from": "-inf" if since is None else str(since * 1000),
             "below": "+inf" if until is None else str((until + SECOND) * 1000),
         }
-        filters = {"name": name, "parent": parent_id, "trigger": trigger_id}
+        filters = {"name": name or None, "parent": parent_id or None, "trigger": trigger_id or None}
         wanted = dict.fromkeys(statuses, True)
         while orders["below"]:
             page = self._connection.query("jobs", statuses=wanted, count=51, **filters, **orders)

@@ -46,6 +46,12 @@ _MESSAGES: dict[str, tuple[type[ApexqError], str]] = {
         "Job {id} is {status} and has no failed step to run again. "
         "Expected a job that is Failed, or a batch that is Completed with failed chunks.",
     ),
+    "overlap": (
+        InvalidState,
+        "Job {id} belongs to an earlier run of {name!r}, whose runs may not overlap, and a later "
+        "one is open. Retry it when that has ended; pause the trigger to keep another from "
+        "starting.",
+    ),
     "not_in_flex_queue": (
         NotFound,
         "Job {id!r} is not in the flex queue, which holds only batches that wait for a slot.",

@@ -24,12 +24,7 @@ local function next_chunk(job)
     job.opened = job.opened + 1
     return job.opened
   end
-  local failed = errors.next_chunk_to_rerun(job)
-  if failed then
-    call('HSET', key.chunks .. job.id, failed.chunk, failed.records)
-    job.processed = job.processed - 1
-    return failed.chunk
-  end
+  return errors.next_chunk_to_rerun(job)
 end
 
 local function open_step(job, name)
@@ -59,6 +54,10 @@ end
 function batches.chunk_done(job)
   job.processed = job.processed + 1
   batches.advance(job)
+end
+
+function batches.free_chunk(job, chunk)
+  call('HDEL', key.chunks .. job.id, chunk, 'error:' .. chunk)
 end
 
 function batches.free_records(job)

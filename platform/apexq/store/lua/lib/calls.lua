@@ -59,8 +59,7 @@ function check.abort(request, seen)
       return {refused = 'declared', name = trigger.name}
     elseif trigger and not trigger.ended then
       subject = 'name:' .. trigger.name
-    elseif job and job.unique and job.status ~= 'Processing' and job.status ~= 'Preparing'
-      and call('HGET', key.unique, job.unique) == job.id then
+    elseif job and job.unique and not jobs.is_running(job) and call('HGET', key.unique, job.unique) == job.id then
       subject = 'unique:' .. job.unique
     end
   end

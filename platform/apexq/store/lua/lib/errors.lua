@@ -28,7 +28,7 @@ function errors.record(job, step_name, failure)
     job.clashes = (job.clashes or 0) + 1
   elseif failure.chunk then
     failure.records = call('HGET', key.chunks .. job.id, failure.chunk)
-    call('HDEL', key.chunks .. job.id, failure.chunk)
+    batches.free_chunk(job, failure.chunk)
   end
   -- A batch counts chunks; that its start or finish failed shows in its status.
   if failure.clash or failure.chunk or job.type ~= BATCH then
@@ -60,7 +60,19 @@ function errors.next_chunk_to_rerun(job)
       call('RPUSH', key.errors .. job.id, stored)
     elseif failure.chunk then
       count(job, -1)
-      return failure
+      job.processed = job.processed - 1
+      call('HSET', key.chunks .. job.id, failure.chunk, failure.records, 'error:' .. failure.chunk, stored)
+      return failure.chunk
     end
+  end
+end
+
+-- If a chunk's rerun is aborted, its old error stands.
+function errors.restore(job, chunk)
+  local stored = call('HGET', key.chunks .. job.id, 'error:' .. chunk)
+  if stored then
+    count(job, 1)
+    job.processed = job.processed + 1
+    call('LPUSH', key.errors .. job.id, stored)
   end
 end

@@ -4,10 +4,17 @@ function flex.free_slots()
   return shared.limit('active_batches') - state.active_batches
 end
 
--- A batch that gave up its slot to wait for quota does not queue behind later ones again.
+-- A batch that gave up its slot to wait for quota returns to the front, behind others that did.
 function flex.join(job, step)
   step.state = 'slot'
-  call(step.has_waited and 'LPUSH' or 'RPUSH', key.flex, job.id)
+  if not step.has_waited then
+    call('RPUSH', key.flex, job.id)
+  else
+    if call('LINSERT', key.flex, 'AFTER', state.last_returned or '', job.id) <= 0 then
+      call('LPUSH', key.flex, job.id)
+    end
+    state.last_returned = job.id
+  end
   flex.advance()
 end
 

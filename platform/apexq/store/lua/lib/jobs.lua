@@ -63,6 +63,15 @@ function jobs.is_ok(job)
   return job.status == 'Completed' and not job.errors
 end
 
+function jobs.is_running(job)
+  for _, step in pairs(job.steps) do
+    if step.state == 'running' then
+      return true
+    end
+  end
+  return false
+end
+
 function jobs.take_unique_key(job)
   if job.unique then
     call('HSETNX', key.unique, job.unique, job.id)

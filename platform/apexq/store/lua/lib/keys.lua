@@ -7,7 +7,7 @@ local key = {
   job = root .. 'job:', -- <id> hash: record (JSON), and the user's args, fields and result
   counts = root .. 'counts:', -- <id> hash: what ctx.count added up
   errors = root .. 'errors:', -- <id> list of final errors, oldest first
-  chunks = root .. 'chunks:', -- <id> hash: chunk number -> its records
+  chunks = root .. 'chunks:', -- <id> hash: chunk number -> its records, and in a rerun its old error
   unique = root .. 'unique', -- hash: <job name>:<unique key> -> job id
   outcomes = root .. 'outcomes', -- hash: <outcome>:<job name> -> how many jobs ended so
 

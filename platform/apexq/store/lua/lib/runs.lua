@@ -50,9 +50,15 @@ function runs.begin(name, job)
   call('SADD', key.running .. name, job.id)
 end
 
+-- Nil once it has left the history.
+local function run_of(job)
+  local run = load(job.run.name, job.run.number)
+  return run and run.scheduled_for == job.scheduled_for and run or nil
+end
+
 local function update(job, open, not_ok)
-  local name, run = job.run.name, load(job.run.name, job.run.number)
-  if run and run.scheduled_for == job.scheduled_for then -- else it has left the history
+  local name, run = job.run.name, run_of(job)
+  if run then
     run.open, run.not_ok = run.open + open, run.not_ok + not_ok
     run.ended = run.open == 0 and now or nil
     save(name, job.run.number, run)
@@ -68,6 +74,12 @@ function runs.join(job, run)
     call('SADD', key.running .. run.name, job.id)
     update(job, 1, 0)
   end
+end
+
+function runs.would_overlap(job)
+  local trigger, run = triggers.live(job.run.name), run_of(job)
+  local is_still_open = run and not run.ended
+  return trigger and trigger.overlap ~= 'allow' and not is_still_open and runs.is_open(trigger.name)
 end
 
 -- A job that is retried reopens its run, and can still make it ok.

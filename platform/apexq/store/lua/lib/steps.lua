@@ -29,6 +29,9 @@ end
 
 function steps.close(job, step)
   job.steps[step.name] = nil
+  if job.ended and tonumber(step.name) then
+    errors.restore(job, step.name)
+  end
 end
 
 -- The only way into a queue: a batch takes a slot, the step takes quota, and it is pushed or held.

@@ -114,10 +114,10 @@ end
 
 function triggers.run_ended(name)
   local trigger = triggers.live(name)
-  if trigger and (trigger.blocked or trigger.gap and not trigger.next) then
+  if trigger and (trigger.blocked or trigger.gap) then
     trigger.blocked, trigger.unblocked = nil, now
     if trigger.gap then
-      trigger.next = nil -- `save` counts the gap from now
+      trigger.next = math.max(trigger.next or 0, now + trigger.gap)
     end
     triggers.save(trigger)
   end

@@ -37,7 +37,7 @@ function outcomes.success()
   if step.name == 'start' then
     job.total, job.processed, job.opened, job.concurrency = args.chunks, 0, 0, args.concurrency
   elseif tonumber(step.name) then
-    call('HDEL', key.chunks .. job.id, step.name)
+    batches.free_chunk(job, step.name)
   end
   if not leases.close_if_aborted(job, step) then -- it may just have aborted itself
     job.note = nil

@@ -16,6 +16,9 @@ local twin = job.unique and call('HGET', key.unique, job.unique)
 if twin then
   return {refused = 'twin', twin = twin, name = job.name}
 end
+if job.run and runs.would_overlap(job) then
+  return {refused = 'overlap', id = job.id, name = job.run.name}
+end
 
 job.retry_request = args.request
 jobs.reopen(job)
