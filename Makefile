@@ -4,8 +4,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 
 .PHONY: demo test chaos lint constraints
 
+# make demo STAY=1 keeps it running, so that you can look around the dashboard.
 demo: .venv/product
-	cd examples && ../$(BIN)/python -m crm.demo
+	cd examples && ../$(BIN)/python -m crm.demo $(if $(STAY),--stay)
 
 test: .venv/tools
 	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal --quiet

@@ -1,14 +1,18 @@
 """Finds the user's App from `-A module[:name]`."""
 
+import functools
 import importlib
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
+from typing import Concatenate, ParamSpec
 
 import click
 
 from apexq import App
+
+P = ParamSpec("P")
 
 
 @dataclass
@@ -17,7 +21,7 @@ class Target:
 
     spec: str | None
 
-    @cached_property
+    @functools.cached_property
     def app(self) -> App:
         if not self.spec:
             raise click.UsageError("Name your app with -A module[:name], or set APEXQ_APP.")
@@ -43,3 +47,11 @@ class Target:
 
 
 pass_target = click.make_pass_decorator(Target)
+
+
+def pass_app(command: Callable[Concatenate[App, P], None]) -> Callable[P, None]:
+    @functools.wraps(command)
+    def with_app(*args: P.args, **kwargs: P.kwargs) -> None:
+        command(click.get_current_context().obj.app, *args, **kwargs)
+
+    return with_app

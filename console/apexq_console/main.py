@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from apexq import ApexqError
-from apexq_console import dev, services
+from apexq_console.commands import controlling, dev, doctor, reading, services, submitting, watching
+from apexq_console.commands.output import inert
 from apexq_console.loading import Target
 
 
@@ -14,7 +15,7 @@ class Command(click.Group):
         try:
             return super().invoke(ctx)
         except ApexqError as error:
-            raise click.ClickException(str(error)) from None
+            raise click.ClickException(inert(str(error))) from None
 
 
 @click.group(cls=Command, context_settings={"help_option_names": ["-h", "--help"]})
@@ -26,5 +27,7 @@ def main(ctx: click.Context, app: str | None) -> None:
     ctx.obj = Target(app)
 
 
-for command in (dev.dev, services.worker, services.beat):
-    main.add_command(command)
+for module in (controlling, dev, doctor, reading, services, submitting, watching):
+    for command in vars(module).values():
+        if isinstance(command, click.Command):
+            main.add_command(command)

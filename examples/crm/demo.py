@@ -10,17 +10,23 @@ import time
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from subprocess import DEVNULL
 
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
 from apexq import App, JobRecord
-from apexq.store.local_server import LocalServer
+from apexq.store.local_server import LocalServer, free_port
 from crm import db
 
 CASES = 100_000
 PATIENCE_SECONDS = 120
+SERVICES = [
+    *["beat --loglevel error"] * 2,
+    "worker --loglevel error --concurrency 1 --queues batch",
+    "worker --loglevel error --concurrency 1 --queues schedulable,queueable",
+]
 console = Console(highlight=False)
 
 
@@ -34,8 +40,11 @@ def main() -> int:
 
         stale = create_cases()
         console.print(f"Created {CASES:,} open cases, {stale:,} of them stale.")
-        start_processes(running)
-        console.print(f"Started Redis on port {redis.port}, two beats and two workers.")
+        port = free_port()
+        for service in [*SERVICES, f"dashboard --port {port} --logging=error"]:
+            start(service, running)
+        console.print("Started Redis, two beats, two workers and the dashboard:")
+        console.print(f"http://127.0.0.1:{port}/apexq/jobs")
 
         cron = f"{(app.now().second + 3) % 60} * * * * ?"
         app.schedule("Nightly cleanup", cron, cases.NightlyCleanup())
@@ -47,7 +56,10 @@ def main() -> int:
         console.print(job_table(jobs))
         quota = app.usage().daily_executions
         console.print(f"Used {quota.used:,} of {quota.limit:,} daily executions.")
-        return 0 if database_matches_report(stale) and all(job.ok for job in jobs) else 1
+        is_right = database_matches_report(stale) and all(job.ok for job in jobs)
+        if "--stay" in sys.argv:
+            console.input("Look around the dashboard, then press Enter to stop.")
+        return 0 if is_right else 1
 
 
 def create_cases() -> int:
@@ -58,14 +70,11 @@ def create_cases() -> int:
     return sum(age > 90 for age in ages)
 
 
-def start_processes(running: ExitStack) -> None:
-    apexq = [sys.executable, "-W", "ignore", "-m", "apexq_console", "-A", "crm.jobs"]
-    services = ["beat", "beat", "worker -c 1 -Q batch", "worker -c 1 -Q schedulable,queueable"]
-    for service in services:
-        command = [*apexq, *service.split(), "--loglevel", "error"]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True)
-        running.callback(process.wait)
-        running.callback(process.terminate)
+def start(service: str, running: ExitStack) -> None:
+    command = [sys.executable, "-W", "ignore", "-m", "apexq_console", "-A", "crm.jobs"]
+    process = subprocess.Popen([*command, *service.split()], stdout=DEVNULL, start_new_session=True)
+    running.callback(process.wait)
+    running.callback(process.terminate)
 
 
 def follow_run(app: App, trigger: str) -> None:

@@ -22,7 +22,7 @@ DAY = 24 * HOUR
 _LONGEST = 36_500 * DAY
 _LATEST = 10**14 - 1
 
-_UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": 1}
+UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": 1}
 _AMOUNT = r"(\d{1,15}(?:\.\d+)?) *(ms|s|m|h|d) *"
 
 
@@ -53,7 +53,7 @@ def _parse_duration(value: object) -> int | None:
         return None
     text = value.strip()
     if re.fullmatch(f"(?:{_AMOUNT})+", text):
-        return round(sum(float(n) * _UNITS[unit] for n, unit in re.findall(_AMOUNT, text)))
+        return round(sum(float(n) * UNITS[unit] for n, unit in re.findall(_AMOUNT, text)))
     # Years and months have no fixed length, and "P5M" is usually a mistyped "PT5M".
     if re.fullmatch(r"P[\d.WD]*(T.+)?", text.upper()):
         try:
@@ -66,7 +66,7 @@ def _parse_duration(value: object) -> int | None:
 def format_duration(length: int) -> str:
     """90,000 → '1m30s'."""
     parts = []
-    for unit, size in _UNITS.items():
+    for unit, size in UNITS.items():
         amount, length = divmod(length, size)
         if amount:
             parts.append(f"{amount}{unit}")

@@ -168,6 +168,22 @@ def load_timing(stored: str) -> Timing:
     return _STORED.validate_json(stored)
 
 
+def first_after_now(timing: Timing, planned: int | None, now: int) -> int | None:
+    """Resuming and rescheduling fire nothing by themselves."""
+    return planned if planned is not None and planned > now else timing.restart(now, planned)
+
+
+def upcoming(
+    timing: Timing, first: int | None, count: int, end_at: int | None = None
+) -> list[datetime]:
+    """The next fire times. Those of a fixed delay are the earliest that they could be."""
+    times: list[datetime] = []
+    while first is not None and len(times) < count and (end_at is None or first <= end_at):
+        times.append(to_datetime(first, timing.zone))
+        first = timing.restart(first, first)
+    return times
+
+
 def timing_for(when: When, zone: str | None, default_zone: str) -> Timing:
     if isinstance(when, str):
         when = Cron(when)

@@ -103,8 +103,8 @@ class Harness:
     def stop_test(self) -> None:
         """Apex's Test.stopTest: run the triggers and delayed jobs that exist now, once each."""
         self._check_in()
-        for record in list(self.app.triggers.list()):
-            trigger = self._store.triggers.get(record.id)
+        for trigger in list(self._store.triggers.live()):
+            record = trigger.record
             if record.state is TriggerState.WAITING and trigger.next and trigger.timing:
                 following = trigger.timing.after(trigger.next)
                 fire = present(

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -111,6 +112,11 @@ class Cluster:
         wait_for(lambda: " ready." in worker.log or not worker.is_running)
         assert worker.is_running, worker.log
         return worker
+
+    def dashboard(self, *arguments, **environment):
+        """Returns its address, with any prefix."""
+        process = self.apexq("dashboard", "--port", "0", *arguments, **environment)
+        return wait_for(lambda: re.search(r"Dashboard: (\S+)/apexq/triggers", process.log))[1]
 
     def lock_holder(self):
         def holder():

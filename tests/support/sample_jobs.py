@@ -68,7 +68,7 @@ def build(**settings):
                 note("chunk")
             if ctx.chunk == self.gated_chunk:
                 wait_at(self.gate)
-            if ctx.chunk == self.failing_chunk:
+            if ctx.chunk == self.failing_chunk and not Path("mended").exists():
                 raise ValueError(f"chunk {ctx.chunk} is <b>bad</b>")
             ctx.count("records", len(scope))
             ctx.count("sum", sum(scope))

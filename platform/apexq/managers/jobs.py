@@ -9,6 +9,9 @@ from apexq.records import JobError, JobRecord, JobStatus
 from apexq.store import Store
 from apexq.times import SECOND, Duration, duration_ms, instant_ms, optional_ms, timeout_ms
 
+_WITH_ERRORS = "CompletedWithErrors"
+_NOT_OK = {_WITH_ERRORS, JobStatus.FAILED, JobStatus.ABORTED}
+
 
 class Jobs:
     def __init__(self, store: Callable[[], Store]) -> None:
@@ -51,16 +54,28 @@ class Jobs:
         parent_id: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        ok: bool | None = None,
+        before: str | None = None,
     ) -> Iterator[JobRecord]:
-        """Jobs, newest first, read as you go. `since` and `until` bound their time of creation."""
+        """Jobs, newest first, read as you go.
+
+        `since` and `until` bound their time of creation. `ok` picks among ended jobs. `before` is
+        the id of a job to continue after.
+        """
         wanted = JobStatus if status is None else [status] if isinstance(status, str) else status
+        standings: set[str] = {_status(each) for each in wanted}
+        if JobStatus.COMPLETED in standings:
+            standings.add(_WITH_ERRORS)
+        if ok is not None:
+            standings &= {JobStatus.COMPLETED} if ok else _NOT_OK
         return self._store().jobs.list(
-            [_status(each) for each in wanted],
+            standings,
             name and names.label(name, "name"),
             parent_id and names.label(parent_id, "parent_id"),
             trigger_id and names.label(trigger_id, "trigger_id"),
             optional_ms(since, "since"),
             optional_ms(until, "until"),
+            names.any_id(before) if before else None,
         )
 
 

@@ -8,7 +8,7 @@ from apexq.records import Run, TriggerRecord, TriggerState
 from apexq.store import Store
 from apexq.store.triggers import StoredTrigger
 from apexq.times import optional_ms
-from apexq.timing import OnceTiming, Timing, When, require_fire, require_hourly, timing_for
+from apexq.timing import OnceTiming, When, first_after_now, require_fire, require_hourly, timing_for
 
 
 class Triggers:
@@ -37,7 +37,7 @@ class Triggers:
         ).is_paused or read.record.state is TriggerState.ERROR:
             if read.timing is None:
                 raise InvalidState(f"The timing of {read.record.name!r} is damaged; reschedule it.")
-            next_fire = _after_now(read.timing, read.next, store.overview.now())
+            next_fire = first_after_now(read.timing, read.next, store.overview.now())
             passed = read.next if isinstance(read.timing, OnceTiming) and not next_fire else None
             if store.triggers.resume(read, next_fire, passed):
                 return
@@ -51,7 +51,7 @@ class Triggers:
             if not store.overview.limits().sub_hourly_cron:
                 require_hourly(timing)
             now = store.overview.now()
-            next_fire = _after_now(timing, timing.first(now, read.start_at or 0), now)
+            next_fire = first_after_now(timing, timing.first(now, read.start_at or 0), now)
             require_fire(timing, next_fire, read.end_at)
             if store.triggers.reschedule(read, timing, next_fire):
                 return
@@ -74,7 +74,8 @@ class Triggers:
     def list(self, include_ended: bool = False) -> Iterator[TriggerRecord]:
         """The live triggers by name, read as you go; then, if asked, the ended ones."""
         triggers = self._store().triggers
-        return chain(triggers.live(), triggers.ended() if include_ended else ())
+        live = (trigger.record for trigger in triggers.live())
+        return chain(live, triggers.ended() if include_ended else ())
 
     def _read(self, trigger: str) -> StoredTrigger:
         return self._store().triggers.get(names.label(trigger, "A trigger's id or name"))
@@ -84,7 +85,3 @@ class Triggers:
         if read.has_ended:
             raise InvalidState(f"The trigger {read.record.name!r} has ended; schedule it again.")
         return read
-
-
-def _after_now(timing: Timing, planned: int | None, now: int) -> int | None:
-    return planned if planned is not None and planned > now else timing.restart(now, planned)

@@ -96,6 +96,14 @@ class Connection:
         self._is_checked = True
         return report
 
+    def fsync_policy(self) -> str | None:
+        """None where CONFIG is disabled."""
+        try:
+            setting: Any = self._send("CONFIG", "GET", "appendfsync")
+        except redis.RedisError:
+            return None
+        return setting[1].decode() if setting else None
+
     def close(self) -> None:
         self.pool.disconnect()
 

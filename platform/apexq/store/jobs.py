@@ -91,12 +91,13 @@ class JobStore:
 
     def list(
         self,
-        statuses: Collection[JobStatus],
+        standings: Collection[str],
         name: str | None,
         parent_id: str | None,
         trigger_id: str | None,
         since: int | None,
         until: int | None,
+        before: str | None,
     ) -> Iterator[JobRecord]:
         # A job's order is its time of creation, or slightly more when many are made at once.
         orders = {
@@ -104,16 +105,17 @@ class JobStore:
             "below": "+inf" if until is None else str((until + SECOND) * 1000),
         }
         filters = {"name": name or None, "parent": parent_id or None, "trigger": trigger_id or None}
-        wanted = dict.fromkeys(statuses, True)
+        wanted = dict.fromkeys(standings, True)
         while orders["below"]:
-            page = self._connection.query("jobs", statuses=wanted, count=51, **filters, **orders)
+            page = self._connection.query(
+                "jobs", standings=wanted, count=51, before=before, **filters, **orders
+            )
             for job in page["jobs"]:
                 if (since or 0) <= job["created"] and (until is None or job["created"] <= until):
                     yield _job_record(job)
-            orders["below"] = page.get("below", "")
+            orders["below"], before = page.get("below", ""), None
 
-    def errors(self, job_id: str) -> Iterator[JobError]:
-        offset = 0
+    def errors(self, job_id: str, offset: int = 0) -> Iterator[JobError]:
         while page := self._connection.query("errors", id=job_id, offset=offset)["errors"]:
             yield from (job_error(from_json(stored)) for stored in page)
             offset += len(page)
@@ -125,8 +127,7 @@ class JobStore:
         purged: int = self._connection.transition("purge", before=before)["purged"]
         return purged
 
-    def flex_queue(self) -> Iterator[JobRecord]:
-        offset = 0
+    def flex_queue(self, offset: int = 0) -> Iterator[JobRecord]:
         while page := self._connection.query("flex", offset=offset)["jobs"]:
             yield from map(_job_record, page)
             offset += len(page)

@@ -8,6 +8,8 @@ class ServerReport:
     version: str
     faults: list[str]
     warnings: list[str]
+    used_memory: int
+    max_memory: int
 
 
 def judge(info_text: str) -> ServerReport:
@@ -31,4 +33,10 @@ def judge(info_text: str) -> ServerReport:
             "It has no append-only file, so a restart LOSES accepted jobs and schedules; "
             "set appendonly yes and appendfsync always."
         )
-    return ServerReport(info.get("valkey_version", version), faults, warnings)
+    return ServerReport(
+        info.get("valkey_version", version),
+        faults,
+        warnings,
+        int(info.get("used_memory", 0)),
+        int(info.get("maxmemory", 0)),
+    )

@@ -26,6 +26,7 @@ class StoredTrigger:
     is_paused: bool
     has_ended: bool
     is_celery_task: bool
+    queue: str | None  # None if the worker decides
 
 
 class TriggerStore:
@@ -35,10 +36,10 @@ class TriggerStore:
     def get(self, id_or_name: str) -> StoredTrigger:
         return _stored(self._connection.query("trigger", trigger=id_or_name)["trigger"])
 
-    def live(self, after: str = "") -> Iterator[TriggerRecord]:
-        while page := self._connection.query("triggers", after=after)["triggers"]:
-            yield from (_stored(view).record for view in page)
-            after = page[-1]["record"]["name"]
+    def live(self, start: str = "") -> Iterator[StoredTrigger]:
+        while page := self._connection.query("triggers", start=start)["triggers"]:
+            yield from map(_stored, page)
+            start = page[-1]["record"]["name"] + "\0"
 
     def ended(self) -> Iterator[TriggerRecord]:
         offset = 0
@@ -85,12 +86,13 @@ def _read_timing(stored: str) -> tuple[Timing | None, str]:
 
 def _stored(view: Reply) -> StoredTrigger:
     trigger = view["record"]
+    job = trigger.get("job", {})
     timing, description = _read_timing(view.get("timing", ""))
     zone = timing.zone if timing else "UTC"
     record = TriggerRecord(
         id=trigger["id"],
         name=trigger["name"],
-        job_name=trigger.get("job", {}).get("name", ""),
+        job_name=job.get("name", ""),
         args=from_json(view.get("args", "{}")),
         cron_expression=timing.expression if isinstance(timing, CronTiming) else None,
         description=description,
@@ -119,6 +121,7 @@ def _stored(view: Reply) -> StoredTrigger:
         is_paused="paused" in trigger,
         has_ended="ended" in trigger,
         is_celery_task="celery" in trigger,
+        queue=None if job.get("by_ref") else job.get("queue"),
     )
 
 

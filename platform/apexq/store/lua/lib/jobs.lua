@@ -2,6 +2,11 @@
 
 local loaded, filed_as = {}, {}
 
+-- Its status, but telling apart the two ways of being Completed.
+function jobs.standing(job)
+  return job.status == 'Completed' and job.errors and 'CompletedWithErrors' or job.status
+end
+
 function jobs.peek(id)
   if loaded[id] then
     return loaded[id]
@@ -18,7 +23,7 @@ end
 function jobs.get(id)
   local job = jobs.peek(id)
   if job and not loaded[id] then
-    loaded[id], filed_as[id] = job, job.status
+    loaded[id], filed_as[id] = job, jobs.standing(job)
   end
   return job
 end
@@ -60,7 +65,7 @@ function jobs.lineage(parent)
 end
 
 function jobs.is_ok(job)
-  return job.status == 'Completed' and not job.errors
+  return jobs.standing(job) == 'Completed'
 end
 
 function jobs.is_running(job)
@@ -94,8 +99,7 @@ function jobs.stop(job, status, note)
     end
   end
   quota.refund(job)
-  local outcome = status == 'Completed' and job.errors and 'CompletedWithErrors' or status
-  call('HINCRBY', key.outcomes, outcome .. ':' .. job.name, 1)
+  call('HINCRBY', key.outcomes, jobs.standing(job) .. ':' .. job.name, 1)
   jobs.close_if_idle(job)
 end
 
@@ -133,7 +137,7 @@ end
 function jobs.delete(id)
   local job = jobs.peek(id)
   call('ZREM', ended_key(job), id)
-  call('ZREM', key.by_status .. job.status .. ':' .. job.name, id)
+  call('ZREM', key.by_status .. jobs.standing(job) .. ':' .. job.name, id)
   if job.parent then
     call('ZREM', key.by_parent .. job.parent, id)
   end
@@ -165,11 +169,11 @@ function jobs.flush()
     if not job.ended then
       job.status, job.held_for = open_status(job)
     end
-    if job.status ~= filed_as[id] then
+    if jobs.standing(job) ~= filed_as[id] then
       if filed_as[id] then
         call('ZREM', key.by_status .. filed_as[id] .. ':' .. job.name, id)
       end
-      call('ZADD', key.by_status .. job.status .. ':' .. job.name, job.order, id)
+      call('ZADD', key.by_status .. jobs.standing(job) .. ':' .. job.name, job.order, id)
     end
     job.id, job.steps = nil, next(job.steps) and job.steps
     call('HSET', key.job .. id, 'record', encode(job))

@@ -12,7 +12,7 @@ local key = {
   outcomes = root .. 'outcomes', -- hash: <outcome>:<job name> -> how many jobs ended so
 
   names = root .. 'names', -- set of job names
-  by_status = root .. 'by-status:', -- <status>:<job name> zset: job id by order
+  by_status = root .. 'by-status:', -- <standing>:<job name> zset: job id by order
   by_parent = root .. 'by-parent:', -- <job id> zset: job id by order
   by_trigger = root .. 'by-trigger:', -- <trigger id> zset: job id by order
   ended = root .. 'ended:', -- ok, not-ok or triggers; zset: id by time of ending

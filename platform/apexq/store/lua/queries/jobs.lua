@@ -1,17 +1,26 @@
 -- One page of jobs, newest first. It may be short, or empty, and still have a successor.
 --
--- In:  statuses, and perhaps name, parent, trigger; from and below (orders); count
+-- In:  standings, and perhaps name, parent, trigger; from and below (orders); count;
+--      before (a job's id) to start after that job
 -- Out: jobs, and below for the next page if there is one
 
 local MAX_BYTES = 2 ^ 21
+
+if args.before then
+  local job = jobs.peek(args.before)
+  if not job then
+    return {refused = 'unknown', id = args.before}
+  end
+  args.below = job.order
+end
 
 local indexes = {}
 if args.parent or args.trigger then
   indexes[1] = args.parent and key.by_parent .. args.parent or key.by_trigger .. args.trigger
 else
   for _, name in ipairs(args.name and {args.name} or call('SMEMBERS', key.names)) do
-    for status in pairs(args.statuses) do
-      table.insert(indexes, key.by_status .. status .. ':' .. name)
+    for standing in pairs(args.standings) do
+      table.insert(indexes, key.by_status .. standing .. ':' .. name)
     end
   end
 end
@@ -33,7 +42,7 @@ end
 local page, bytes = {}, 0
 for i, entry in ipairs(newest) do
   local job = jobs.peek(entry.id)
-  if args.statuses[job.status] and job.name == (args.name or job.name) and job.trigger == (args.trigger or job.trigger) then
+  if args.standings[jobs.standing(job)] and job.name == (args.name or job.name) and job.trigger == (args.trigger or job.trigger) then
     table.insert(page, jobs.view(job))
     bytes = bytes + #job.args + #(job.result or '')
   end

@@ -1,6 +1,6 @@
 -- One page of the live triggers by name, or of the ended ones, newest first.
 --
--- In:  after (a name), or for ended ones: offset
+-- In:  start (a name), or for ended ones: offset
 -- Out: triggers
 
 local page = {}
@@ -9,7 +9,7 @@ if args.offset then
     page[i] = triggers.view(triggers.get(id))
   end
 else
-  for i, name in ipairs(call('ZRANGE', key.live, '(' .. args.after, '+', 'BYLEX', 'LIMIT', 0, 50)) do
+  for i, name in ipairs(call('ZRANGE', key.live, '[' .. args.start, '+', 'BYLEX', 'LIMIT', 0, 50)) do
     page[i] = triggers.view(triggers.named(name))
   end
 end

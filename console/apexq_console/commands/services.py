@@ -1,12 +1,13 @@
-"""`apexq worker` and `apexq beat`: Celery's own, with suitable arguments."""
+"""The long-running commands: Celery's worker and beat, and Flower, with suitable arguments."""
 
+import importlib.util
 import os
 import socket
 
 import click
 
 from apexq import App
-from apexq_console.loading import Target, pass_target
+from apexq_console.loading import pass_app
 
 log_level = click.option(
     "--loglevel",
@@ -25,16 +26,15 @@ concurrency = click.option(
 @concurrency
 @log_level
 @click.argument("celery_options", nargs=-1, type=click.UNPROCESSED)
-@pass_target
+@pass_app
 def worker(
-    target: Target,
+    app: App,
     queues: str | None,
     concurrency: int | None,
     loglevel: str,
     celery_options: tuple[str, ...],
 ) -> None:
     """Run steps. On SIGTERM it finishes those that are running, and takes no more."""
-    app = target.app
     arguments = ["worker", "--loglevel", loglevel, "--without-mingle", "--without-gossip"]
     arguments += ["--hostname", f"{app.name}-{os.getpid()}@{socket.gethostname()}"]
     if concurrency:
@@ -47,10 +47,39 @@ def worker(
 
 @click.command()
 @log_level
-@pass_target
-def beat(target: Target, loglevel: str) -> None:
+@pass_app
+def beat(app: App, loglevel: str) -> None:
     """Fire triggers and recover lost work. Run two or more: one is active at a time."""
-    _run_celery(target.app, ["beat", "--loglevel", loglevel])
+    _run_celery(app, ["beat", "--loglevel", loglevel])
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.option("--port", type=click.IntRange(0, 65535), help="[default: 5555]")
+@click.option("--address", help="Any but loopback needs authentication.  [default: 127.0.0.1]")
+@click.argument("flower_options", nargs=-1, type=click.UNPROCESSED)
+@pass_app
+def dashboard(
+    app: App, port: int | None, address: str | None, flower_options: tuple[str, ...]
+) -> None:
+    """Run Flower with apexq's pages. It takes Flower's options and FLOWER_* variables too."""
+    if not has_dashboard():
+        raise click.ClickException(
+            "The dashboard needs Flower. Install apexq with its 'dashboard' extra."
+        )
+    from apexq_console.dashboard.server import serve
+
+    chosen = {"port": port, "address": address}
+    serve(
+        app,
+        [
+            *(f"--{name}={value}" for name, value in chosen.items() if value is not None),
+            *flower_options,
+        ],
+    )
+
+
+def has_dashboard() -> bool:
+    return importlib.util.find_spec("flower") is not None
 
 
 def _celery_queue(app: App, name: str) -> str:

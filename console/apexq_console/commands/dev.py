@@ -9,8 +9,8 @@ from pathlib import Path
 
 import click
 
-from apexq.store.local_server import LocalServer, is_listening
-from apexq_console import services
+from apexq.store.local_server import LocalServer, free_port, is_listening
+from apexq_console.commands import services
 from apexq_console.loading import Target, pass_target
 
 DATA_DIRECTORY = Path(".apexq")
@@ -19,18 +19,23 @@ DATA_DIRECTORY = Path(".apexq")
 @click.command()
 @services.concurrency
 @services.log_level
+@click.option("--port", type=click.IntRange(0, 65535), default=5555, help="The dashboard's.")
 @pass_target
-def dev(target: Target, concurrency: int | None, loglevel: str) -> None:
-    """Run a beat and a worker, and a Redis if none answers at a loopback redis_url."""
+def dev(target: Target, concurrency: int | None, loglevel: str, port: int) -> None:
+    """Run a beat, a worker, the dashboard, and a Redis if none answers at a loopback redis_url."""
     app, interrupted = target.app, threading.Event()
     app.timetable.declarations(app.settings, app.config.path)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: interrupted.set())
 
     with ExitStack() as running:
-        host, port = app.address.hosts[0]
-        if app.address.is_loopback and not app.address.password and not is_listening(host, port):
-            running.enter_context(LocalServer(DATA_DIRECTORY.absolute(), port))
+        host, redis_port = app.address.hosts[0]
+        if (
+            app.address.is_loopback
+            and not app.address.password
+            and not is_listening(host, redis_port)
+        ):
+            running.enter_context(LocalServer(DATA_DIRECTORY.absolute(), redis_port))
             (DATA_DIRECTORY / ".gitignore").write_text("*\n")
             click.echo(f"Started Redis at {app.address}, with its data in {DATA_DIRECTORY}/")
         app.store.connection.check()
@@ -39,6 +44,13 @@ def dev(target: Target, concurrency: int | None, loglevel: str) -> None:
             "beat": ["--loglevel", loglevel],
             "worker": ["--loglevel", loglevel, *(["-c", str(concurrency)] if concurrency else [])],
         }
+        if services.has_dashboard():
+            commands["dashboard"] = [
+                "--port",
+                str(free_port() if is_listening("127.0.0.1", port) else port),
+            ]
+        else:
+            click.echo("Running without the dashboard, which needs apexq's 'dashboard' extra.")
         children = {}
         for name, options in commands.items():
             command = [

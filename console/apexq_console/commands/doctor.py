@@ -1,0 +1,181 @@
+"""`apexq doctor`: is this deployment sound?"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal
+
+import click
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from apexq import ApexqError, App, InvalidJob, JobType
+from apexq.codec import explain
+from apexq.records import Health
+from apexq.store.triggers import StoredTrigger
+from apexq.times import DAY
+from apexq.timing import DelayTiming
+from apexq_console.commands.output import json_option, print_json, print_table
+from apexq_console.loading import pass_app
+from apexq_console.words import Tone, limit_of, plural
+
+Level = Literal["ok", "warning", "failed"]
+_TONES: dict[Level, Tone] = {"ok": "success", "warning": "warning", "failed": "danger"}
+_NEARLY = 0.8
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    check: str
+    message: str
+
+
+@click.command()
+@json_option
+@pass_app
+def doctor(app: App, as_json: bool) -> None:
+    """Check Redis, beats, workers, triggers and the quota. Exits 1 if a check fails."""
+    findings: list[Finding] = []
+    try:
+        findings.extend(_examine(app))  # keeps what was found before Redis failed
+    except ApexqError as error:
+        findings.append(Finding("failed", "redis", str(error)))
+    if as_json:
+        print_json(findings)
+    else:
+        rows = (((each.level, _TONES[each.level]), each.check, each.message) for each in findings)
+        print_table(["", "", ""], rows)
+    raise SystemExit(any(finding.level == "failed" for finding in findings))
+
+
+def _examine(app: App) -> Iterator[Finding]:
+    try:
+        declared = app.timetable.declarations(app.settings, app.config.path)
+        yield Finding("ok", "settings", f"{plural(len(declared), 'declared schedule')}.")
+    except ApexqError as error:
+        yield Finding("failed", "settings", str(error))
+    yield from _redis(app)
+    health, triggers = app.health(), list(app.store.triggers.live())
+    yield from _beats(health)
+    yield from _queues(app, health)
+    yield from _triggers(app, triggers)
+    yield from _quota(app, triggers)
+
+
+def _redis(app: App) -> Iterator[Finding]:
+    connection = app.store.connection
+    report, fsync = connection.check(), connection.fsync_policy()
+    warnings = list(report.warnings)
+    if not warnings and fsync not in ("always", None):
+        warnings.append(
+            f"appendfsync is {fsync}, so a machine's crash can lose jobs; set it to always."
+        )
+    if not report.max_memory:
+        warnings.append("It has no maxmemory, so apexq cannot refuse work before memory runs out.")
+    elif report.used_memory > _NEARLY * report.max_memory:
+        yield Finding("failed", "redis", "It is over 80% of maxmemory, so new work is refused.")
+    unseen = "" if fsync else " CONFIG is disabled, so check appendfsync with your provider."
+    yield Finding("ok", "redis", f"Version {report.version} at {connection.address}.{unseen}")
+    yield from (Finding("warning", "redis", warning) for warning in warnings)
+
+
+def _beats(health: Health) -> Iterator[Finding]:
+    if not health.beats:
+        yield Finding("failed", "beat", "None is running, so nothing fires or is recovered.")
+    elif len(health.beats) == 1:
+        yield Finding("warning", "beat", "Only one is running; a second would take over from it.")
+    else:
+        yield Finding("ok", "beat", f"{len(health.beats)} are running.")
+    if len({beat.digest for beat in health.beats}) > 1:
+        yield Finding(
+            "warning", "beat", "They declare different things; none syncs until they agree."
+        )
+    for problem in {beat.problem for beat in health.beats if beat.problem}:
+        yield Finding("failed", "beat", problem)
+
+
+def _queues(app: App, health: Health) -> Iterator[Finding]:
+    in_use = {job.queue for job in (*app.registry, *app.registry.error_handlers)}
+    for name, queue in health.queues.items():
+        workers = sum(name in worker.queues for worker in health.workers)
+        if queue.paused:
+            yield Finding("warning", f"queue {name}", "It is paused.")
+        if workers:
+            yield Finding(
+                "ok", f"queue {name}", f"{plural(workers, 'worker')}, {queue.waiting:,} waiting."
+            )
+        elif name in in_use or queue.waiting:
+            yield Finding(
+                "failed", f"queue {name}", f"No worker reads it; {queue.waiting:,} waiting."
+            )
+
+
+def _triggers(app: App, triggers: list[StoredTrigger]) -> Iterator[Finding]:
+    misfits = [(each.record.name, why) for each in triggers if (why := _misfit(app, each))]
+    yield from (Finding("failed", f"trigger {name}", why) for name, why in misfits[:20])
+    yield Finding(
+        "failed" if misfits else "ok",
+        "triggers",
+        f"{len(triggers) - len(misfits):,} of {len(triggers):,} fit the code.",
+    )
+
+
+def _misfit(app: App, trigger: StoredTrigger) -> str | None:
+    record = trigger.record
+    if record.error or trigger.is_celery_task:
+        return record.error
+    try:
+        definition = app.registry.named(record.job_name)
+        definition.fields.load(to_json(record.args))
+    except InvalidJob as error:
+        return str(error)
+    except ValidationError as error:
+        return f"Its arguments no longer fit {record.job_name}. {explain(error)} Schedule it again."
+    if trigger.queue not in (None, *app.registry.queues):
+        return f"It uses the queue {trigger.queue!r}, which no job names now. Schedule it again."
+    return None
+
+
+def _quota(app: App, triggers: list[StoredTrigger]) -> Iterator[Finding]:
+    quota = app.store.overview.usage(by_job=False).daily_executions
+    limit = float("inf") if quota.limit is None else quota.limit
+    now = app.store.overview.now()
+    cost = sum(
+        fires * _cost_of_run(app, each)
+        for each in triggers
+        if (fires := _fires_in_a_day(each, now))
+    )
+    level: Level = "failed" if cost > limit else "warning" if cost > _NEARLY * limit else "ok"
+    yield Finding(
+        level,
+        "quota",
+        f"Schedules will cost about {cost:,} of {limit_of(quota)} in the next 24 hours.",
+    )
+    if quota.used > _NEARLY * limit:
+        yield Finding("warning", "quota", f"{quota.used:,} are used; `apexq limits` shows by whom.")
+
+
+def _fires_in_a_day(trigger: StoredTrigger, now: int) -> int:
+    if trigger.timing is None or trigger.is_paused or trigger.is_celery_task:
+        return 0
+    first, last = max(trigger.next or now, now), min(now + DAY, trigger.end_at or now + DAY)
+    if first > last:
+        return 0
+    if isinstance(trigger.timing, DelayTiming):
+        return 1 + (last - first) // trigger.timing.gap
+    return 1 + trigger.timing.since(first, last, keep=1)[0]
+
+
+def _cost_of_run(app: App, trigger: StoredTrigger) -> int:
+    """That of its last whole run, or else 1."""
+    ended = (run for run in app.triggers.runs(trigger.record.id, 5) if run.job_id and run.ended_at)
+    if (run := next(ended, None)) is None:
+        return 1
+    recent = islice(app.jobs.list(trigger_id=trigger.record.id, since=run.scheduled_for), 1000)
+    costs = (
+        job.total_job_items + 2 if job.job_type is JobType.BATCH else job.attempts
+        for job in recent
+        if job.scheduled_for == run.scheduled_for
+    )
+    return sum(costs) or 1

@@ -1,0 +1,86 @@
+"""Commands that submit work. Each prints the new id."""
+
+from datetime import datetime
+from typing import Any, cast, get_args
+
+import click
+
+from apexq import App, Batchable, Job
+from apexq.settings import Misfire, Overlap
+from apexq_console.commands import options
+from apexq_console.commands.watching import follow
+from apexq_console.loading import pass_app
+from apexq_console.typed_values import build_job
+
+job_argument = click.argument("job")
+fields_argument = click.argument("fields", nargs=-1, metavar="[FIELD=VALUE]...")
+delay_option = click.option("--delay", metavar="DURATION", help="Such as 90s or 5m.")
+watch_option = click.option("--watch", is_flag=True, help="Follow it, and exit 0 only if it is ok.")
+
+
+@click.command()
+@job_argument
+@fields_argument
+@delay_option
+@watch_option
+@pass_app
+def enqueue(app: App, job: str, fields: tuple[str, ...], delay: str | None, watch: bool) -> None:
+    """Submit a job. Write a list or an object as JSON: ids='[1, 2]'."""
+    _report(app, app.enqueue(_job(app, job, fields), delay=delay), watch)
+
+
+@click.command()
+@job_argument
+@fields_argument
+@click.option("--scope", type=int, help="Records per chunk.")
+@click.option("--concurrency", type=int, help="Chunks at a time.")
+@delay_option
+@watch_option
+@pass_app
+def batch(app: App, /, job: str, fields: tuple[str, ...], watch: bool, **how: Any) -> None:
+    """Submit a batch."""
+    _report(app, app.execute_batch(cast(Batchable[Any], _job(app, job, fields)), **how), watch)
+
+
+@click.command()
+@click.argument("name")
+@job_argument
+@fields_argument
+@options.timing
+@click.option("--start-at", type=options.Moment())
+@click.option("--end-at", type=options.Moment())
+@click.option("--overlap", type=click.Choice(get_args(Overlap)), default="wait", show_default=True)
+@click.option("--misfire", type=click.Choice(get_args(Misfire)), default="once", show_default=True)
+@click.option("--replace", is_flag=True, help="Replace a trigger of that name.")
+@pass_app
+def schedule(app: App, /, name: str, job: str, fields: tuple[str, ...], **how: Any) -> None:
+    """Make a trigger NAME that runs JOB."""
+    timing = (how.pop(key) for key in ("cron", "dialect", "fixed_rate", "fixed_delay", "at"))
+    when = options.when(*timing)
+    click.echo(app.schedule(name, when, _job(app, job, fields), **how))
+
+
+@click.command()
+@click.argument("trigger")
+@click.option("--for", "scheduled_for", type=options.Moment(), help="The past time to run for.")
+@watch_option
+@pass_app
+def run_now(app: App, trigger: str, scheduled_for: datetime | None, watch: bool) -> None:
+    """Start an extra run of a trigger."""
+    _report(app, app.triggers.run_now(trigger, scheduled_for), watch)
+
+
+def _job(app: App, name: str, fields: tuple[str, ...]) -> Job:
+    typed: dict[str, str] = {}
+    for field in fields:
+        key, equals, value = field.partition("=")
+        if not equals or key in typed:
+            raise click.UsageError(f"Got {field!r}; expected FIELD=VALUE, once for each field.")
+        typed[key] = value
+    return build_job(app.registry.named(name), typed)
+
+
+def _report(app: App, job_id: str, watch: bool) -> None:
+    click.echo(job_id)
+    if watch:
+        follow(app, job_id)

@@ -1,0 +1,1 @@
+"""Salesforce's job pages inside Flower, and metrics on its /metrics."""

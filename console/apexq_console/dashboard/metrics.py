@@ -1,0 +1,141 @@
+"""apexq's metrics, after Flower's own on /metrics. They are read from Redis at each scrape."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from itertools import islice
+
+from flower.views import monitor
+from prometheus_client import generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    Metric,
+    SummaryMetricFamily,
+)
+from prometheus_client.registry import Collector
+
+from apexq import ApexqError, App, NotFound, TriggerRecord
+from apexq.records import Health
+from apexq_console.dashboard.handler import off_the_loop
+
+# Producers can invent trigger and queue names without end, and each is a time series.
+MAX_LABELS = 200
+_OUTCOMES = {
+    "Completed": "ok",
+    "CompletedWithErrors": "errors",
+    "Failed": "failed",
+    "Aborted": "aborted",
+}
+
+
+class Metrics(monitor.Metrics):  # type: ignore[misc]
+    async def get(self) -> None:
+        try:
+            families = [_gauge("store_up", "Redis answered.", 1), *await off_the_loop(self, _read)]
+        except ApexqError:
+            families = [_gauge("store_up", "Redis answered.", 0)]
+        await super().get()
+        self.write(generate_latest(_Collected(families)))
+
+
+class _Collected(Collector):
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> list[Metric]:
+        return self._families
+
+
+def _read(app: App) -> list[Metric]:
+    health = app.health()
+    return [
+        *_limits(app, health),
+        *_queues(health),
+        *_beats(health),
+        _outcomes(app, health),
+        *_triggers(app),
+    ]
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"apexq_{name}", meaning, value=value)
+
+
+def _labelled(name: str, meaning: str, label: str, values: Iterable[tuple[str, float]]) -> Metric:
+    family = GaugeMetricFamily(f"apexq_{name}", meaning, labels=[label])
+    for labelled, value in values:
+        family.add_metric([labelled], value)
+    return family
+
+
+def _timestamp(moment: datetime | None) -> float:
+    return moment.timestamp() if moment else 0
+
+
+def _limits(app: App, health: Health) -> Iterator[Metric]:
+    usage = app.store.overview.usage(by_job=False)
+    for name, gauge in (vars(usage) | {"quota": usage.daily_executions}).items():
+        if name != "daily_executions":
+            limit = float("inf") if gauge.limit is None else gauge.limit
+            yield _gauge(f"{name}_used", "What is used of this limit.", gauge.used)
+            yield _gauge(f"{name}_limit", "The limit.", limit)
+    yield _gauge("steps_held", "Steps that wait for quota.", health.held_for_quota)
+    yield _gauge("steps_delayed", "Steps that wait for their time.", health.delayed)
+
+
+def _queues(health: Health) -> Iterator[Metric]:
+    queues = list(islice(health.queues.items(), MAX_LABELS))
+    for name, meaning in {
+        "waiting": "Steps that wait for a worker.",
+        "running": "Steps that hold a lease.",
+        "oldest_seconds": "How long the oldest waiting step has waited.",
+        "paused": "1 if the queue is paused.",
+    }.items():
+        values = ((queue, getattr(figures, name)) for queue, figures in queues)
+        yield _labelled(f"queue_{name}", meaning, "queue", values)
+    workers = ((name, sum(name in each.queues for each in health.workers)) for name, _ in queues)
+    yield _labelled("queue_workers", "Live workers that read the queue.", "queue", workers)
+
+
+def _beats(health: Health) -> Iterator[Metric]:
+    last_tick = _timestamp(health.last_tick_at)
+    yield _gauge("beats", "Live beats.", len(health.beats))
+    yield _gauge("beat_last_tick_timestamp_seconds", "The lock holder's last tick.", last_tick)
+    yield SummaryMetricFamily(
+        "apexq_fire_lateness_seconds",
+        "From a fire time to its job's creation.",
+        count_value=health.fires,
+        sum_value=health.total_lateness_seconds,
+    )
+    yield _gauge(
+        "last_fire_lateness_seconds", "That of the last fire.", health.last_lateness_seconds
+    )
+
+
+def _outcomes(app: App, health: Health) -> Metric:
+    totals = Counter[tuple[str, str]]()
+    for (name, outcome), total in health.outcomes.items():
+        totals[name if app.registry.get(name) else "(unknown)", _OUTCOMES[outcome]] += total
+    family = CounterMetricFamily("apexq_jobs_ended", "Ended jobs.", labels=["name", "outcome"])
+    for labels, total in sorted(totals.items()):
+        family.add_metric(labels, total)
+    return family
+
+
+def _triggers(app: App) -> Iterator[Metric]:
+    """The first triggers by name, and the first declared ones."""
+    triggers = {each.name: each for each in islice(app.triggers.list(), MAX_LABELS)}
+    for name in set(sorted(app.store.upkeep.declared_names())[:MAX_LABELS]) - triggers.keys():
+        with suppress(NotFound):
+            triggers[name] = app.triggers.get(name)
+    active: list[TriggerRecord] = [each for each in triggers.values() if "PAUSED" not in each.state]
+    for name, field, shown in [
+        ("last_success", "last_success_at", triggers.values()),
+        ("last_fire", "previous_fire_time", active),
+        ("next_fire", "next_fire_time", [each for each in active if each.next_fire_time]),
+    ]:
+        meaning = f"The trigger's {name.replace('_', ' ')}, or 0."
+        values = ((each.name, _timestamp(getattr(each, field))) for each in shown)
+        yield _labelled(f"trigger_{name}_timestamp_seconds", meaning, "trigger", values)

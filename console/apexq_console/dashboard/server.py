@@ -1,0 +1,109 @@
+"""Starts Flower with our routes and templates added. Flower has no plugin interface."""
+
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+from flower import command, urls
+from flower.app import Flower
+from tornado import template
+from tornado.options import Error as OptionError
+from tornado.options import options
+from tornado.web import StaticFileHandler, url
+
+from apexq import App
+from apexq.errors import did_you_mean
+from apexq_console.dashboard import actions, metrics, pages, schedule_page
+from apexq_console.dashboard.handler import is_loopback
+
+_HERE = Path(__file__).parent
+
+ROUTES = [
+    url(r"/apexq/triggers", pages.TriggersPage, name="apexq.triggers"),
+    url(r"/apexq/trigger/(.+)", pages.TriggerPage, name="apexq.trigger"),
+    url(r"/apexq/schedule", schedule_page.SchedulePage, name="apexq.schedule"),
+    url(r"/apexq/jobs", pages.JobsPage, name="apexq.jobs"),
+    url(r"/apexq/job/(.+)", pages.JobPage, name="apexq.job"),
+    url(r"/apexq/flex", pages.FlexPage, name="apexq.flex"),
+    url(r"/apexq/limits", pages.LimitsPage, name="apexq.limits"),
+    url(r"/apexq/action", actions.Action, name="apexq.action"),
+    url(r"/apexq/static/(.+)", StaticFileHandler, {"path": _HERE / "static"}, "apexq.static"),
+    url(r"/metrics", metrics.Metrics),
+]
+
+
+class Templates(template.BaseLoader):
+    """Ours under apexq/, and Flower's own, with our links added to its navigation bar."""
+
+    def resolve_path(self, name: str, parent_path: str | None = None) -> str:
+        return name
+
+    def _create_template(self, name: str) -> template.Template:
+        ours = name.startswith("apexq/")
+        folder = _HERE / "templates" if ours else Path(urls.settings["template_path"])
+        source = (folder / name.removeprefix("apexq/")).read_text(encoding="utf-8")
+        if name == "navbar.html":
+            source = source.replace("</ul>", '{% include "apexq/links.html" %}</ul>', 1)
+        return template.Template(source, name=name, loader=self)
+
+
+def serve(app: App, arguments: list[str]) -> None:
+    _read_options(arguments)
+    urls.handlers[:0] = ROUTES
+    flower: Any = Flower(
+        capp=app.celery,
+        options=options,
+        template_loader=Templates(),
+        apexq=app,
+        # Threads of our own, so that a slow Redis holds up neither the loop nor Flower's pages.
+        apexq_threads=ThreadPoolExecutor(8, "apexq"),
+        **urls.settings,
+    )
+    try:
+        port = flower.start_http_server()
+    except OSError as error:
+        raise click.ClickException(
+            f"Cannot listen on {options.address}:{options.port}: {error.strerror}. Try another "
+            f"--port."
+        ) from None
+    scheme = "https" if options.certfile else "http"
+    click.echo(
+        f"Dashboard: {scheme}://{options.address}:{port}{flower.reverse_url('apexq.triggers')}"
+    )
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with suppress(KeyboardInterrupt, SystemExit):
+        flower.start()
+    flower.stop()
+
+
+def _read_options(arguments: list[str]) -> None:
+    for argument in arguments:
+        if not command.is_flower_option(argument):
+            name = argument.partition("=")[0]  # its value may be a password
+            known = [f"--{option}" for option in options]
+            shown = name if name.startswith("--") else "a value without its --option="
+            raise click.UsageError(f"Flower does not take {shown}.{did_you_mean(name, known)}")
+    options.address = "127.0.0.1"
+    options.purge_offline_workers = 10  # or each replaced pod stays on the list for ever
+    try:
+        command.apply_env_options()
+        command.apply_options("apexq", arguments)
+    except (OptionError, ValueError, OSError) as error:
+        raise click.UsageError(f"Flower's options cannot be read: {error}") from None
+    command.extract_settings()
+    command.setup_logging()
+
+    credentials = options.basic_auth or []
+    if not all(all(each.partition(":")) for each in credentials):
+        raise click.UsageError("Basic auth must be user:password, with neither part empty.")
+    if not (credentials or options.auth) and (
+        options.unix_socket or not is_loopback(options.address)
+    ):
+        raise click.UsageError(
+            f"{options.unix_socket or options.address!r} is open to others, and the dashboard can "
+            f"run and abort jobs. Set FLOWER_BASIC_AUTH=user:password or Flower's OAuth options."
+        )

@@ -1,0 +1,30 @@
+"""Makes a job from its fields as a person typed them, on the command line or in a form."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_core import from_json
+
+from apexq import Job
+from apexq.registry import Definition
+
+
+def build_job(definition: Definition, typed: Mapping[str, str]) -> Job:
+    fields = definition.model.model_fields
+    types = {info.alias or name: info.annotation for name, info in fields.items()}
+    return definition.build(
+        {name: _value(text, types.get(name, Any)) for name, text in typed.items()}
+    )
+
+
+def _value(text: str, annotation: Any) -> object:
+    """The text itself if the field takes it, so that 007 and 1.10 keep their form; else JSON."""
+    if annotation not in (Any, object):
+        with suppress(ValueError, TypeError):
+            TypeAdapter(annotation).validate_python(text)
+            return text
+    with suppress(ValueError):
+        return from_json(text)
+    return text

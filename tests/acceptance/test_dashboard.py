@@ -1,0 +1,188 @@
+"""The dashboard over HTTP: its guards, its metrics, and what Flower itself shows."""
+
+import base64
+import json
+import re
+import signal
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from http.cookiejar import CookieJar
+from urllib.parse import urlencode
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.waiting import wait_for
+
+PAGES = ["triggers", "schedule", "jobs", "flex", "limits"]
+
+
+class Client:
+    def __init__(self, base, credentials=None):
+        self.base = base
+        self._opener = urllib.request.build_opener(
+            urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor(CookieJar())
+        )
+        if credentials:
+            self._opener.addheaders = [
+                ("Authorization", f"Basic {base64.b64encode(credentials).decode()}")
+            ]
+
+    def fetch(self, path, form=None, **headers):
+        body = None if form is None else urlencode(form).encode()
+        try:
+            with self._opener.open(
+                urllib.request.Request(self.base + path, body, headers), timeout=30
+            ) as reply:
+                return reply.status, reply.read().decode()
+        except urllib.error.HTTPError as refusal:
+            return refusal.code, refusal.read().decode()
+
+    def json(self, path):
+        return json.loads(self.fetch(path)[1])
+
+    def xsrf(self):
+        return {
+            "_xsrf": re.search(r'name="_xsrf" value="(.+?)"', self.fetch("/apexq/schedule")[1])[1]
+        }
+
+    def metrics(self):
+        families = text_string_to_metric_families(self.fetch("/metrics")[1])
+        return {
+            (each.name, *each.labels.values()): each.value
+            for family in families
+            for each in family.samples
+        }
+
+
+PAUSE = {"action": "pause-queue", "target": ""}
+
+
+def test_without_auth_a_post_needs_the_token_and_the_host_must_be_loopback(cluster):
+    client = Client(cluster.dashboard(FLOWER_UNAUTHENTICATED_API="true"))
+    assert client.base.startswith("http://127.0.0.1:")
+    assert client.fetch("/apexq/action", PAUSE)[0] == client.fetch("/apexq/schedule", {})[0] == 403
+    assert client.fetch("/apexq/jobs", Host="rebound.example")[0] == 403
+    assert not cluster.app.health().paused
+
+    status, page = client.fetch(
+        "/apexq/action", PAUSE | client.xsrf() | {"back": "//elsewhere.example"}
+    )
+    assert (status, "All queues are paused" in page) == (200, True)
+
+
+def test_every_page_is_behind_auth_and_honours_the_prefix_and_read_only(cluster):
+    base = cluster.dashboard("--url_prefix=ops", "--read_only", FLOWER_BASIC_AUTH="ops:s3cret")
+    job_id = cluster.app.enqueue(cluster.jobs.Note())
+    trigger_id = cluster.app.schedule("Nightly", "@daily", cluster.jobs.Tick())
+    operator, stranger = Client(base, b"ops:s3cret"), Client(base, b"ops:guess")
+    assert base.endswith("/ops")
+
+    for path in [
+        f"/apexq/{page}" for page in [*PAGES, f"job/{job_id}", f"trigger/{trigger_id}"]
+    ] + ["/tasks"]:
+        assert stranger.fetch(path)[0] == Client(base).fetch(path)[0] == 401
+        status, page = operator.fetch(path)
+        assert (status, "Scheduled Jobs" in page, "/apexq/action" in page) == (200, True, False)
+        assert all(
+            link.startswith("/ops/") for link in re.findall(r'(?:src|href|action)="(/.*?)"', page)
+        )
+    assert stranger.fetch("/apexq/action", PAUSE)[0] in (401, 403)
+    assert operator.fetch("/apexq/action", PAUSE | operator.xsrf())[0] == 403
+    assert not cluster.app.health().paused
+    assert "s3cret" not in cluster.processes[0].log
+
+
+def test_a_stalled_redis_does_not_freeze_the_server(cluster, server):
+    client = Client(cluster.dashboard(APEXQ_REDIS_TIMEOUT="3s"))
+    assert client.fetch("/apexq/job/nope")[0] == 404
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        with ThreadPoolExecutor() as threads:
+            page, scrape = (
+                threads.submit(client.fetch, "/apexq/jobs"),
+                threads.submit(client.metrics),
+            )
+            answered = 0
+            while not page.done():
+                answered += client.fetch("/healthcheck") == (200, "OK")
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    assert answered > 20
+    assert (page.result()[0], "is unavailable" in page.result()[1]) == (503, True)
+    assert scrape.result()["apexq_store_up",] == 0
+
+
+def test_the_backlog_metric_is_exact_and_a_second_worker_gets_work_at_once(cluster):
+    app, client = cluster.app, Client(cluster.dashboard())
+    cluster.beat()
+    cluster.worker()
+    app.schedule(
+        "Once",
+        "* * * * * ?",
+        cluster.jobs.Mail(),
+        end_at=app.now().replace(microsecond=0) + timedelta(seconds=2),
+    )
+    app.schedule("Yearly", "@yearly", cluster.jobs.Mail())
+    app.jobs.wait(app.triggers.run_now("Yearly"), timeout=30)
+    wait_for(lambda: app.triggers.get("Once").state == "COMPLETE")
+    app.enqueue_many([cluster.jobs.Note(gate="go")] * 100)
+    wait_for(lambda: len(cluster.journal("began")) == 2)
+
+    metrics, fires = client.metrics(), app.triggers.get("Once").times_triggered
+    assert (
+        metrics["apexq_queue_waiting", "queueable"],
+        metrics["apexq_queue_running", "queueable"],
+    ) == (98, 2)
+    assert metrics["apexq_queue_oldest_seconds", "queueable"] > 0
+    assert (metrics["apexq_quota_used",], metrics["apexq_quota_limit",]) == (101 + fires, 250_000)
+    assert metrics["apexq_jobs_ended_total", "Mail", "ok"] == 1 + fires
+    assert metrics["apexq_fire_lateness_seconds_count",] == fires
+    for stamp in [
+        ("apexq_beat_last_tick_timestamp_seconds",),
+        ("apexq_trigger_last_success_timestamp_seconds", "Yearly"),
+    ]:
+        assert 0 <= app.now().timestamp() - metrics[stamp] < 60
+    assert any(name.startswith("python_") for name, *_ in metrics)  # Flower's own are still there
+
+    cluster.worker()
+    wait_for(lambda: client.metrics()["apexq_queue_running", "queueable"] == 4)
+
+
+def test_after_five_replacements_only_the_live_worker_shows(cluster):
+    client = Client(cluster.dashboard())
+
+    def in_flower():
+        return [worker["pid"] for worker in client.json("/workers?json=1")["data"]]
+
+    worker = None
+    for _ in range(6):
+        if worker:
+            worker.kill()
+        worker = cluster.worker(concurrency=1)
+        wait_for(lambda worker=worker: worker.pid in in_flower())
+    wait_for(lambda: in_flower() == [worker.pid], timeout=60)
+    wait_for(lambda: client.fetch("/apexq/limits")[1].count("Worker for") == 1)
+
+
+def test_flower_lists_jobs_by_name_with_their_failures_and_revoking_aborts(cluster):
+    client = Client(cluster.dashboard(FLOWER_BASIC_AUTH="ops:pw"), b"ops:pw")
+    app, worker = cluster.app, cluster.worker()
+    wait_for(lambda: "Events of group {task} enabled" in worker.log)
+    app.enqueue(cluster.jobs.Quick(fails=True))
+    ids = [app.enqueue(cluster.jobs.Note(gate="go")) for _ in range(2)]
+
+    def tasks():
+        return {
+            task["uuid"]: (task["name"], task["state"])
+            for task in client.json("/api/tasks").values()
+        }
+
+    wait_for(lambda: sorted(tasks().values()) == [("Note", "STARTED")] * 2 + [("Quick", "FAILURE")])
+    for job_id, terminate in zip(ids, ("true", "false"), strict=True):
+        [task_id] = [uuid for uuid in tasks() if uuid.startswith(job_id)]
+        assert client.fetch(f"/api/task/revoke/{task_id}", {"terminate": terminate})[0] == 200
+        assert app.jobs.wait(job_id, timeout=30).status == "Aborted"
+    wait_for(lambda: app.health().queues["queueable"].running == 1)
+    assert len(cluster.journal("began")) == 2

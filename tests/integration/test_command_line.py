@@ -1,0 +1,186 @@
+import json
+import shlex
+import sys
+from decimal import Decimal
+from types import SimpleNamespace
+
+import pytest
+from click.testing import CliRunner
+
+from apexq import App, Batchable, FixedRate, JobRef, Queueable
+from apexq_console.main import main
+
+HOSTILE = "[red]\x1b[2Jgone"
+
+
+@pytest.fixture
+def seen():
+    return []
+
+
+@pytest.fixture
+def apexq(app, harness, monkeypatch, seen):
+    @app.job
+    class Pay(Queueable):
+        account: str = ""
+        amount: Decimal = Decimal(0)
+        lines: list[int] = []
+        anything: object = None
+
+        def execute(self, ctx):
+            seen.append(self)
+
+    @app.job
+    class Items(Batchable[int]):
+        def start(self, ctx):
+            return range(4)
+
+        def execute(self, ctx, scope):
+            if 3 in scope and not seen:
+                raise ValueError(HOSTILE)
+
+    monkeypatch.setitem(sys.modules, "user_jobs", SimpleNamespace(app=app))
+
+    def run(line, status=0):
+        result = CliRunner().invoke(
+            main, ["-A", "user_jobs", *shlex.split(line)], catch_exceptions=False
+        )
+        assert result.exit_code == status, result.output
+        return json.loads(result.stdout) if "--json" in line else result.output.strip()
+
+    return run
+
+
+def test_fields_are_read_by_their_types(apexq, harness, seen):
+    apexq("enqueue Pay account=007 amount=1.10 'lines=[1, 2]' anything=3")
+    harness.drain()
+    assert [(job.account, str(job.amount), job.lines, job.anything) for job in seen] == [
+        ("007", "1.10", [1, 2], 3)
+    ]
+
+
+def test_did_last_nights_job_work_and_how_do_i_rerun_it(apexq, harness, seen):
+    apexq("schedule Nightly Items --cron '0 0 2 * * ?' --zone Asia/Tokyo")
+    harness.advance("1d")
+    assert "Not OK" in apexq("triggers")
+    [run] = apexq("runs Nightly --json")
+    assert (run["ok"], run["scheduled_for"]) == (False, "2027-03-02T02:00:00+09:00")
+    assert "Completed with 1 error" in apexq("jobs --not-ok --trigger Nightly")
+    assert apexq("jobs --ok --json") == []
+
+    shown = apexq(f"show {run['job_id']}")
+    assert "Error in chunk 1: ValueError: [red]\\x1b[2Jgone" in shown
+    assert "Records: [0,1,2,3]" in shown
+    assert "\x1b" not in shown + apexq(f"watch {run['job_id']}", status=1)
+
+    seen.append("mended")
+    apexq(f"retry {run['job_id']}")
+    harness.drain()
+    assert apexq(f"watch {run['job_id']} --json")["ok"]
+    assert "OK" in apexq("runs Nightly")
+
+
+@pytest.mark.harness(limits={"active_batches": 1})
+def test_why_is_this_one_waiting(apexq):
+    first, second, third = (apexq("batch Items --scope 2") for _ in range(3))
+    assert "No worker is running for the queue 'batch'" in apexq(f"show {first}")
+    assert "flex queue" in apexq(f"show {second} --json")["waiting"]
+    assert "due in 5m. No beat is running" in apexq(f"show {apexq('enqueue Pay --delay 5m')}")
+    apexq("pause --queue batch")
+    assert "'batch' is paused" in apexq(f"show {first}")
+
+    assert [job["id"] for job in apexq(f"flex --front {third} --json")] == [third, second]
+    assert apexq(f"abort {third}") == "Items is Aborted"
+    assert apexq("limits --json")["daily_executions"]["by_job"] == {"Items": 1}
+    assert "paused" in apexq("limits")
+    assert apexq("resume --all") == "Resumed all queues"
+
+
+def test_a_trigger_can_be_paused_moved_run_and_deleted(apexq, harness, seen):
+    apexq("schedule Poll Pay account=a --fixed-rate 1h --start-at 2027-03-01T05:00Z")
+    assert apexq("pause Poll") == "Poll is PAUSED"
+    assert "next fires at 2027-03-01 05:00:00 UTC" in apexq("resume Poll")
+    assert "06:00:00" in apexq("reschedule Poll --cron '0 0 6 * * *' --dialect spring")
+    assert apexq("show Poll --json")["description"] == "At 06:00, every day"
+    apexq("run-now Poll --for 2027-02-27T06:00Z")
+    harness.advance("1s")
+    assert apexq("abort Poll") == "Poll is DELETED"
+    assert (apexq("triggers"), len(apexq("triggers --all --json"))) == ("No triggers.", 1)
+    assert (len(seen), apexq("purge --older-than 0s")) == (1, "Purged 1 job")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("enqueue Pya", "Did you mean 'Pay'?"),
+        ("enqueue Pay acount=1", "Did you mean 'account'?"),
+        ("enqueue Pay account", "expected FIELD=VALUE"),
+        ("enqueue Pay lines=[1,", "lines: Input should be a valid list"),
+        ("enqueue Pay --delay 5", "bare number"),
+        ("batch Pay", "not a Batchable"),
+        ("schedule A Pay", "exactly one of"),
+        ("schedule A Pay --at 2030-01-01T00:00", "with its offset"),
+        ("schedule A Pay --cron '0 2 * * *'", "Did you mean '0 0 2 * * ?'?"),
+        ("show job_nope", "Nothing has the id"),
+        ("runs Nope", "No trigger has"),
+        ("pause", "exactly one of"),
+        ("worker --queues bacth", "Did you mean 'batch'?"),
+        ("dashboard --address 0.0.0.0", "FLOWER_BASIC_AUTH"),
+        ("dashboard --adress=x", "Did you mean '--address'?"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_a_failing_status(apexq, line, message):
+    result = CliRunner().invoke(
+        main, ["-A", "user_jobs", *shlex.split(line)], catch_exceptions=False
+    )
+    assert result.exit_code in (1, 2)
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("target", "message"), [("nowhere", "no module 'nowhere'"), ("json", "has no App")]
+)
+def test_an_app_that_cannot_be_found_is_named(target, message):
+    assert message in CliRunner().invoke(main, ["-A", target, "jobs"]).stderr
+
+
+def test_cron_explains_and_needs_no_app():
+    result = CliRunner().invoke(
+        main, ["cron", "0 0 9 ? * 7#2 2090", "--zone", "Asia/Tokyo", "-n", "2"]
+    )
+    assert [line.strip() for line in result.output.splitlines()] == [
+        "At 09:00, on the second Saturday of the month, in 2090 (Asia/Tokyo)",
+        "Sat 2090-01-14 09:00:00 JST",
+        "Sat 2090-02-11 09:00:00 JST",
+    ]
+
+
+@pytest.mark.harness(limits={"daily_executions": 100})
+def test_doctor_finds_what_is_missing_what_no_longer_fits_and_what_costs_too_much(
+    apexq, app, harness, seen
+):
+    seen.append("mended")
+    older = App("crm")
+    older.store = app.store
+    older.schedule("Renamed", "@yearly", JobRef("Gone"))
+    older.schedule("Changed", "@yearly", JobRef("Pay", {"removed": 1}))
+    older.schedule("Costly", FixedRate("30m"), JobRef("Items"))
+    harness.advance("1m")
+    harness._now += 60_000
+
+    failed = {
+        each["check"]: each["message"]
+        for each in apexq("doctor --json", 1)
+        if each["level"] == "failed"
+    }
+    assert failed.keys() == {
+        "beat",
+        "queue batch",
+        "queue queueable",
+        "quota",
+        "triggers",
+        "trigger Renamed",
+        "trigger Changed",
+    }
+    assert "about 144 of 100" in failed["quota"]
+    assert "appendfsync is no" in apexq("doctor", 1)
