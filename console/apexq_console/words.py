@@ -1,9 +1,8 @@
 """How records read to a person, in the terminal and in the browser alike."""
 
+import json
 from datetime import datetime, timedelta
 from typing import Literal
-
-from pydantic_core import to_json
 
 from apexq import JobRecord, JobStatus, Run, TriggerState
 from apexq.records import Gauge, Health
@@ -25,7 +24,7 @@ _TRIGGER_TONES: dict[TriggerState, Tone] = {
     TriggerState.PAUSED_BLOCKED: "warning",
     TriggerState.ERROR: "danger",
 }
-_HELD_FOR = {
+HELD_FOR = {
     "quota": "It waits for room in the daily quota.",
     "slot": "It waits in the flex queue for a batch slot.",
     "chain": "It waits for the job before it in its chain.",
@@ -59,8 +58,7 @@ def why_waiting(job: JobRecord, health: Health) -> str | None:
         return None
     if job.held_for or job.delayed_until:
         reason = (
-            _HELD_FOR.get(job.held_for or "")
-            or f"It is due {since(job.delayed_until, health.now)}."
+            HELD_FOR.get(job.held_for or "") or f"It is due {since(job.delayed_until, health.now)}."
         )
         needs_beat = job.held_for in (None, "quota") and not health.beats
         return reason + (" No beat is running to release it." if needs_beat else "")
@@ -91,9 +89,9 @@ def clock_time(moment: datetime | None) -> str:
 
 
 def roughly(length: timedelta) -> str:
-    """Its two largest units: '3h5m'."""
+    """As exact as a glance needs: '3h5m'."""
     milliseconds = abs(length) // MILLISECOND
-    units = ((86_400_000, 3_600_000), (3_600_000, 60_000), (1000, 1000), (0, 1))
+    units = ((86_400_000, 3_600_000), (600_000, 60_000), (1000, 1000), (0, 1))
     unit = next(unit for least, unit in units if milliseconds >= least)
     return format_duration(milliseconds // unit * unit)
 
@@ -110,6 +108,6 @@ def took(job: JobRecord, now: datetime) -> str:
     return roughly((job.completed_at or now) - job.started_at) if job.started_at else ""
 
 
-def preview(value: object, longest: int = 2000, indent: int | None = None) -> str:
-    text = to_json(value, indent=indent).decode()
+def preview(value: object, longest: int = 2000) -> str:
+    text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= longest else f"{text[:longest]}… ({len(text):,} characters)"

@@ -66,7 +66,7 @@ def test_schedule_a_job_watch_it_run_and_retry_its_failed_chunk(cluster, page):
     expect(page.locator("h1 .badge")).to_have_text("Completed with 1 error")
     expect(page.locator("h1 .badge")).to_contain_class("bg-danger-subtle")
     expect(page.locator("summary")).to_have_text("Chunk 2 ValueError: chunk 2 is <b>bad</b>")
-    expect(page.locator("details")).to_contain_text("200 records: [200,201,")
+    expect(page.locator("details")).to_contain_text("200 records: [200, 201,")
 
     (cluster.directory / "mended").touch()
     page.get_by_role("button", name="Retry what failed").click()

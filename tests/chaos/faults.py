@@ -55,7 +55,9 @@ def freeze(process, seconds):
 
 
 def a_child_of(member, choices):
-    if children := member.process.children():
+    # Celery exits on purpose if a pool process dies before the worker has started to consume.
+    is_working = member.process.is_running and "] received" in member.process.log
+    if children := is_working and member.process.children():
         return choices.choice(children)
     raise NoTarget
 

@@ -70,7 +70,7 @@ def test_did_last_nights_job_work_and_how_do_i_rerun_it(apexq, harness, seen):
 
     shown = apexq(f"show {run['job_id']}")
     assert "Error in chunk 1: ValueError: [red]\\x1b[2Jgone" in shown
-    assert "Records: [0,1,2,3]" in shown
+    assert "Records: [0, 1, 2, 3]" in shown
     assert "\x1b" not in shown + apexq(f"watch {run['job_id']}", status=1)
 
     seen.append("mended")

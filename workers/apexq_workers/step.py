@@ -4,6 +4,7 @@ import asyncio
 import logging
 import traceback
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -26,6 +27,7 @@ from apexq_workers.time_limit import TimeLimit
 log = EventLog("apexq.worker")
 
 _MAX_FAILURES_IN_A_ROW = 5
+_OWN_CODE = str(Path(__file__).parent)
 _RESULT = plain_json("The result")
 
 
@@ -161,6 +163,8 @@ def _failure(error: BaseException) -> Failure:
         return text.encode(errors="backslashreplace").decode()
 
     summary = traceback.TracebackException.from_exception(error)  # survives a broken __str__
+    while len(summary.stack) > 1 and summary.stack[0].filename.startswith(_OWN_CODE):
+        del summary.stack[0]
     return {
         "type": storable(type(error).__name__),
         "message": storable(str(summary)[:2000]),
