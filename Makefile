@@ -23,9 +23,9 @@ lint: .venv/tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Pins every package to its newest version. Needs uv.
+# Pins every package to its newest version.
 constraints:
-	uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--upgrade --quiet --no-header --no-annotate --output-file constraints.txt
 
 .venv/product: pyproject.toml constraints.txt

@@ -7,6 +7,7 @@ from typing import Any
 from celery import beat
 
 from apexq import ApexqError, UnsuitableStore, celery_setup
+from apexq.heartbeat_file import HeartbeatFile
 from apexq.logs import EventLog
 from apexq.store.connection import patience
 from apexq_beat.beat import Beat
@@ -32,7 +33,7 @@ class Scheduler(beat.Scheduler):
             self._beat = Beat(app, declarations, entries.messages)
         except ApexqError as error:
             raise SystemExit(f"Error: {error}") from None
-        self._alarm = app.store.upkeep.alarm()
+        self._alarm, self._file = app.store.upkeep.alarm(), HeartbeatFile(app.settings)
 
     def tick(self, *_: Any, **__: Any) -> float:
         """Sleeps here and returns 0, since nothing can wake Celery from its own sleep."""
@@ -45,9 +46,12 @@ class Scheduler(beat.Scheduler):
                 self._refusal = SystemExit(f"Error: {error}")
                 raise self._refusal from None
             log.failure("tick.failed", error)
+            if isinstance(error, ApexqError):  # a restart would not bring Redis back
+                self._file.write(is_ready=False)
             time.sleep(0.25)
         else:
             self._has_ticked = True
+            self._file.write(is_ready=True)
             if seconds > 0:
                 self._alarm.sleep(seconds, self._beat.holds_lock)
         return 0

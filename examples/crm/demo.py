@@ -1,14 +1,12 @@
 """`make demo`: closes the stale ones among 100,000 cases, on Redis, two beats and two workers."""
 
 import os
-import random
 import signal
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import ExitStack
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from subprocess import DEVNULL
 
@@ -18,9 +16,8 @@ from rich.table import Table
 
 from apexq import App, JobRecord
 from apexq.store.local_server import LocalServer, free_port
-from crm import db
+from crm import db, seed
 
-CASES = 100_000
 PATIENCE_SECONDS = 120
 SERVICES = [
     *["beat --loglevel error"] * 2,
@@ -35,11 +32,12 @@ def main() -> int:
     with ExitStack() as running:
         directory = Path(running.enter_context(tempfile.TemporaryDirectory()))
         redis = running.enter_context(LocalServer(directory))
+        os.environ["APEXQ_SCHEDULES_ENABLED"] = "false"  # only the one made below
         os.environ.update(APEXQ_REDIS_URL=redis.url, CRM_DB=str(directory / "crm.db"))
         from crm.jobs import app, cases  # the app reads its settings as it is imported
 
-        stale = create_cases()
-        console.print(f"Created {CASES:,} open cases, {stale:,} of them stale.")
+        stale = seed.create_cases()
+        console.print(f"Created {seed.CASES:,} open cases, {stale:,} of them stale.")
         port = free_port()
         for service in [*SERVICES, f"dashboard --port {port} --logging=error"]:
             start(service, running)
@@ -60,14 +58,6 @@ def main() -> int:
         if "--stay" in sys.argv:
             console.input("Look around the dashboard, then press Enter to stop.")
         return 0 if is_right else 1
-
-
-def create_cases() -> int:
-    today, ages = datetime.now(UTC).date(), random.Random(1).choices([5, 40, 200, 400], k=CASES)
-    rows = [((today - timedelta(days=age)).isoformat(),) for age in ages]
-    with db.connect() as connection:
-        connection.executemany("INSERT INTO cases (status, last_activity) VALUES ('Open', ?)", rows)
-    return sum(age > 90 for age in ages)
 
 
 def start(service: str, running: ExitStack) -> None:

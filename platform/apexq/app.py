@@ -37,6 +37,7 @@ class SettingsKeywords(TypedDict, total=False):
     sentinel_password: str
     timezone: str
     lease: Duration
+    heartbeat_file: str | Path
     schedules_enabled: bool
     limits: Mapping[str, int | bool | str]
     retention: Mapping[str, int | Duration]

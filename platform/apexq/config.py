@@ -18,7 +18,7 @@ _PREFIX = "APEXQ_"
 _LARGEST_FILE = 2**22
 # Besides the command's own variables, Kubernetes adds some for each Service named apexq-something.
 _NOT_SETTINGS = re.compile(
-    r"APEXQ_(APP|CONFIG|HEARTBEAT_FILE|(\w+_)?(SERVICE_HOST|SERVICE_PORT\w*|PORT|PORT_\d+_\w+))"
+    r"APEXQ_(APP|CONFIG|(\w+_)?(SERVICE_HOST|SERVICE_PORT\w*|PORT|PORT_\d+_\w+))"
 )
 _SECTIONS: dict[str, type[Section]] = {
     "limits": Limits,
@@ -39,7 +39,8 @@ class Config:
 
     @classmethod
     def find(cls, path: str | Path | None, keywords: Mapping[str, Any]) -> "Config":
-        named = path or os.environ.get("APEXQ_CONFIG")
+        # The variable wins, or a deployment's own file would be ignored without a word.
+        named = os.environ.get("APEXQ_CONFIG") or path
         return cls(Path(named or "apexq.toml").absolute(), bool(named), keywords)
 
     def overridden(self, **keywords: Any) -> "Config":

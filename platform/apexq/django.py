@@ -4,7 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Unpack
 
-from django.db import close_old_connections, connection, transaction
+try:
+    from django.db import close_old_connections, connection, transaction
+except ModuleNotFoundError as error:
+    error.add_note("Install apexq with its 'django' extra.")
+    raise
 
 from apexq.app import App
 from apexq.calls import EnqueueOptions

@@ -1,5 +1,6 @@
 """What can be configured. `config.py` reads it from the file, the environment and keywords."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
@@ -103,6 +104,7 @@ class Settings(Section):
     sentinel_password: SecretStr | None = None
     timezone: Zone = "UTC"
     lease: Seconds = "15s"
+    heartbeat_file: Path | None = None
     schedules_enabled: bool = True
     limits: Limits = Limits()
     retention: Retention = Retention()

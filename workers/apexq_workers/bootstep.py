@@ -9,6 +9,7 @@ from celery.exceptions import WorkerShutdown
 from celery.worker import state
 
 from apexq import ApexqError, InvalidSettings, StoreUnavailable, UnsuitableStore, celery_setup
+from apexq.heartbeat_file import HeartbeatFile
 from apexq.logs import EventLog
 from apexq.store.connection import patience
 from apexq_workers import task
@@ -17,7 +18,7 @@ from apexq_workers.slots import Slots
 
 log = EventLog("apexq.worker")
 
-_POOLS = ("celery.concurrency.prefork", "celery.concurrency.solo")
+_PREFORK, _SOLO = "celery.concurrency.prefork", "celery.concurrency.solo"
 
 
 class StepWorker(bootsteps.StartStopStep):
@@ -33,7 +34,7 @@ class StepWorker(bootsteps.StartStopStep):
         try:
             celery_setup.verify(app, worker.app)
             app.timetable.declarations(app.settings, app.config.path)
-            if queues and worker.pool_cls.__module__ not in _POOLS:
+            if queues and worker.pool_cls.__module__ not in (_PREFORK, _SOLO):
                 raise InvalidSettings(
                     f"The pool is {worker.pool_cls.__module__}; apexq's queues need prefork, to "
                     f"stop a step at its timeout. Use that pool, or leave them out with --queues."
@@ -42,6 +43,7 @@ class StepWorker(bootsteps.StartStopStep):
             raise SystemExit(f"Error: {error}") from None
 
         concurrency = getattr(worker, "max_concurrency", None) or worker.concurrency
+        concurrency = 1 if worker.pool_cls.__module__ == _SOLO else concurrency
         slots = Slots()
         self._heartbeat = Heartbeat(
             app, slots, f"{worker.hostname}:{os.getpid()}", queues, concurrency
@@ -60,6 +62,7 @@ class StepWorker(bootsteps.StartStopStep):
                 break
             except StoreUnavailable as error:
                 log(logging.WARNING, "store.unavailable", error=str(error))
+                HeartbeatFile(self._app.settings).write(is_ready=False)
             except UnsuitableStore as error:
                 log(logging.CRITICAL, "store.unsuitable", error=str(error))
                 raise WorkerShutdown(1) from None

@@ -14,12 +14,14 @@ from typing import Any
 
 from celery.worker import state
 
-from apexq import App, NotFound
+from apexq import ApexqError, App, NotFound
+from apexq.heartbeat_file import HeartbeatFile
 from apexq.logs import EventLog
 from apexq.store.connection import patience
 from apexq.store.jobs import AbortCall
 from apexq.times import SECOND
 from apexq_workers.slots import RunningTask, Slots
+from apexq_workers.task import TASK_NAME
 
 log = EventLog("apexq.worker")
 
@@ -34,6 +36,7 @@ class Heartbeat(threading.Thread):
         self._app, self._slots = app, slots
         self._worker, self._queues, self._concurrency = worker, queues, concurrency
         self._interval = app.settings.lease / SECOND / _BEATS_PER_LEASE
+        self._file, self._begun = HeartbeatFile(app.settings), -1
         self._renewed: set[str] = set()
         self._revoked_tasks: deque[str] = deque()
         self._wake = threading.Event()
@@ -62,6 +65,8 @@ class Heartbeat(threading.Thread):
             work()
         except Exception as error:  # this thread must outlive anything
             log.failure("heartbeat.failed", error)
+            if isinstance(error, ApexqError):  # a restart would not bring Redis back
+                self._file.write(is_ready=False)
             return False
         return True
 
@@ -75,7 +80,9 @@ class Heartbeat(threading.Thread):
         self._abort_revoked()
 
         alive = {task.token: task for task in running if task.is_alive}
-        for token in steps.renew(self._worker, self._queues, self._concurrency, [*alive], lease):
+        worker = (self._worker, self._queues, self._concurrency)
+        doomed, has_backlog = steps.renew(*worker, [*alive], lease)
+        for token in doomed:
             self._kill(alive.pop(token))
 
         # A task that is gone has committed, or else it died, and its lease need not run out.
@@ -83,6 +90,15 @@ class Heartbeat(threading.Thread):
             for step in steps.forfeit([*gone]):
                 log(logging.WARNING, "step.recovered", job_id=step.partition(":")[2], step=step)
         self._renewed = set(alive)
+        if not self._is_idle_despite(has_backlog, len(alive)):
+            self._file.write(is_ready=True)
+
+    def _is_idle_despite(self, has_backlog: bool, steps_running: int) -> bool:
+        """Whether it has begun no task since the last beat, with a process free and work waiting."""
+        begun_before, self._begun = self._begun, state.all_total_count[0]
+        other_tasks = sum(each.type != TASK_NAME for each in list(state.requests.values()))
+        has_room = steps_running + other_tasks < self._concurrency and state.should_stop is None
+        return has_backlog and has_room and self._begun == begun_before
 
     def _abort_revoked(self) -> None:
         while self._revoked_tasks:

@@ -107,8 +107,8 @@ class StepStore:
         concurrency: int,
         tokens: Sequence[str],
         lease: int,
-    ) -> list[str]:
-        """Returns the tokens whose processes must be killed."""
+    ) -> tuple[list[str], bool]:
+        """Returns the tokens whose processes must be killed, and whether a message waits."""
         about = {"queues": queues, "concurrency": concurrency, "lease": lease}
         reply = self._connection.transition(
             "renew",
@@ -118,7 +118,7 @@ class StepStore:
             lease=lease,
             list_prefix=self._connection.address.list_prefix,
         )
-        return list(reply["kill"])
+        return list(reply["kill"]), reply["has_backlog"]
 
     def forfeit(self, tokens: Sequence[str]) -> list[str]:
         """Give up the leases of tasks that have died. Returns the ids of their steps."""

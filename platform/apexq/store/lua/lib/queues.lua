@@ -63,6 +63,10 @@ function queues.peek(queue)
   return rightmost:match('^{"body":"%[%[\\"(.-)\\",\\"(.-)\\",\\"(.-)\\",(%d+)%]')
 end
 
+function queues.has_messages(queue)
+  return call('EXISTS', list(queue)) == 1
+end
+
 function queues.pop(queue)
   call('RPOP', list(queue))
 end
@@ -74,7 +78,7 @@ end
 -- Notes which steps have left the list by now, as if it had been seen at time `at`.
 function queues.mark(queue, at)
   local _, _, _, sequence = queues.peek(queue)
-  if sequence or call('LLEN', list(queue)) == 0 then
+  if sequence or not queues.has_messages(queue) then
     set_mark(queue, sequence or shared.next_order(), at)
   end
 end

@@ -4,6 +4,7 @@
 -- In:  worker (id), about (for operators), tokens, lease (ms), list_prefix
 -- Out: kill, the tokens whose processes must die: recovery took their lease, or they are a whole
 --      lease past their timeout and have had that long to commit
+--      has_backlog, if a message waits in one of its queues
 -- Twice: the same
 
 shared.pulse(args.lease)
@@ -25,4 +26,9 @@ for _, token in ipairs(args.tokens) do
     table.insert(kill, token)
   end
 end
-return {kill = kill}
+
+local has_backlog = false
+for _, queue in ipairs(args.about.queues) do
+  has_backlog = has_backlog or queues.has_messages(queue)
+end
+return {kill = kill, has_backlog = has_backlog}

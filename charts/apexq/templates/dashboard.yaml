@@ -1,0 +1,71 @@
+{{- if .Values.dashboard.enabled }}
+{{- $id := list $ "dashboard" }}
+{{- $command := list "apexq" "dashboard" "--address" "0.0.0.0" "--port" "5555" (printf "--read_only=%t" .Values.dashboard.readOnly) }}
+{{- $secret := dict "name" (include "apexq.dashboardSecret" .) "key" "basic-auth" }}
+{{- $env := list (dict "name" "FLOWER_BASIC_AUTH" "valueFrom" (dict "secretKeyRef" $secret)) }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "apexq.metadata" $id | nindent 2 }}
+spec:
+  replicas: 1
+  {{- include "apexq.podHead" $id | nindent 2 }}
+    spec:
+      {{- include "apexq.appPod" (dict "root" $ "values" .Values.dashboard "command" $command "env" $env) | nindent 6 }}
+          ports:
+            - {name: http, containerPort: 5555}
+          startupProbe:
+            httpGet: {path: /healthcheck, port: http}
+            periodSeconds: 2
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /healthcheck, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /healthcheck, port: http}
+            timeoutSeconds: 5
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "apexq.metadata" $id | nindent 2 }}
+spec:
+  type: ClusterIP
+  selector:
+    {{- include "apexq.selector" $id | nindent 4 }}
+  ports:
+    - {name: http, port: 5555, targetPort: http}
+{{- with .Values.dashboard.ingress }}
+{{- if .enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata:
+  {{- include "apexq.metadata" $id | nindent 2 }}
+  annotations:
+    {{- toYaml .annotations | nindent 4 }}
+spec:
+  {{- with .className }}
+  ingressClassName: {{ . | quote }}
+  {{- end }}
+  {{- if .tlsSecret }}
+  tls:
+    - hosts: [{{ .host | quote }}]
+      secretName: {{ .tlsSecret | quote }}
+  {{- end }}
+  rules:
+    - host: {{ required "dashboard.ingress.host is required when the ingress is enabled" .host | quote }}
+      http:
+        # Everything but /metrics, which Flower serves without authentication.
+        paths:
+          {{- range list "/" "/apexq" "/static" "/workers" "/worker" "/tasks" "/task" "/broker" "/api" "/login" "/logout" }}
+          - path: {{ . }}
+            pathType: {{ eq . "/" | ternary "Exact" "Prefix" }}
+            backend:
+              service:
+                name: {{ include "apexq.name" $ }}-dashboard
+                port: {name: http}
+          {{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,56 @@
+{{- $components := dict }}
+{{- range $queue, $own := .Values.queues }}
+{{- $worker := mergeOverwrite (dict "enabled" true) (deepCopy $.Values.worker) (deepCopy $own) }}
+{{- if $worker.enabled }}
+{{- $component := include "apexq.workerComponent" $queue }}
+{{- if hasKey $components $component }}
+{{- fail (printf "queues.%s and queues.%s would both be named %s" $queue (get $components $component) $component) }}
+{{- end }}
+{{- $_ := set $components $component $queue }}
+{{- $id := list $ $component }}
+{{- $command := list "apexq" "worker" "--queues" $queue "--concurrency" (toString $worker.concurrency) }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "apexq.metadata" $id | nindent 2 }}
+spec:
+  {{- if not $worker.keda.enabled }}
+  replicas: {{ $worker.replicas }}
+  {{- end }}
+  {{- include "apexq.podHead" $id | nindent 2 }}
+    spec:
+      terminationGracePeriodSeconds: {{ add $worker.longestStepSeconds 60 }}
+      {{- include "apexq.spread" $id | nindent 6 }}
+      {{- include "apexq.appPod" (dict "root" $ "values" $worker "command" $command) | nindent 6 }}
+          {{- include "apexq.probes" . | nindent 10 }}
+{{- if $worker.keda.enabled }}
+{{- if hasKey $own "replicas" }}
+{{- fail (printf "queues.%s.replicas is set, but keda is enabled for it: use keda.minReplicas" $queue) }}
+{{- else if gt (int $worker.keda.minReplicas) (int $worker.keda.maxReplicas) }}
+{{- fail (printf "keda.minReplicas is above keda.maxReplicas for queues.%s" $queue) }}
+{{- else if not $.Values.dashboard.enabled }}
+{{- fail "keda needs dashboard.enabled, which serves the metrics" }}
+{{- end }}
+{{- $series := printf "{%s,queue=%q}" (include "apexq.series" $) $queue }}
+---
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  {{- include "apexq.metadata" $id | nindent 2 }}
+spec:
+  scaleTargetRef:
+    name: {{ include "apexq.name" $ }}-{{ $component }}
+  minReplicaCount: {{ $worker.keda.minReplicas }}
+  maxReplicaCount: {{ $worker.keda.maxReplicas }}
+  triggers:
+    - type: prometheus
+      metadata:
+        serverAddress: {{ required "keda needs monitoring.prometheusUrl" $.Values.monitoring.prometheusUrl | quote }}
+        # Waiting steps alone would scale away the workers that are busy.
+        query: {{ printf "max(apexq_queue_waiting%s + apexq_queue_running%s)" $series $series | quote }}
+        threshold: {{ $worker.concurrency | quote }}
+        ignoreNullValues: "false"
+{{- end }}
+{{- end }}
+{{- end }}
