@@ -94,7 +94,7 @@ class Heartbeat(threading.Thread):
             self._file.write(is_ready=True)
 
     def _is_idle_despite(self, has_backlog: bool, steps_running: int) -> bool:
-        """Whether it has begun no task since the last beat, with a process free and work waiting."""
+        """Whether it began no task since the last beat, with a process free and work waiting."""
         begun_before, self._begun = self._begun, state.all_total_count[0]
         other_tasks = sum(each.type != TASK_NAME for each in list(state.requests.values()))
         has_room = steps_running + other_tasks < self._concurrency and state.should_stop is None
