@@ -1,4 +1,3 @@
-import json
 import subprocess
 
 import yaml
@@ -12,7 +11,7 @@ REQUIRED = {"app": "crm.jobs", "image": {"repository": "registry.example/crm", "
 def helm(*arguments, values):
     command = ["helm", *arguments, str(CHART), "--values", "-", "--kube-version", "1.33.0"]
     return subprocess.run(
-        command, input=json.dumps(REQUIRED | values), capture_output=True, text=True
+        command, input=yaml.safe_dump(REQUIRED | values), capture_output=True, text=True
     )
 
 
