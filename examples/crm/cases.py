@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from apexq import Batchable, Context, Queueable, Schedulable
+from apexq import Batchable, Context, Schedulable
 from crm import db
 from crm.app import app
+from crm.reports import SaveReport
 
 
 @app.job
@@ -20,28 +21,11 @@ class CloseStaleCases(Batchable[int]):
 
     def start(self, ctx: Context) -> Iterator[int]:
         cutoff = (app.now() - timedelta(days=self.days)).date().isoformat()
-        stale = "SELECT id FROM cases WHERE status = 'Open' AND last_activity < ?"
-        with db.connect() as connection:
-            for (case_id,) in connection.execute(stale, [cutoff]):
-                yield case_id
+        return db.column("SELECT id FROM cases WHERE status = 'Open' AND last_activity < ?", cutoff)
 
     def execute(self, ctx: Context, scope: list[int]) -> None:
         close = "UPDATE cases SET status = 'Closed' WHERE id = ?"
-        with db.connect() as connection:
-            closed = connection.executemany(close, [(case_id,) for case_id in scope]).rowcount
-        ctx.count("closed", closed)
+        ctx.count("closed", db.change(close, [(case_id,) for case_id in scope]))
 
     def finish(self, ctx: Context) -> None:
         app.enqueue(SaveReport(title="Stale cases closed", total=ctx.counts["closed"]))
-
-
-@app.job(retries=3)
-class SaveReport(Queueable):
-    title: str
-    total: int
-
-    def execute(self, ctx: Context) -> None:
-        # If the worker dies after this commit, the step runs again, with the same key.
-        with db.connect() as connection:
-            row = (ctx.idempotency_key, self.title, self.total)
-            connection.execute("INSERT OR IGNORE INTO reports VALUES (?, ?, ?)", row)

@@ -96,9 +96,8 @@ def job_table(jobs: list[JobRecord]) -> Table:
 
 
 def database_matches_report(stale: int) -> bool:
-    with db.connect() as connection:
-        [(closed,)] = connection.execute("SELECT count(*) FROM cases WHERE status = 'Closed'")
-        reported = [total for (total,) in connection.execute("SELECT total FROM reports")]
+    [closed] = db.column("SELECT count(*) FROM cases WHERE status = 'Closed'")
+    reported = list(db.column("SELECT total FROM reports"))
     matches = reported == [closed] == [stale]
     verdict = "[green]They agree." if matches else "[red]They differ."
     console.print(

@@ -1,6 +1,6 @@
 """What workers and beats load: `apexq -A crm.jobs dev`."""
 
-from crm import cases
+from crm import accounts, cases, leads, reports
 from crm.app import app, celery
 
-__all__ = ["app", "cases", "celery"]
+__all__ = ["accounts", "app", "cases", "celery", "leads", "reports"]

@@ -12,8 +12,7 @@ def create_cases() -> int:
     """Returns how many of them are stale."""
     today, ages = datetime.now(UTC).date(), random.Random(1).choices([5, 40, 200, 400], k=CASES)
     rows = [(number, (today - timedelta(days=age)).isoformat()) for number, age in enumerate(ages)]
-    with db.connect() as connection:
-        connection.executemany("REPLACE INTO cases VALUES (?, 'Open', ?)", rows)
+    db.change("REPLACE INTO cases VALUES (?, 'Open', ?)", rows)
     return sum(age > 90 for age in ages)
 
 

@@ -1,21 +1,13 @@
 """The built package, installed away from the checkout."""
 
-import shlex
-import shutil
-import subprocess
-import sys
 import tarfile
 import zipfile
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
-from apexq.store.local_server import free_port
-from tests.support.cluster import ROOT, Process
-from tests.support.waiting import wait_for
+from tests.deployment.folder import Folder
+from tests.support.cluster import ROOT
 
-UV = Path(sys.executable).with_name("uv")
 PACKAGES = [
     "platform/apexq",
     "workers/apexq_workers",
@@ -31,56 +23,6 @@ app = App("mine")
 def double(number: int):
     return 2 * number
 """
-
-
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    """The wheel is built from the sdist, and that from what the Dockerfile's build stage gets."""
-    context, folder = tmp_path_factory.mktemp("context"), tmp_path_factory.mktemp("dist")
-    for line in (ROOT / ".dockerignore").read_text().split():
-        if line.startswith("!"):
-            copy = shutil.copytree if (ROOT / line[1:]).is_dir() else shutil.copy
-            copy(ROOT / line[1:], context / line[1:])
-    subprocess.run([UV, "build", "--quiet", "--out-dir", folder, context], check=True)
-    return next(folder.glob("*.whl")), next(folder.glob("*.tar.gz"))
-
-
-class Folder:
-    """A user's empty folder, with a virtual environment and nothing else on the PATH."""
-
-    def __init__(self, path, requirement):
-        self.path = path
-        subprocess.run([UV, "venv", "--quiet", "--python", sys.executable], cwd=path, check=True)
-        pinned = ["--constraint", ROOT / "constraints.txt", "--python", ".venv"]
-        subprocess.run(
-            [UV, "pip", "install", "--quiet", *pinned, requirement], cwd=path, check=True
-        )
-        url = f"redis://127.0.0.1:{free_port()}/0"
-        self.environment = {
-            "PATH": str(path / ".venv/bin"),
-            "APEXQ_REDIS_URL": url,
-            "C_FORCE_ROOT": "1",
-        }
-
-    def run(self, line):
-        return subprocess.run(
-            shlex.split(line),
-            cwd=self.path,
-            env=self.environment,
-            capture_output=True,
-            text=True,
-            timeout=90,
-        )
-
-    @contextmanager
-    def running(self, line):
-        process = Process(shlex.split(line), self.path / "dev.log", self.path, self.environment)
-        try:
-            wait_for(lambda: " ready." in process.log or not process.is_running, timeout=90)
-            assert process.is_running, process.log
-            yield process
-        finally:
-            assert process.terminate() == 0, process.log
 
 
 def test_the_wheel_and_the_sdist_hold_every_file(built):

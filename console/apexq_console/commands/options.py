@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, TypeVar, get_args
 
@@ -13,19 +14,14 @@ from apexq.timing import When
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Moment(click.ParamType[datetime]):
-    name = "time"
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> datetime:
-        try:
-            moment = datetime.fromisoformat(value.strip())
-        except ValueError:
-            moment = None
-        if moment is None or moment.tzinfo is None:
-            self.fail(
-                f"{value!r}; expected a time with its offset, such as 2030-01-31T02:00+01:00."
-            )
-        return moment
+def time(text: str) -> datetime:
+    """As an option's type. Click shows the function's name in the help."""
+    with suppress(ValueError):
+        if (moment := datetime.fromisoformat(text.strip())).tzinfo:
+            return moment
+    raise click.BadParameter(
+        f"{text!r}; expected a time with its offset, such as 2030-01-31T02:00+01:00."
+    )
 
 
 dialect = click.option(
@@ -40,7 +36,7 @@ def timing(command: F) -> F:
         dialect,
         click.option("--fixed-rate", metavar="DURATION"),
         click.option("--fixed-delay", metavar="DURATION"),
-        click.option("--at", type=Moment(), help="Once, at this time."),
+        click.option("--at", type=time, help="Once, at this time."),
         zone,
     ]
     for option in reversed(options):

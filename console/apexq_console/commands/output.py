@@ -38,7 +38,7 @@ def styled(cell: Cell) -> Text:
 
 
 def say(*cells: Cell) -> None:
-    console().print(*map(styled, cells), soft_wrap=True)
+    console().print(*map(styled, filter(None, cells)), soft_wrap=True)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], if_empty: str = "") -> None:

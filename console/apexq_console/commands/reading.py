@@ -38,8 +38,8 @@ def count_option(default: int) -> Callable[[options.F], options.F]:
 @click.option("--name")
 @click.option("--trigger", help="Its id or name.")
 @click.option("--parent", "parent_id", metavar="JOB_ID")
-@click.option("--since", type=options.Moment())
-@click.option("--until", type=options.Moment())
+@click.option("--since", type=options.time)
+@click.option("--until", type=options.time)
 @count_option(_SHOWN)
 @json_option
 @pass_app

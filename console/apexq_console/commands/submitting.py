@@ -47,8 +47,8 @@ def batch(app: App, /, job: str, fields: tuple[str, ...], watch: bool, **how: An
 @job_argument
 @fields_argument
 @options.timing
-@click.option("--start-at", type=options.Moment())
-@click.option("--end-at", type=options.Moment())
+@click.option("--start-at", type=options.time)
+@click.option("--end-at", type=options.time)
 @click.option("--overlap", type=click.Choice(get_args(Overlap)), default="wait", show_default=True)
 @click.option("--misfire", type=click.Choice(get_args(Misfire)), default="once", show_default=True)
 @click.option("--replace", is_flag=True, help="Replace a trigger of that name.")
@@ -62,7 +62,7 @@ def schedule(app: App, /, name: str, job: str, fields: tuple[str, ...], **how: A
 
 @click.command()
 @click.argument("trigger")
-@click.option("--for", "scheduled_for", type=options.Moment(), help="The past time to run for.")
+@click.option("--for", "scheduled_for", type=options.time, help="The past time to run for.")
 @watch_option
 @pass_app
 def run_now(app: App, trigger: str, scheduled_for: datetime | None, watch: bool) -> None:

@@ -40,5 +40,9 @@ def follow(app: App, job_id: str, as_json: bool = False) -> NoReturn:
     if as_json:
         print_json(job_json(job))
     else:
-        say(f"{job.name}:", words.job_outcome(job), job.extended_status)
+        say(
+            f"{job.name}:",
+            words.job_outcome(job),
+            job.extended_status and f"({job.extended_status})",
+        )
     raise SystemExit(0 if job.ok else 1)

@@ -1,0 +1,1 @@
+"""A small shop on SQLite, with the usual Spring patterns."""
