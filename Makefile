@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test chaos lint constraints
+.PHONY: demo test chaos bench lint constraints
 
 # make demo STAY=1 keeps it running, so that you can look around the dashboard.
 demo: .venv/product
@@ -17,6 +17,10 @@ SEED ?= 1
 chaos: .venv/tools
 	$(BIN)/python -m tests.chaos --seconds $(SECONDS) --seed $(SEED)
 
+# make bench ONLY="fires batch"
+bench: .venv/peers
+	$(BIN)/python -m benchmarks $(ONLY)
+
 lint: .venv/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -25,7 +29,7 @@ lint: .venv/tools
 
 # Pins every package to its newest version.
 constraints:
-	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --group bench --universal --python-version 3.11 \
 		--upgrade --quiet --no-header --no-annotate --output-file constraints.txt
 
 .venv/product: pyproject.toml constraints.txt
@@ -37,4 +41,8 @@ constraints:
 
 .venv/tools: .venv/product
 	$(INSTALL) --editable '.[django]' --group dev
+	touch $@
+
+.venv/peers: .venv/product
+	$(INSTALL) --group bench
 	touch $@

@@ -11,6 +11,12 @@ from apexq_console.loading import Target
 
 
 class Command(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "-A" in args[1:-1]:  # people put it after the subcommand just as often
+            at = args.index("-A")
+            args = [*args[at : at + 2], *args[:at], *args[at + 2 :]]
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

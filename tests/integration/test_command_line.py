@@ -141,7 +141,7 @@ def test_a_mistake_gets_one_message_and_a_failing_status(apexq, line, message):
     ("target", "message"), [("nowhere", "no module 'nowhere'"), ("json", "has no App")]
 )
 def test_an_app_that_cannot_be_found_is_named(target, message):
-    assert message in CliRunner().invoke(main, ["-A", target, "jobs"]).stderr
+    assert message in CliRunner().invoke(main, ["jobs", "-A", target]).stderr
 
 
 def test_cron_explains_and_needs_no_app():

@@ -129,7 +129,7 @@ class Step:
         return self._app.store.overview.limits().job_bytes
 
     def _context(self) -> Context:
-        claim = self.claim
+        claim, jobs = self.claim, self._app.jobs  # not self: a cycle would keep each chunk alive
         return Context(
             job_id=claim.subject_id or claim.job_id,
             idempotency_key=f"{claim.job_id}:{claim.step}:{claim.generation}",
@@ -140,7 +140,7 @@ class Step:
             chunk=int(claim.step) if claim.step.isdigit() else None,
             number_of_errors=claim.number_of_errors,
             counts=Counts({name: int(total) for name, total in claim.counts.items()}),
-            is_aborted=lambda: self._app.jobs.get(claim.job_id).status is JobStatus.ABORTED,
+            is_aborted=lambda: jobs.get(claim.job_id).status is JobStatus.ABORTED,
         )
 
     def _reason_for_no_children(self) -> str | None:

@@ -46,6 +46,7 @@ def dev(target: Target, concurrency: int | None, loglevel: str, port: int) -> No
         }
         if services.has_dashboard():
             commands["dashboard"] = [
+                "--logging=error",
                 "--port",
                 str(free_port() if is_listening("127.0.0.1", port) else port),
             ]

@@ -174,7 +174,7 @@ def _show_job(app: App, job: JobRecord, as_json: bool) -> None:
             f"{error.type}: {error.message}\n{error.traceback}".rstrip(),
         )
         if error.records:
-            say("Records:", words.preview(error.records))
+            say("Records:", words.preview(error.records, 400))
     return say("\nSee all of its errors with --json.") if job.number_of_errors > _SHOWN else None
 
 

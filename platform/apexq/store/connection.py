@@ -160,6 +160,7 @@ class Connection:
                     raise StoreUnavailable(
                         f"Redis at {self.address} is unavailable: {str(error).rstrip('.')}. "
                         f"Check that it is running, and that redis_url is right."
+                        + (" `apexq dev` starts one." if self.address.is_loopback else "")
                     ) from None
             time.sleep(pause)
             pause = min(2 * pause, 0.5)

@@ -1,0 +1,120 @@
+"""`make bench`: prints the tables of docs/performance.md. Name some groups to run only those."""
+
+import statistics
+import sys
+from functools import partial
+
+from benchmarks import measures as m
+from benchmarks import scale
+
+ROUNDS = 3
+LESS, MORE = "less is better", "more is better"
+
+# By group: the work, its unit, which way is better, and each contender, apexq first.
+ROWS = {
+    "fires": [
+        ("10,000 schedules due in one second", "s", LESS, {
+            "apexq": partial(m.fire_seconds, "apexq", False),
+            "apexq, all different, in 600 zones": partial(m.fire_seconds, "apexq", True),
+            "RedBeat": partial(m.fire_seconds, "celery", False),
+        }),
+    ],
+    "lateness": [
+        ("Lateness of a fire among 10,000 idle, p99", "ms", LESS, {
+            "apexq": partial(m.lateness_p99_ms, "apexq"),
+            "RedBeat": partial(m.lateness_p99_ms, "celery"),
+        }),
+    ],
+    "submits": [
+        ("Submits", "/s", MORE, {
+            "apexq `enqueue`": partial(m.submits_per_second, "apexq"),
+            "apexq `enqueue_many`": partial(m.submits_per_second, "apexq", "enqueue_many", 100_000),
+            "apexq `enqueue`, `appendfsync always`": partial(m.submits_per_second, "apexq", count=5000, fsync="always"),
+            "Huey": partial(m.submits_per_second, "huey"),
+            "Dramatiq": partial(m.submits_per_second, "dramatiq"),
+            "Celery `apply_async`": partial(m.submits_per_second, "celery"),
+        }),
+    ],
+    "batch": [
+        ("A million integers in chunks of 200", "s", LESS, {
+            "apexq": partial(m.batch_seconds, "apexq", 1),
+            "apexq, `concurrency=2`": partial(m.batch_seconds, "apexq", 2),
+            "apexq, `appendfsync always`": partial(m.batch_seconds, "apexq", 1, "always"),
+            "Celery chord": partial(m.batch_seconds, "celery", 2),
+        }),
+    ],
+    "jobs": [
+        ("Empty jobs, default settings", "/s", MORE, {
+            "apexq": partial(m.jobs_per_second, "apexq", "enqueue_many", 10_000),
+            "apexq, `appendfsync always`": partial(m.jobs_per_second, "apexq", "enqueue_many", 5000, "always"),
+            "apexq, Flower attached": partial(m.jobs_per_second, "apexq", "enqueue_many", 5000, with_flower=True),
+            "Celery, `acks_late` and results": partial(m.jobs_per_second, "celery", "enqueue_recorded", 10_000),
+        }),
+    ],
+    "bursts": [
+        ("Empty jobs, at their fastest", "/s", MORE, {
+            "apexq, `burst=True`": partial(m.jobs_per_second, "apexq", "enqueue_bursts", 40_000),
+            "Dramatiq": partial(m.jobs_per_second, "dramatiq", "enqueue", 40_000),
+            "Huey": partial(m.jobs_per_second, "huey", "enqueue", 40_000),
+        }),
+    ],
+    "costs": [
+        ("Redis memory per ended job", "B", LESS, {
+            "apexq": partial(m.bytes_per_ended_job, "apexq", "enqueue_bursts"),
+            "Celery's result": partial(m.bytes_per_ended_job, "celery", "enqueue_recorded", 5000),
+        }),
+        ("From submit to start when idle", "ms", LESS, {
+            name: partial(m.idle_latency_ms, name.lower()) for name in ("apexq", "Huey", "Dramatiq", "Celery")
+        }),
+        ("A new producer's import and first submit", "ms", LESS, {
+            name: partial(m.first_submit_ms, name.lower()) for name in ("apexq", "Huey", "Dramatiq", "Celery")
+        }),
+    ],
+}  # fmt: skip
+
+SCALES = {
+    "Triggers due at once": (scale.triggers, 10_000),
+    "Records in a batch": (scale.records, 10**6),
+    "Backlog, `burst=True`": (scale.backlog, 100_000),
+    "Backlog, default settings": (partial(scale.backlog, how="enqueue_many"), 3000),
+}
+
+
+def number(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def compare(work, unit, better, contenders):
+    """Rounds take turns among the contenders. The ratio is to the last of them."""
+    rounds = [[measure() for measure in contenders.values()] for _ in range(ROUNDS)]
+    results = dict(zip(contenders, zip(*rounds, strict=True), strict=True))
+    peer = statistics.median(rounds[turn][-1] for turn in range(ROUNDS))
+    for name, values in results.items():
+        median = statistics.median(values)
+        ratio = median / peer if better == MORE else peer / median
+        spread = f"{number(min(values))} to {number(max(values))}"
+        print(f"| {work} | {name} | {number(median)} {unit} | {spread} | {ratio:.2f} |", flush=True)
+        work = ""
+
+
+def grow(work, measure, size):
+    small, large = measure(size), measure(10 * size)
+    work = f"{work}: {size:,}, {10 * size:,}"
+    for figure in small:
+        print(
+            f"| {work} | {figure} | {number(small[figure])} | {number(large[figure])} |", flush=True
+        )
+        work = ""
+
+
+if __name__ == "__main__":
+    groups = sys.argv[1:] or [*ROWS, "scale"]
+    if unknown := set(groups) - {*ROWS, "scale"}:
+        sys.exit(f"There is no group {unknown.pop()!r}; expected some of: {' '.join(ROWS)} scale")
+    print("| Work | System | Median | Spread | Times better than the last |\n|---|---|---|---|---|")
+    for row in (row for group in groups for row in ROWS.get(group, [])):
+        compare(*row)
+    if "scale" in groups:
+        print("\n| Work, and its two sizes | Figure | Small | Ten times |\n|---|---|---|---|")
+        for work, (measure, size) in SCALES.items():
+            grow(work, measure, size)

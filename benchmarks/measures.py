@@ -1,0 +1,102 @@
+"""One measurement each, on a fresh Redis."""
+
+import math
+import statistics
+import subprocess
+import sys
+import time
+
+from benchmarks.rig import Rig
+from tests.support.waiting import wait_for
+
+
+def schedule_at_one_second(rig, count, varied):
+    """Returns that second, which leaves time to make the schedules and start the beat."""
+    due = math.ceil(time.time() + 6 + count / 1200)
+    rig.call("schedule", [due] * count, varied)
+    beat = rig.start(rig.get("BEAT"))
+    assert time.time() < due - 3, "Making the schedules took too long"
+    return due, beat
+
+
+def seconds_until_queued(rig, count, due):
+    queue = rig.get("QUEUE")
+    time.sleep(due - time.time())
+    wait_for(lambda: rig.redis.llen(queue) >= count, 600)
+    return time.time() - due
+
+
+def fire_seconds(system, varied):
+    with Rig(system) as rig:
+        due, _ = schedule_at_one_second(rig, 10_000, varied)
+        return seconds_until_queued(rig, 10_000, due)
+
+
+def lateness_p99_ms(system):
+    with Rig(system) as rig:
+        first = math.ceil(time.time()) + 14.0105
+        times = [round(first + 0.04 * number, 3) for number in range(300)]
+        rig.call("schedule", [*times, *[math.ceil(first) + 3600] * 10_000], False)
+        rig.start(rig.get("BEAT"))
+        assert time.time() < first - 3, "Making the schedules took too long"
+        queue = rig.get("QUEUE")
+        late = [1000 * (rig.redis.brpop(queue) and time.time() - due) for due in times]
+        return statistics.quantiles(late, n=100)[98]
+
+
+def submits_per_second(system, how="enqueue", count=20_000, fsync="everysec"):
+    with Rig(system, fsync=fsync) as rig:
+        rig.call(how, 100)
+        return count / rig.call(how, count)[2]
+
+
+def batch_seconds(system, lanes, fsync="everysec", count=10**6):
+    with Rig(system, fsync=fsync) as rig:
+        rig.start_idle_workers()
+        total, _, seconds = rig.call("run_batch", count, lanes)
+        assert total == count * (count - 1) // 2
+        return seconds
+
+
+def jobs_per_second(system, how, count, fsync="everysec", with_flower=False):
+    """From the first job of a backlog to its last."""
+    with Rig(system, stamped=[0, count - 1], fsync=fsync) as rig:
+        rig.call(how, count)
+        worker = rig.get("WORKER")
+        if with_flower:
+            dashboard = rig.start([*rig.get("APEXQ"), "dashboard", "--port", "0"])
+            wait_for(lambda: "Connected to" in dashboard.log)
+            worker.append("--task-events")
+        rig.start(worker)
+        stamps = rig.stamps()
+        return count / (stamps[count - 1] - stamps[0])
+
+
+def bytes_per_ended_job(system, how, count=20_000):
+    with Rig(system, stamped=[count - 1]) as rig:
+        rig.call(how, 0)
+        before = rig.memory()
+        rig.call(how, count)
+        worker = rig.start(rig.get("WORKER"))
+        rig.stamps()
+        worker.terminate()
+        return (rig.memory() - before) / count
+
+
+def idle_latency_ms(system):
+    """From calling enqueue to the job's first line; the median of 100."""
+    with Rig(system, stamped=range(100)) as rig:
+        rig.start_idle_workers()
+        called_at = {}
+        for number in range(100):
+            called_at[number] = rig.call("enqueue", 1, number)[1]
+            time.sleep(0.02)
+        return 1000 * statistics.median(at - called_at[n] for n, at in rig.stamps().items())
+
+
+def first_submit_ms(system):
+    """A new process imports its jobs and submits one."""
+    with Rig(system) as rig:
+        program, started = f"import {rig.module} as jobs; jobs.enqueue(1)", time.perf_counter()
+        subprocess.run([sys.executable, "-c", program], env=rig.environment, check=True)
+        return 1000 * (time.perf_counter() - started)

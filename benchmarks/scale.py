@@ -1,0 +1,48 @@
+"""apexq alone, at one size and at ten times that. Each gives figures that should stay flat."""
+
+from benchmarks.measures import schedule_at_one_second, seconds_until_queued
+from benchmarks.rig import Rig
+
+
+def triggers(count):
+    with Rig("apexq") as rig:
+        before = rig.memory()
+        due, _ = schedule_at_one_second(rig, count, varied=True)
+        stored = rig.memory() - before
+        seconds = seconds_until_queued(rig, count, due)
+        return {
+            "µs per fire": 1e6 * seconds / count,
+            "bytes per trigger": stored / count,
+            "slowest script, ms": rig.slowest_script_ms(),
+        }
+
+
+def records(count):
+    with Rig("apexq") as rig:
+        rig.start_idle_workers()
+        before, cpu = rig.memory(), rig.cpu_seconds()
+        seconds = rig.call("run_batch", count, 2)[2]
+        return {
+            "µs per record": 1e6 * seconds / count,
+            "peak bytes per record": (rig.redis.info("memory")["used_memory_peak"] - before)
+            / count,
+            "Redis µs per chunk": 1e6 * (rig.cpu_seconds() - cpu) / (count / 200),
+            "slowest script, ms": rig.slowest_script_ms(),
+        }
+
+
+def backlog(count, how="enqueue_bursts"):
+    with Rig("apexq", stamped=[0, count - 1]) as rig:
+        before, cpu = rig.memory(), rig.cpu_seconds()
+        submitting = rig.call(how, count)[2]
+        stored = rig.memory() - before
+        rig.start(rig.get("BEAT"))
+        rig.start(rig.get("WORKER"))
+        stamps = rig.stamps()
+        return {
+            "µs per submit": 1e6 * submitting / count,
+            "µs per job": 1e6 * (stamps[count - 1] - stamps[0]) / count,
+            "bytes per waiting job": stored / count,
+            "Redis µs per job": 1e6 * (rig.cpu_seconds() - cpu) / count,
+            "slowest script, ms": rig.slowest_script_ms(),
+        }

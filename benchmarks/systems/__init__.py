@@ -1,0 +1,22 @@
+"""The same work for each system, set up as its own docs advise.
+
+Each module has WORKER, the command for two worker processes, and some of these functions:
+
+    enqueue(count)               submit jobs numbered from 0, one by one
+    run_batch(count, lanes)      add up integers in chunks of 200, and wait for the sum
+    schedule(times, varied)      make a schedule that next fires at each of these times
+"""
+
+import os
+import time
+from pathlib import Path
+
+REDIS_URL = os.environ.get("BENCH_REDIS_URL")
+_STAMPED = {int(number) for number in os.environ.get("BENCH_STAMPED", "").split()}
+
+
+def work(number):
+    """The empty job. A chosen few note when they ran."""
+    if number in _STAMPED:
+        with Path("stamps").open("a") as stamps:
+            stamps.write(f"{number} {time.time()}\n")

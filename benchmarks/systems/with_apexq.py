@@ -1,0 +1,68 @@
+import zoneinfo
+from datetime import UTC, datetime
+
+from apexq import App, Batchable, Queueable
+from benchmarks.systems import REDIS_URL, work
+
+APEXQ = ["apexq", "-A", __name__]
+WORKER = [*APEXQ, "worker", "--concurrency", "2", "--loglevel", "warning"]
+BEAT = [*APEXQ, "beat", "--loglevel", "warning"]
+QUEUE = "bench.queueable"
+
+app = App("bench", redis_url=REDIS_URL, limits={"daily_executions": 10**9, "scheduled_jobs": 10**6})
+
+
+@app.job
+class Work(Queueable):
+    number: int
+
+    def execute(self, ctx):
+        work(self.number)
+
+
+@app.job(burst=True)
+class Burst(Work):
+    pass
+
+
+@app.job
+class Total(Batchable[int]):
+    count: int
+
+    def start(self, ctx):
+        yield from range(self.count)
+
+    def execute(self, ctx, scope):
+        ctx.count("sum", sum(scope))
+
+
+def enqueue(count, first=0):
+    for number in range(first, first + count):
+        app.enqueue(Work(number=number))
+
+
+def enqueue_many(count, job=Work):
+    for first in range(0, count, 1000):
+        app.enqueue_many(job(number=number) for number in range(first, min(first + 1000, count)))
+
+
+def enqueue_bursts(count):
+    enqueue_many(count, Burst)
+
+
+def run_batch(count, lanes):
+    return app.jobs.wait(app.execute_batch(Total(count=count), 200, lanes)).counts["sum"]
+
+
+def schedule(times, varied):
+    zones = sorted(zoneinfo.available_timezones()) if varied else ["UTC"]
+    for number, time in enumerate(times):
+        zone = zones[number % len(zones)]
+        when = datetime.fromtimestamp(time, UTC)
+        if time % 1 == 0:
+            local = when.astimezone(zoneinfo.ZoneInfo(zone))
+            when = f"{local:%S %M %H} * * ?"
+            if varied:  # a day of the month and a year that no other has, besides today's
+                other_day, other_year = 1 + number % 28, 1970 + number // 28 % 56
+                when = f"{local:%S %M %H %d},{other_day} * ? {other_year},{local.year}-{2099 - number // 1568}"
+        app.schedule(f"schedule {number}", when, Work(number=-1), zone=zone)
