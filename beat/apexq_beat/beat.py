@@ -64,12 +64,9 @@ class Beat:
     def _upkeep(self) -> bool:
         """One page of each duty. True if any has more."""
         upkeep, settings = self._app.store.upkeep, self._app.settings
-        recovered, more_to_recover = upkeep.recover(settings.lease)
-        for step in recovered:
-            log(logging.WARNING, "step.recovered", job_id=step.partition(":")[2], step=step)
         return any(
             [
-                more_to_recover,
+                self._app.store.steps.recover_expired(settings.lease),
                 upkeep.release(),
                 upkeep.redeliver(settings.delivery_grace),
                 upkeep.trim(self._declarations.settings.retention),

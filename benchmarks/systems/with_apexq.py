@@ -64,5 +64,6 @@ def schedule(times, varied):
             when = f"{local:%S %M %H} * * ?"
             if varied:  # a day of the month and a year that no other has, besides today's
                 other_day, other_year = 1 + number % 28, 1970 + number // 28 % 56
-                when = f"{local:%S %M %H %d},{other_day} * ? {other_year},{local.year}-{2099 - number // 1568}"
+                years = f"{other_year},{local.year}-{2099 - number // 1568}"
+                when = f"{local:%S %M %H %d},{other_day} * ? {years}"
         app.schedule(f"schedule {number}", when, Work(number=-1), zone=zone)

@@ -8,8 +8,8 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# These three become apexq.toml. Beats pick up new limits and schedules while they run; new settings
-# restart the pods.
+# These three become apexq.toml. New settings restart the pods, new schedules only the beats, and
+# new limits nothing.
 settings: {}
 #  timezone: Europe/Paris
 limits: {}

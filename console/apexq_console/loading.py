@@ -27,11 +27,16 @@ class Target:
             raise click.UsageError("Name your app with -A module[:name], or set APEXQ_APP.")
         module_name, _, attribute = self.spec.partition(":")
         module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
+        if not all(module_name.split(".")):
+            raise click.UsageError(
+                f"-A is {self.spec!r}; expected a module in this folder or on the Python path, "
+                f"such as crm.jobs."
+            )
         sys.path.insert(0, str(Path.cwd()))
         try:
-            module = importlib.import_module(module_name or "?")
+            module = importlib.import_module(module_name)
         except ModuleNotFoundError as error:
-            if error.name and not f"{module_name or '?'}.".startswith(f"{error.name}."):
+            if error.name and not f"{module_name}.".startswith(f"{error.name}."):
                 raise  # the module is there, and one of its own imports is missing
             raise click.ClickException(
                 f"There is no module {module_name!r} in {Path.cwd()} or on the Python path."

@@ -13,7 +13,11 @@ from apexq.registry import Definition
 
 def build_job(definition: Definition, typed: Mapping[str, str]) -> Job:
     fields = definition.model.model_fields
-    types = {info.alias or name: info.annotation for name, info in fields.items()}
+    types = {
+        key: info.rebuild_annotation()
+        for name, info in fields.items()
+        for key in (name, info.alias)
+    }
     return definition.build(
         {name: _value(text, types.get(name, Any)) for name, text in typed.items()}
     )

@@ -21,8 +21,8 @@ from apexq.timing import (
     FixedRate,
     Timing,
     When,
+    require_allowed,
     require_fire,
-    require_hourly,
     timing_for,
 )
 
@@ -116,8 +116,7 @@ class Timetable:
         timing = _timing(entry, settings.timezone)
         if timing is None:
             return None
-        if not settings.limits.sub_hourly_cron:
-            require_hourly(timing)
+        require_allowed(timing, settings.limits.sub_hourly_cron)
         job.within(settings.limits.job_bytes or float("inf"))
         declaration = Declaration(name, timing, job, entry.overlap, entry.misfire)
         # Judged from 1970, so that a date which has since passed does not stop a later deploy.

@@ -19,7 +19,7 @@ from apexq.settings import Misfire, Overlap, Settings
 from apexq.store import Store
 from apexq.store.jobs import AbortCall, Call, EnqueueCall
 from apexq.times import MINUTE, to_datetime
-from apexq.timing import When, require_fire, require_hourly, timing_for
+from apexq.timing import When, require_allowed, require_fire, timing_for
 from apexq.transaction import Transaction
 
 
@@ -90,8 +90,7 @@ class Producer:
             replace=replace,
         )
         require_fire(timing, call["trigger"].get("next"), call["trigger"].get("end_at"))
-        if not self.store.overview.limits().sub_hourly_cron:
-            require_hourly(timing)
+        require_allowed(timing, self.store.overview.limits().sub_hourly_cron)
         return self._submit(call)
 
     def schedule_batch(

@@ -42,6 +42,10 @@ class TriggerState(StrEnum):
     ERROR = "ERROR"
     DELETED = "DELETED"
 
+    @property
+    def is_paused(self) -> bool:
+        return self in (TriggerState.PAUSED, TriggerState.PAUSED_BLOCKED)
+
 
 @dataclass(frozen=True, kw_only=True)
 class JobRecord:

@@ -19,6 +19,7 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
 # Lua's JSON keeps 14 digits, and a century from now is still within them.
+# Times outside 1970 to 5138, such as datetime.min and datetime.max, are taken as those ends.
 _LONGEST = 36_500 * DAY
 _LATEST = 10**14 - 1
 
@@ -79,7 +80,7 @@ def instant_ms(value: datetime, what: str, error: type[ApexqError] = InvalidJob)
             f"{what} is {value!r}; expected a datetime with a time zone, "
             f"such as datetime(2030, 1, 31, 15, tzinfo=UTC)."
         )
-    return min((value - EPOCH) // MILLISECOND, _LATEST)
+    return max(0, min((value - EPOCH) // MILLISECOND, _LATEST))
 
 
 def optional_ms(value: datetime | None, what: str) -> int | None:

@@ -222,9 +222,8 @@ def _initial_delay(when: FixedRate | FixedDelay) -> int:
     return duration_ms(when.initial_delay, "initial_delay", CronError)
 
 
-def require_hourly(timing: Timing) -> None:
-    """Salesforce's rule, for limits.sub_hourly_cron = false."""
-    if isinstance(timing, CronTiming):
+def require_allowed(timing: Timing, sub_hourly_cron: bool) -> None:
+    if isinstance(timing, CronTiming) and not sub_hourly_cron:
         second, minute, _ = parse(timing.expression, timing.dialect).time_fields
         if not (second.isdigit() and minute.isdigit()):
             raise CronError(

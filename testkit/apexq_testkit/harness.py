@@ -38,7 +38,7 @@ class Harness:
     declared:     turn the app's declared schedules on
     replay:       run each step's code twice, as after a lost worker
     limits:       replace some of the app's limits
-    max_steps:    how many steps, chunks aside, may run at one instant
+    max_steps:    how many steps, successful chunks aside, may run at one instant
     """
 
     def __init__(
@@ -83,8 +83,8 @@ class Harness:
         steps = 0
         while message := self._next_message():
             name, _, step = message
-            self._run(*message)
-            steps += not step.isdigit()
+            is_progress = self._run(*message) == "success" and step.isdigit()
+            steps += not is_progress
             if steps > self._max_steps:
                 raise EndlessChain(
                     f"Over {self._max_steps:,} steps ran while the clock stood still, the last of "
@@ -147,11 +147,12 @@ class Harness:
             pass
         return self._store.steps.take_message()
 
-    def _run(self, name: str, job_id: str, step: str) -> None:
+    def _run(self, name: str, job_id: str, step: str) -> str:
         run = _run_twice if self._replay else run_step
-        _, error = run_message(self.app, name, job_id, step, os.urandom(12).hex(), 0, run)
+        word, error = run_message(self.app, name, job_id, step, os.urandom(12).hex(), 0, run)
         if error and self.raise_errors:
             raise error
+        return word
 
 
 def _run_twice(app: App, name: str, claim: Claim) -> tuple[Outcome, BaseException | None]:

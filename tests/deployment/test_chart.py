@@ -131,6 +131,8 @@ def test_the_schema_has_the_same_keys_as_the_settings():
             {"schedules": {"a": {"cron": "@daily", "hourly": True}}},
             "schedules.a has cron and hourly",
         ),
+        ({"schedules": {"a": {"cron": "0 2 * * *"}}}, "cron"),
+        ({"queues": {"Bad Queue": {}}}, "Bad Queue"),
         ({"redis": {"urlSecret": "mine"}}, "redis.urlSecret"),
         ({"redis": {"enabled": False}}, "redis.urlSecret"),
         (

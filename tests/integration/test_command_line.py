@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
+from pydantic import StrictInt
 
 from apexq import App, Batchable, FixedRate, JobRef, Queueable
 from apexq_console.main import main
@@ -26,6 +27,7 @@ def apexq(app, harness, monkeypatch, seen):
         amount: Decimal = Decimal(0)
         lines: list[int] = []
         anything: object = None
+        copies: StrictInt = 1
 
         def execute(self, ctx):
             seen.append(self)
@@ -52,7 +54,7 @@ def apexq(app, harness, monkeypatch, seen):
 
 
 def test_fields_are_read_by_their_types(apexq, harness, seen):
-    apexq("enqueue Pay account=007 amount=1.10 'lines=[1, 2]' anything=3")
+    apexq("enqueue Pay account=007 amount=1.10 'lines=[1, 2]' anything=3 copies=2")
     harness.drain()
     assert [(job.account, str(job.amount), job.lines, job.anything) for job in seen] == [
         ("007", "1.10", [1, 2], 3)
@@ -121,7 +123,7 @@ def test_a_trigger_can_be_paused_moved_run_and_deleted(apexq, harness, seen):
         ("schedule A Pay", "exactly one of"),
         ("schedule A Pay --at 2030-01-01T00:00", "with its offset"),
         ("schedule A Pay --cron '0 2 * * *'", "Did you mean '0 0 2 * * ?'?"),
-        ("show job_nope", "Nothing has the id"),
+        ("show job_nope", "No job has that id"),
         ("runs Nope", "No trigger has"),
         ("pause", "exactly one of"),
         ("worker --queues bacth", "Did you mean 'batch'?"),
@@ -138,7 +140,8 @@ def test_a_mistake_gets_one_message_and_a_failing_status(apexq, line, message):
 
 
 @pytest.mark.parametrize(
-    ("target", "message"), [("nowhere", "no module 'nowhere'"), ("json", "has no App")]
+    ("target", "message"),
+    [("nowhere", "no module 'nowhere'"), ("json", "has no App"), ("../x.py", "expected a module")],
 )
 def test_an_app_that_cannot_be_found_is_named(target, message):
     assert message in CliRunner().invoke(main, ["jobs", "-A", target]).stderr

@@ -446,3 +446,10 @@ def test_aborting_by_name_sees_the_transactions_own_trigger(app, harness, jobs):
         app.schedule("Name", "@daily", jobs.Fire(), replace=True)
         app.abort("Name")
     assert not list(app.triggers.list())
+
+
+def test_the_earliest_and_latest_datetimes_mean_no_bound(app, harness, jobs):
+    start, end = (each.replace(tzinfo=UTC) for each in (datetime.min, datetime.max))  # noqa: DTZ901
+    app.schedule("Always", HOURLY, jobs.Fire(), zone="America/Lima", start_at=start, end_at=end)
+    harness.advance("1h")
+    assert [trigger.times_triggered for trigger in app.triggers.list()] == [1]

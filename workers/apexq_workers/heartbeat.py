@@ -21,7 +21,7 @@ from apexq.store.connection import patience
 from apexq.store.jobs import AbortCall
 from apexq.times import SECOND
 from apexq_workers.slots import RunningTask, Slots
-from apexq_workers.task import TASK_NAME
+from apexq_workers.task import TASK_NAME, job_id_of
 
 log = EventLog("apexq.worker")
 
@@ -87,8 +87,7 @@ class Heartbeat(threading.Thread):
 
         # A task that is gone has committed, or else it died, and its lease need not run out.
         if gone := {*self._renewed, *(task.token for task in running)} - alive.keys():
-            for step in steps.forfeit([*gone]):
-                log(logging.WARNING, "step.recovered", job_id=step.partition(":")[2], step=step)
+            steps.forfeit([*gone])
         self._renewed = set(alive)
         if not self._is_idle_despite(has_backlog, len(alive)):
             self._file.write(is_ready=True)
@@ -102,7 +101,7 @@ class Heartbeat(threading.Thread):
 
     def _abort_revoked(self) -> None:
         while self._revoked_tasks:
-            job_id = self._revoked_tasks[0].rpartition(".")[0]  # as queues.lua makes a task's id
+            job_id = job_id_of(self._revoked_tasks[0])
             abort = AbortCall(op="abort", id=job_id, reason="Its task was revoked.")
             with suppress(NotFound):
                 self._app.store.jobs.submit([abort])
@@ -110,6 +109,6 @@ class Heartbeat(threading.Thread):
 
     def _kill(self, task: RunningTask) -> None:
         if task in self._slots.running():
-            log(logging.ERROR, "step.killed", job_id=task.task_id.rpartition(".")[0], pid=task.pid)
+            log(logging.ERROR, "step.killed", job_id=job_id_of(task.task_id), pid=task.pid)
             with suppress(ProcessLookupError):
                 os.kill(task.pid, signal.SIGKILL)

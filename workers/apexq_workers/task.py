@@ -9,8 +9,12 @@ from apexq.celery_setup import app_of
 from apexq_workers.runner import BURST_SECONDS, run_message
 from apexq_workers.slots import Slots
 
-TASK_NAME = "apexq.step"  # as in queues.lua
+TASK_NAME = "apexq.step"  # it and the task's id are written by queues.lua
 _NO_LIMIT = 10**9
+
+
+def job_id_of(task_id: str) -> str:
+    return task_id.rpartition(".")[0]
 
 
 class StepFailed(Exception):

@@ -36,7 +36,9 @@ template:
     labels:
       {{- include "apexq.selector" . | nindent 6 }}
     annotations:
-      {{- $checksum := dict "checksum/settings" (toJson $values.settings | sha256sum) }}
+      {{- /* Beats restart for new schedules too, so that a bad one fails the upgrade. */}}
+      {{- $watched := list $values.settings (eq (last .) "beat" | ternary $values.schedules nil) }}
+      {{- $checksum := dict "checksum/config" (toJson $watched | sha256sum) }}
       {{- merge $checksum $values.podAnnotations | toYaml | nindent 6 }}
 {{- end }}
 
@@ -112,6 +114,8 @@ livenessProbe:
   exec: {command: [apexq-probe, live]}
   periodSeconds: 10
   timeoutSeconds: 5
+  # A frozen process ignores SIGTERM, and would sit out the pod's whole grace period.
+  terminationGracePeriodSeconds: 60
 readinessProbe:
   exec: {command: [apexq-probe, ready]}
   periodSeconds: 10

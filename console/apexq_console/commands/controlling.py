@@ -113,6 +113,6 @@ def purge(app: App, older_than: str) -> None:
 
 def _say_state(app: App, id_or_name: str) -> None:
     trigger = app.triggers.get(id_or_name)
-    will_fire = trigger.next_fire_time and not trigger.state.startswith("PAUSED")
+    will_fire = trigger.next_fire_time and not trigger.state.is_paused
     next_fire = f"and next fires at {words.clock_time(trigger.next_fire_time)}" if will_fire else ""
     say(f"{trigger.name} is", words.trigger_state(trigger.state), next_fire)

@@ -131,9 +131,10 @@ def show(app: App, id_or_name: str, as_json: bool) -> None:
     try:
         job = app.jobs.get(id_or_name)
     except NotFound:
-        if id_or_name.startswith("job_"):
-            raise
-        _show_trigger(app.triggers.get(id_or_name), as_json)
+        try:
+            _show_trigger(app.triggers.get(id_or_name), as_json)
+        except NotFound as error:
+            raise NotFound(f"No job has that id, or its record has expired. {error}") from None
     else:
         _show_job(app, job, as_json)
 

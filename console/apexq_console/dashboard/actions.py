@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from tornado import web
 
-from apexq import ApexqError, App
+from apexq import ApexqError, App, StoreUnavailable
 from apexq_console.dashboard.handler import Handler, off_the_loop
 
 # By name: the call, given the app, its target and perhaps a second one; and the notice.
@@ -35,6 +35,8 @@ class Action(Handler):
             back = self.link("triggers")
         try:
             await off_the_loop(self, lambda app: call(app, target, other))
+        except StoreUnavailable:
+            raise  # its page says that the outcome is unknown
         except ApexqError as error:
             self.return_to(back, str(error), "danger")
         else:

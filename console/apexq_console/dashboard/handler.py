@@ -1,7 +1,6 @@
 """What all of our pages share: Flower's authentication, stricter guards, and calls off the loop."""
 
 import asyncio
-import ipaddress
 from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -10,6 +9,7 @@ from flower.views import BaseHandler
 from tornado import web
 
 from apexq import ApexqError, App, NotFound, StoreUnavailable, UnsuitableStore
+from apexq.store.address import is_loopback
 from apexq.times import find_zone
 from apexq_console import words
 
@@ -20,13 +20,6 @@ _POLICY = (
     "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; "
     "frame-ancestors 'none'"
 )
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 async def off_the_loop(handler: web.RequestHandler, call: Callable[[App], T]) -> T:
@@ -60,9 +53,9 @@ class Handler(BaseHandler):  # type: ignore[misc]
         if self.request.method == "POST" and options.read_only:
             raise web.HTTPError(403, "Read only mode is enabled")
 
-    def text(self, name: str, default: str = "") -> str:
+    def text(self, name: str) -> str:
         """An argument as it was typed. Flower's `get_argument` would escape it."""
-        return str(web.RequestHandler.get_argument(self, name, default))
+        return str(web.RequestHandler.get_argument(self, name, "", strip=False))
 
     def number(self, name: str) -> int:
         text = self.text(name)

@@ -130,7 +130,7 @@ def _triggers(app: App) -> Iterator[Metric]:
     for name in set(sorted(app.store.upkeep.declared_names())[:MAX_LABELS]) - triggers.keys():
         with suppress(NotFound):
             triggers[name] = app.triggers.get(name)
-    active: list[TriggerRecord] = [each for each in triggers.values() if "PAUSED" not in each.state]
+    active: list[TriggerRecord] = [each for each in triggers.values() if not each.state.is_paused]
     for name, field, shown in [
         ("last_success", "last_success_at", triggers.values()),
         ("last_fire", "previous_fire_time", active),

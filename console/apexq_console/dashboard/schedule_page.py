@@ -13,6 +13,7 @@ from apexq.timing import (
     DelayTiming,
     RateTiming,
     first_after_now,
+    require_allowed,
     require_fire,
     timing_for,
     upcoming,
@@ -109,6 +110,7 @@ def _preview(app: App, form: Form, trigger: StoredTrigger | None) -> dict[str, A
             first = timing.first(now, optional_ms(form.start_at, "start") or 0)
             end_at = optional_ms(form.end_at, "end")
         require_fire(timing, first, end_at)
+        require_allowed(timing, app.store.overview.limits().sub_hourly_cron)
     except ApexqError as error:
         return {"error": str(error)}
     return {"timing": timing, "times": upcoming(timing, first, 5, end_at)}

@@ -17,8 +17,8 @@ from tornado.web import StaticFileHandler, url
 
 from apexq import App
 from apexq.errors import did_you_mean
+from apexq.store.address import is_loopback
 from apexq_console.dashboard import actions, metrics, pages, schedule_page
-from apexq_console.dashboard.handler import is_loopback
 
 _HERE = Path(__file__).parent
 

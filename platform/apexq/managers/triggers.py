@@ -8,7 +8,14 @@ from apexq.records import Run, TriggerRecord, TriggerState
 from apexq.store import Store
 from apexq.store.triggers import StoredTrigger
 from apexq.times import optional_ms
-from apexq.timing import OnceTiming, When, first_after_now, require_fire, require_hourly, timing_for
+from apexq.timing import (
+    OnceTiming,
+    When,
+    first_after_now,
+    require_allowed,
+    require_fire,
+    timing_for,
+)
 
 
 class Triggers:
@@ -48,8 +55,7 @@ class Triggers:
         while True:
             read = self._read_live(trigger)
             timing = timing_for(when, zone, read.record.zone)
-            if not store.overview.limits().sub_hourly_cron:
-                require_hourly(timing)
+            require_allowed(timing, store.overview.limits().sub_hourly_cron)
             now = store.overview.now()
             next_fire = first_after_now(timing, timing.first(now, read.start_at or 0), now)
             require_fire(timing, next_fire, read.end_at)

@@ -12,7 +12,6 @@ from redis.sentinel import Sentinel
 from apexq.errors import InvalidSettings
 
 DEFAULT_URL = "redis://127.0.0.1:6379/0"
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs")
 _SCHEMES = {
     "redis": "redis",
@@ -21,6 +20,10 @@ _SCHEMES = {
     "unix": "unix",
     "redis+socket": "unix",
 }
+
+
+def is_loopback(host: str) -> bool:
+    return host.strip("[]") in ("127.0.0.1", "localhost", "::1")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,11 +89,11 @@ class RedisAddress:
 
     @property
     def is_loopback(self) -> bool:
-        return self.scheme == "redis" and self.hosts[0][0] in _LOOPBACK
+        return self.scheme == "redis" and is_loopback(self.hosts[0][0])
 
     def is_same_database(self, other: "RedisAddress") -> bool:
         def place(address: RedisAddress) -> object:
-            hosts = {("" if host in _LOOPBACK else host, port) for host, port in address.hosts}
+            hosts = {("" if is_loopback(host) else host, port) for host, port in address.hosts}
             return hosts, address.path, address.database
 
         return place(self) == place(other)

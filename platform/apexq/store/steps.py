@@ -1,11 +1,12 @@
 """A worker's side of the store: claim a step, keep its lease, commit its outcome."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NotRequired, TypedDict
 
 from apexq.records import JobType
-from apexq.store.connection import Connection, Reply
+from apexq.store.connection import Connection, Reply, log
 from apexq.store.jobs import Call, JobSpec
 
 
@@ -120,9 +121,19 @@ class StepStore:
         )
         return list(reply["kill"]), reply["has_backlog"]
 
-    def forfeit(self, tokens: Sequence[str]) -> list[str]:
-        """Give up the leases of tasks that have died. Returns the ids of their steps."""
-        return list(self._connection.transition("recover", tokens=tokens)["recovered"])
+    def forfeit(self, tokens: Sequence[str]) -> None:
+        """Give up the leases of tasks that have died."""
+        self._recover(tokens=tokens)
+
+    def recover_expired(self, lease: int) -> bool:
+        """Take away one page of expired leases. True if there are more."""
+        return self._recover(lease=lease)
+
+    def _recover(self, **which: object) -> bool:
+        reply = self._connection.transition("recover", **which)
+        for step, _, job_id in (each.partition(":") for each in reply["recovered"]):
+            log(logging.WARNING, "step.recovered", job_id=job_id, step=step)
+        return bool(reply["more"])
 
     def take_message(self) -> tuple[str, str, str] | None:
         """Pop the oldest message as Celery would: the job's name, its id and the step."""

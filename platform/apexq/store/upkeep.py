@@ -69,10 +69,6 @@ class UpkeepStore:
     def release(self, everything: bool = False) -> bool:
         return bool(self._connection.transition("release", everything=everything)["more"])
 
-    def recover(self, lease: int) -> tuple[list[str], bool]:
-        reply = self._connection.transition("recover", lease=lease)
-        return list(reply["recovered"]), reply["more"]
-
     def redeliver(self, grace: int) -> bool:
         return bool(self._connection.transition("redeliver", grace=grace)["more"])
 

@@ -14,15 +14,25 @@ if args.before then
   args.below = job.order
 end
 
-local indexes = {}
-if args.parent or args.trigger then
-  indexes[1] = args.parent and key.by_parent .. args.parent or key.by_trigger .. args.trigger
-else
-  for _, name in ipairs(args.name and {args.name} or call('SMEMBERS', key.names)) do
-    for standing in pairs(args.standings) do
-      table.insert(indexes, key.by_status .. standing .. ':' .. name)
+local indexes, size = {}, 0
+for _, name in ipairs(args.name and {args.name} or call('SMEMBERS', key.names)) do
+  for standing in pairs(args.standings) do
+    local index = key.by_status .. standing .. ':' .. name
+    local jobs_in_it = call('ZCARD', index)
+    if jobs_in_it > 0 then
+      indexes[#indexes + 1], size = index, size + jobs_in_it
     end
   end
+end
+-- Either set of indexes holds all the matches, so read the smaller.
+local family = args.parent and key.by_parent .. args.parent or args.trigger and key.by_trigger .. args.trigger
+if family and call('ZCARD', family) < size then
+  indexes = {family}
+end
+
+local function matches(job)
+  return args.standings[jobs.standing(job)] and job.name == (args.name or job.name)
+    and job.parent == (args.parent or job.parent) and job.trigger == (args.trigger or job.trigger)
 end
 
 -- Once there is a full page, the other indexes are asked only for what would displace part of it.
@@ -42,7 +52,7 @@ end
 local page, bytes = {}, 0
 for i, entry in ipairs(newest) do
   local job = jobs.peek(entry.id)
-  if args.standings[jobs.standing(job)] and job.name == (args.name or job.name) and job.trigger == (args.trigger or job.trigger) then
+  if matches(job) then
     table.insert(page, jobs.view(job))
     bytes = bytes + #job.args + #(job.result or '')
   end
