@@ -3,7 +3,10 @@
 import logging
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
+from itertools import chain, islice, takewhile
 
 from pydantic_core import from_json
 
@@ -18,20 +21,23 @@ log = EventLog("apexq.beat")
 
 # Counting the times missed in a long outage is slow, and the lock must be renewed meanwhile.
 _PLANNING_SECONDS = 0.25
+_PAGE = 200
 
 MessagesFor = Callable[[str], list[CeleryMessage] | None]
 
 
 def fire_due(store: Store, beat: str, celery_messages: MessagesFor) -> None:
-    """Fire one page. The script checks the lock, and that each trigger is as it was read."""
+    """Fire some pages. The script checks the lock, and that each trigger is as it was read."""
     now, due = store.upkeep.due()
-    deadline, fires = time.monotonic() + _PLANNING_SECONDS, []
-    for trigger_id, record, timing in due:
-        fires.append(_plan(trigger_id, record, timing, now, celery_messages))
-        if time.monotonic() > deadline:
-            break
-    if fires and (job_ids := store.upkeep.fire(beat, fires)):
-        log(logging.INFO, "triggers.fired", job_ids=job_ids)
+    deadline = time.monotonic() + _PLANNING_SECONDS
+    in_time = takewhile(lambda _: time.monotonic() < deadline, due[1:])
+    plans = (_plan(*trigger, now, celery_messages) for trigger in chain(due[:1], in_time))
+    with ThreadPoolExecutor(1) as sender:  # so that Redis fires one page while we plan the next
+        pages = iter(lambda: list(islice(plans, _PAGE)), [])
+        sent = [sender.submit(copy_context().run, store.upkeep.fire, beat, page) for page in pages]
+    for page in sent:
+        if job_ids := page.result():
+            log(logging.INFO, "triggers.fired", job_ids=job_ids)
 
 
 def _plan(trigger_id: str, record: str, timing: str, now: int, messages_for: MessagesFor) -> Fire:

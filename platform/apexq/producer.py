@@ -42,7 +42,7 @@ class Producer:
     def enqueue_many(self, jobs: Iterable[Job | JobRef]) -> list[str]:
         """Submit all of the jobs, or none."""
         with self.transaction():
-            return [self.enqueue(job) for job in jobs]
+            return [self._submit(self.prepare(job)) for job in jobs]
 
     def execute_batch(
         self,

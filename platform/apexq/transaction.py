@@ -35,7 +35,7 @@ class Transaction:
         size = 0 if call["op"] == "abort" else len(call["args"].encode())
         self._require_room(1, size)
         if call["op"] == "enqueue" and "unique" not in call:
-            self._seen[f"id:{call['id']}"] = True  # nothing in the store could refuse it
+            self._seen.maps[0][f"id:{call['id']}"] = True  # nothing in the store could refuse it
         else:
             self._precheck(call)
         self.calls.append(call)

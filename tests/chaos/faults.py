@@ -143,7 +143,7 @@ def lose_replies(system, choices):
     """To a fire, a claim, a chunk's write, a commit and a submit, each after it has run."""
     markers = {
         "beat": [b'"fires"'],
-        "worker": [b'"policy"', b'"first"', b'"outcome"'],
+        "worker": [b'"timeout"', b'"first"', b'"outcome"'],
         "producer": [b'"calls"'],
     }
     for member in system.members:
@@ -172,7 +172,7 @@ def double_messages(system, choices):
 @fault(1)
 def flush_scripts(system, choices):
     with taking(system.redis_in_fault), system.cluster.raw as raw:
-        raw.script_flush()
+        raw.function_flush()
 
 
 @fault(1)

@@ -25,7 +25,7 @@ from apexq.store.steps import Claim
 from apexq.times import DAY, HOUR, MINUTE, SECOND
 from apexq_beat.firing import fire_due
 from apexq_testkit import Harness
-from apexq_workers.runner import policy_for
+from apexq_workers.runner import terms_for
 from tests.conftest import MONDAY
 from tests.support.audit import PERMANENT_KEYS, ROOT, audit
 
@@ -140,8 +140,8 @@ class History(RuleBasedStateMachine):
         self.claim(*self.messages[pick % len(self.messages)])
 
     def claim(self, name, job_id, step):
-        policy = policy_for(app, app.registry.get(name))
-        claim = app.store.steps.claim(job_id, step, next(self.tokens), LEASE, policy)
+        terms = terms_for(app, app.registry.get(name), step)
+        claim = app.store.steps.claim(job_id, step, next(self.tokens), LEASE, terms)
         if isinstance(claim, Claim):
             self.claims.append(claim)
 
@@ -150,9 +150,9 @@ class History(RuleBasedStateMachine):
         how=st.sampled_from(["success"] * 4 + ["error"] * 3 + ["later", "unfit"]),
         chunks=st.sampled_from([0, 2, 3, 9, 20]),
         children=st.lists(st.tuples(JOBS, OPTIONS), max_size=2),
-        burst=st.booleans(),
+        burst=st.sampled_from([None, "batch", "name"]),
     )
-    def commit(self, pick=0, how="success", chunks=1, children=(), burst=False):
+    def commit(self, pick=0, how="success", chunks=1, children=(), burst=None):
         if not self.claims and not (self.take_a_message() and self.claims):
             return
         claim, steps = self.claims.pop(pick % len(self.claims)), app.store.steps

@@ -72,7 +72,7 @@ class Proxy:
     def _relay_replies(self, link):
         with suppress(OSError):
             while data := link.server.recv(65536):
-                if link.loses_next_reply and not data.startswith(b"-NOSCRIPT"):
+                if link.loses_next_reply and not data.startswith(b"-ERR Function not found"):
                     self.replies_lost += 1
                     break
                 link.client.sendall(data)

@@ -11,7 +11,7 @@ from apexq.calls import spec_of
 from apexq.logs import EventLog
 from apexq.registry import Definition
 from apexq.store.connection import patience
-from apexq.store.steps import Claim, Outcome, Policy
+from apexq.store.steps import Burst, Claim, Outcome, Policy, Terms
 from apexq.times import MINUTE
 from apexq_workers.step import Step
 
@@ -37,11 +37,13 @@ def run_message(
 ) -> tuple[str, BaseException | None]:
     """Returns a word for what happened, and the exception if a step failed."""
     store, lease = app.store.steps, app.settings.lease
-    policy = policy_for(app, app.registry.get(name))
+    definition = app.registry.get(name)
+    burst: Burst | None = "batch" if step_name.isdigit() else None
+    burst = "name" if definition and definition.burst else burst
     burst_ends = time.monotonic() + burst_seconds
     # An outage must not fail a step that is healthy, so everything here waits for Redis.
     with patience(math.inf):
-        claim = store.claim(job_id, step_name, token, lease, policy)
+        claim = store.claim(job_id, step_name, token, lease, terms_for(app, definition, step_name))
         if not isinstance(claim, Claim):
             return claim, None
         while True:
@@ -51,10 +53,8 @@ def run_message(
                 with patience(0), suppress(StoreUnavailable):
                     store.forfeit([token])
                 raise
-            may_burst = policy["burst"] or claim.records is not None
-            receipt = store.commit(
-                claim, outcome, lease, may_burst and time.monotonic() < burst_ends
-            )
+            is_in_time = time.monotonic() < burst_ends
+            receipt = store.commit(claim, outcome, lease, burst if is_in_time else None)
             word = "lost" if receipt.lease_was_lost else outcome["outcome"]
             _log(name, claim, word, outcome)
             if receipt.next_claim is None:
@@ -62,30 +62,20 @@ def run_message(
             claim = receipt.next_claim
 
 
-def policy_for(app: App, definition: Definition | None) -> Policy:
-    handlers = [spec_of(handler) for handler in app.registry.error_handlers]
-    if definition is None:
-        return Policy(
-            timeout=MINUTE,
-            start_timeout=MINUTE,
-            retries=0,
-            backoff=0,
-            burst=False,
-            handlers=handlers,
-        )
-    policy = Policy(
-        type=definition.job_type,
-        queue=definition.queue,
-        timeout=definition.timeout,
-        start_timeout=definition.start_timeout,
-        retries=definition.retries,
-        backoff=definition.backoff,
-        burst=definition.burst,
-        handlers=handlers,
-    )
-    if definition.finalizer:
-        policy["finalizer"] = spec_of(definition.finalizer)
-    return policy
+def terms_for(app: App, definition: Definition | None, step_name: str) -> Terms:
+    terms, policy = Terms(timeout=MINUTE), Policy()
+    if app.registry.error_handlers:
+        policy["handlers"] = [spec_of(handler) for handler in app.registry.error_handlers]
+    if definition:
+        timeout = definition.start_timeout if step_name == "start" else definition.timeout
+        terms = Terms(timeout=timeout, type=definition.job_type, queue=definition.queue)
+        if definition.retries:
+            policy |= {"retries": definition.retries, "backoff": definition.backoff}
+        if definition.finalizer:
+            policy["finalizer"] = spec_of(definition.finalizer)
+    if policy:
+        terms["policy"] = policy
+    return terms
 
 
 _EVENTS = {

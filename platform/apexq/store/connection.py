@@ -1,6 +1,7 @@
-"""Runs scripts on Redis. Every script is safe to send twice, so a failed call is sent again."""
+"""Calls the Lua on Redis. Every script is safe to send twice, so a failed call is sent again."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,15 +9,16 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import redis
+from hiredis import pack_command
 from pydantic_core import from_json, to_json
-from redis.exceptions import NoPermissionError, NoScriptError, ReadOnlyError
+from redis.exceptions import NoPermissionError, OutOfMemoryError, ReadOnlyError
 
 from apexq.errors import StoreUnavailable, UnsuitableStore
 from apexq.logs import EventLog
 from apexq.settings import Limits
 from apexq.store.address import RedisAddress
 from apexq.store.refusals import error_for
-from apexq.store.scripts import Script, script
+from apexq.store.scripts import library
 from apexq.store.suitability import ServerReport, judge
 
 T = TypeVar("T")
@@ -62,17 +64,19 @@ class Connection:
         self.pool = address.pool(timeout)
         self._timeout, self._limits, self._clock = timeout, limits, clock
         self._is_checked = False
+        self._idle: list[Any] = []
+        self._pid = os.getpid()
 
     def transition(self, name: str, /, **args: Any) -> Reply:
-        return self._run(script(f"transitions/{name}"), args)
+        return self._run(f"transitions/{name}", args)
 
     def query(self, name: str, /, **args: Any) -> Reply:
-        return self._run(script(f"queries/{name}"), args)
+        return self._run(f"queries/{name}", args)
 
     def check(self) -> ServerReport:
         """Refuse a server that is unsuitable, and give an empty one its first state."""
         try:
-            report = judge(self._persist(lambda: self._send("INFO")).decode())
+            report = judge(self._persist(lambda: self._send(b"INFO")).decode())
         except redis.ResponseError as error:  # such as a database number that it does not have
             raise UnsuitableStore(
                 f"Redis at {self.address} answers: {error}. Check redis_url."
@@ -82,7 +86,7 @@ class Connection:
                 f"Redis at {self.address} is unsuitable. {' '.join(report.faults)}"
             )
         seeded = self._evaluate(
-            script("seed"),
+            "setup/seed",
             {"limits": limits_for_lua(self._limits), "list_prefix": self.address.list_prefix},
         )
         if seeded["format"] != seeded["supported"]:
@@ -99,46 +103,57 @@ class Connection:
     def fsync_policy(self) -> str | None:
         """None where CONFIG is disabled."""
         try:
-            setting: Any = self._send("CONFIG", "GET", "appendfsync")
+            setting: Any = self._send(b"CONFIG", b"GET", b"appendfsync")
         except redis.RedisError:
             return None
         return setting[1].decode() if setting else None
 
     def close(self) -> None:
-        self.pool.disconnect()
+        while self._idle:
+            self._idle.pop().disconnect()
 
-    def _run(self, lua: Script, args: Mapping[str, Any]) -> Reply:
+    def _run(self, script: str, args: Mapping[str, Any]) -> Reply:
         if not self._is_checked:
             self.check()
-        while "unseeded" in (reply := self._evaluate(lua, args)):
+        while "unseeded" in (reply := self._evaluate(script, args)):
             self.check()
         if "refused" in reply:
             raise error_for(reply)
         return reply
 
-    def _evaluate(self, lua: Script, args: Mapping[str, Any]) -> Reply:
-        argv = [self.app_name, to_json(present(**args)), *([self._clock()] if self._clock else [])]
-
-        def send() -> bytes:
-            try:
-                return self._send(b"EVALSHA", lua.sha, b"0", *argv)
-            except NoScriptError:
-                return self._send(b"EVAL", lua.source, b"0", *argv)
-
-        reply: Reply = from_json(self._persist(send))
+    def _evaluate(self, script: str, args: Mapping[str, Any]) -> Reply:
+        clock = (b"%d" % self._clock(),) if self._clock else ()
+        function, named = library().function(script), to_json(present(**args))
+        command = (b"FCALL", function, b"0", self.app_name.encode(), named, *clock)
+        reply: Reply = from_json(self._persist(lambda: self._call(command)))
         return reply
 
-    def _send(self, *command: object) -> bytes:
-        link: Any = self.pool.get_connection()
+    def _call(self, command: tuple[bytes, ...]) -> bytes:
         try:
-            link.send_command(*command)
+            return self._send(*command)
+        except redis.ResponseError as error:
+            if str(error) != "Function not found":
+                raise
+        self._send(b"FUNCTION", b"LOAD", b"REPLACE", library().source)
+        return self._send(*command)
+
+    def _send(self, *command: bytes) -> bytes:
+        """On a connection of our own, since redis-py's pool costs a third of a whole submit."""
+        if self._pid != os.getpid():
+            self._idle, self._pid = [], os.getpid()
+        try:
+            link = self._idle.pop()
+        except IndexError:
+            link = self.pool.make_connection()
+        try:
+            link.send_packed_command([pack_command(command)])  # type: ignore[arg-type]
             reply: bytes = link.read_response()
         except BaseException:
             # A step's timeout can strike between the two, and leave the reply for the next caller.
             link.disconnect()
             raise
         finally:
-            self.pool.release(link)
+            self._idle.append(link)
         return reply
 
     def _persist(self, send: Callable[[], T]) -> T:
@@ -168,5 +183,10 @@ class Connection:
 
 def _is_temporary(error: redis.RedisError) -> bool:
     return isinstance(
-        error, redis.ConnectionError | redis.TimeoutError | ReadOnlyError | redis.InvalidResponse
+        error,
+        redis.ConnectionError
+        | redis.TimeoutError
+        | ReadOnlyError
+        | OutOfMemoryError
+        | redis.InvalidResponse,
     ) or str(error).startswith(_TEMPORARY_REFUSALS)

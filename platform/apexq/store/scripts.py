@@ -1,49 +1,40 @@
-"""Assembles each Lua script: the shared helpers, then its own body between load and save."""
+"""Assembles the Lua into one library of Redis functions: the helpers, then each script.
+
+As scripts for EVALSHA, each call would define all the helpers anew, which takes longer than most
+transitions. The library's name has its digest in it, so that two releases can run side by side.
+"""
 
 from dataclasses import dataclass
 from functools import cache
-from hashlib import sha1
+from hashlib import sha256
 from pathlib import Path
 
 LUA = Path(__file__).with_name("lua")
 
-# A transition runs on a full Redis too, which must drain. Those that add work check for room.
-_TRANSITION = """#!lua flags=allow-oom
-{helpers}
-if not shared.load() then return encode({{unseeded = true}}) end
-local reply = (function() {body} end)()
-shared.save()
-return encode(reply)"""
-
-_QUERY = """#!lua flags=no-writes
-{helpers}
-if not shared.load() then return encode({{unseeded = true}}) end
-return encode((function() {body} end)())"""
-
-_SEED = """#!lua flags=allow-oom
-{helpers}
-return encode((function() {body} end)())"""
-
 
 @dataclass(frozen=True)
-class Script:
+class Library:
+    name: str
     source: bytes
-    sha: bytes
+
+    def function(self, script: str) -> bytes:
+        """`script` is its path under lua/, such as 'transitions/claim'."""
+        return f"{self.name}_{script.replace('/', '_')}".encode()
 
 
 @cache
-def script(name: str) -> Script:
-    """`name` is the script's path under lua/, such as 'transitions/claim'."""
-    frame = {"transitions": _TRANSITION, "queries": _QUERY, "seed": _SEED}[name.partition("/")[0]]
-    source = frame.format(helpers=_helpers(), body=_read(LUA / f"{name}.lua")).encode()
-    return Script(source, sha1(source, usedforsecurity=False).hexdigest().encode())
-
-
-@cache
-def _helpers() -> str:
+def library() -> Library:
     first = [LUA / "lib" / "context.lua", LUA / "lib" / "keys.lua"]
-    modules = sorted(set(LUA.glob("lib/*.lua")) - set(first))
-    return "".join([*map(_read, first), *(f"do\n{_read(path)}end\n" for path in modules)])
+    parts = [*map(_read, first)]
+    parts += (f"do\n{_read(path)}end" for path in sorted(set(LUA.glob("lib/*.lua")) - set(first)))
+    for kind in ("transitions", "queries", "setup"):
+        parts += (
+            f"register.{kind}('{kind}_{path.stem}', function()\n{_read(path)}end)"
+            for path in sorted(LUA.glob(f"{kind}/*.lua"))
+        )
+    body = "\n".join(parts)
+    name = f"apexq_{sha256(body.encode()).hexdigest()[:12]}"
+    return Library(name, f"#!lua name={name}\nlocal LIBRARY = '{name}'\n{body}".encode())
 
 
 def _read(path: Path) -> str:

@@ -10,18 +10,25 @@ from apexq.store.connection import Connection, Reply, log
 from apexq.store.jobs import Call, JobSpec
 
 
-class Policy(TypedDict):
-    """How a worker runs a job. One that does not know the job gives no type and no queue."""
+class Policy(TypedDict, total=False):
+    """How to treat a job's failure and its end. Recovery needs it, so it is stored with the job."""
 
-    type: NotRequired[JobType]
-    queue: NotRequired[str]
-    timeout: int
-    start_timeout: int
     retries: int
     backoff: int
-    burst: bool
     handlers: list[JobSpec]
-    finalizer: NotRequired[JobSpec]
+    finalizer: JobSpec
+
+
+class Terms(TypedDict):
+    """How a worker runs a step. One that does not know the job gives no type and no queue."""
+
+    timeout: int
+    type: NotRequired[JobType]
+    queue: NotRequired[str]
+    policy: NotRequired[Policy]
+
+
+Burst = Literal["batch", "name"]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -81,10 +88,10 @@ class StepStore:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def claim(self, job_id: str, step: str, token: str, lease: int, policy: Policy) -> Claim | str:
+    def claim(self, job_id: str, step: str, token: str, lease: int, terms: Terms) -> Claim | str:
         """The claim, or a word for why there is none."""
         reply = self._connection.transition(
-            "claim", job_id=job_id, step=step, token=token, lease=lease, policy=policy
+            "claim", job_id=job_id, step=step, token=token, lease=lease, **terms
         )
         return Claim(token=token, **reply["claim"]) if "claim" in reply else str(reply["skipped"])
 
@@ -94,7 +101,9 @@ class StepStore:
             "stage", token=claim.token, serial=claim.serial, first=first, chunks=chunks
         )
 
-    def commit(self, claim: Claim, outcome: Outcome, lease: int, burst: bool = False) -> Receipt:
+    def commit(
+        self, claim: Claim, outcome: Outcome, lease: int, burst: Burst | None = None
+    ) -> Receipt:
         reply = self._connection.transition(
             "commit", token=claim.token, serial=claim.serial, lease=lease, burst=burst, **outcome
         )

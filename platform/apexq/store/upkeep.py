@@ -57,8 +57,8 @@ class UpkeepStore:
     def check_out(self, beat_or_worker: str) -> None:
         self._connection.transition("check_out", id=beat_or_worker)
 
-    def due(self) -> tuple[int, list[list[str]]]:
-        """The time, and a page of due triggers: the id, record and timing of each, as stored."""
+    def due(self) -> tuple[int, list[tuple[str, str, str]]]:
+        """The time, and the first due triggers: the id, record and timing of each, as stored."""
         reply = self._connection.query("due")
         return reply["now"], list(reply["due"])
 

@@ -17,7 +17,8 @@ local function holder(seen, subject, stored)
 end
 
 function check.enqueue(request, seen)
-  if seen['id:' .. request.id] or jobs.peek(request.id) then
+  local own = 'id:' .. request.id
+  if seen[own] or jobs.peek(request.id) then
     request.is_repeat = true
     return nil
   end
@@ -29,7 +30,7 @@ function check.enqueue(request, seen)
     end
     seen[subject] = request.id
   end
-  seen['id:' .. request.id] = subject or true
+  seen[own] = subject or true
 end
 
 function check.schedule(request, seen)

@@ -26,13 +26,11 @@ function flex.free_slot(job)
 end
 
 -- Admitting a batch can free its slot again at once; the loop that is under way sees to that.
-local advancing = false
-
 function flex.advance()
-  if advancing then
+  if memo.is_advancing then
     return
   end
-  advancing = true
+  memo.is_advancing = true
   for _ = 1, PAGE do
     local id = flex.free_slots() > 0 and call('LPOP', key.flex)
     if not id then
@@ -43,5 +41,5 @@ function flex.advance()
     job.slot, step.state, state.active_batches = true, nil, state.active_batches + 1
     steps.admit(job, step)
   end
-  advancing = false
+  memo.is_advancing = false
 end

@@ -8,7 +8,7 @@ local function create(job, spec, arguments, origin)
 end
 
 function hooks.alert(job, failure)
-  if job.from_handler or not job.policy then
+  if job.from_handler or not (job.policy and job.policy.handlers) then
     return
   end
   for _, handler in ipairs(job.policy.handlers) do
@@ -36,8 +36,7 @@ function hooks.finalize(job)
   local origin = jobs.lineage(job)
   origin.subject, origin.cause = job.id, cause_of_ending(job)
   origin.failures = origin.cause and (job.failures or 0) + 1
-  local stored = call('HMGET', key.job .. job.id, 'fields', 'args')
-  local finalizer, step = create(job, job.policy.finalizer, stored[1] or stored[2], origin)
+  local finalizer, step = create(job, job.policy.finalizer, jobs.fields(job), origin)
   runs.join(finalizer, job.run)
   steps.admit(finalizer, step)
 end

@@ -1,15 +1,13 @@
 -- Job records. A script changes them as tables; `flush` writes those that it touched.
 
-local loaded, filed_as = {}, {}
-
 -- Its status, but telling apart the two ways of being Completed.
 function jobs.standing(job)
   return job.status == 'Completed' and job.errors and 'CompletedWithErrors' or job.status
 end
 
 function jobs.peek(id)
-  if loaded[id] then
-    return loaded[id]
+  if memo.jobs[id] then
+    return memo.jobs[id]
   end
   local record = call('HGET', key.job .. id, 'record')
   if record then
@@ -22,24 +20,21 @@ end
 -- Like `peek`, for a job that the script may change.
 function jobs.get(id)
   local job = jobs.peek(id)
-  if job and not loaded[id] then
-    loaded[id], filed_as[id] = job, jobs.standing(job)
+  if job and not memo.jobs[id] then
+    memo.jobs[id], memo.filed_as[id] = job, jobs.standing(job)
   end
   return job
 end
-
-local known_names = {}
 
 -- `spec` says what to run and `job` where it comes from. Returns the first step, not yet admitted.
 function jobs.create(id, spec, arguments, job)
   job.id, job.name, job.type, job.queue = id, spec.name, spec.type, spec.queue
   job.by_ref, job.scope, job.concurrency = spec.by_ref, spec.scope, spec.concurrency
   job.order, job.created, job.steps = shared.next_order(), now, {}
-  loaded[id] = job
+  memo.jobs[id], memo.new_args[id] = job, arguments
 
-  call('HSET', key.job .. id, 'args', arguments)
-  if not known_names[job.name] then
-    known_names[job.name] = call('SADD', key.names, job.name)
+  if not memo.names[job.name] then
+    memo.names[job.name] = call('SADD', key.names, job.name)
   end
   if job.parent then
     call('ZADD', key.by_parent .. job.parent, job.order, id)
@@ -164,20 +159,31 @@ local function open_status(job)
 end
 
 function jobs.flush()
-  for id, job in pairs(loaded) do
+  for id, job in pairs(memo.jobs) do
     job.held_for = nil
     if not job.ended then
       job.status, job.held_for = open_status(job)
     end
-    if jobs.standing(job) ~= filed_as[id] then
-      if filed_as[id] then
-        call('ZREM', key.by_status .. filed_as[id] .. ':' .. job.name, id)
+    local standing, filed_as = jobs.standing(job), memo.filed_as[id]
+    if standing ~= filed_as then
+      if filed_as then
+        call('ZREM', key.by_status .. filed_as .. ':' .. job.name, id)
       end
-      call('ZADD', key.by_status .. jobs.standing(job) .. ':' .. job.name, job.order, id)
+      call('ZADD', key.by_status .. standing .. ':' .. job.name, job.order, id)
     end
     job.id, job.steps = nil, next(job.steps) and job.steps
-    call('HSET', key.job .. id, 'record', encode(job))
+    if memo.new_args[id] then
+      call('HSET', key.job .. id, 'record', encode(job), 'args', memo.new_args[id])
+    else
+      call('HSET', key.job .. id, 'record', encode(job))
+    end
   end
+end
+
+-- Its fields as its next step is to see them: as submitted, or as a stateful batch left them.
+function jobs.fields(job)
+  local stored = memo.new_args[job.id] and {} or call('HMGET', key.job .. job.id, 'fields', 'args')
+  return stored[1] or stored[2] or memo.new_args[job.id]
 end
 
 -- All that Python needs to build a job's public record.

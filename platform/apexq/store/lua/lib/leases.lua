@@ -16,19 +16,17 @@ function leases.was_taken_away(token)
   return call('ZSCORE', key.lost, token) ~= false
 end
 
--- `policy` is how the claiming worker runs this job: its timeout, retries and hooks.
-function leases.grant(token, serial, duration, job, step, policy)
+-- Points the lease at a queued step. `policy` says how to treat that job's failure and its end.
+function leases.grant(token, lease, duration, job, step, policy)
   steps.withdraw(job, step)
   step.state, step.attempt = 'running', (step.attempt or 0) + 1
-  job.started, job.attempts = job.started or now, (job.attempts or 0) + 1
-  job.policy = policy.type and policy or job.policy or policy -- no type: it does not know the job
+  job.policy, job.started, job.attempts = policy, job.started or now, (job.attempts or 0) + 1
   if job.unique_until == 'started' then
     jobs.free_unique_key(job)
   end
-  local timeout = step.name == 'start' and policy.start_timeout or policy.timeout
-  local lease = {step = steps.id(job, step), queue = job.queue, serial = serial, timeout = timeout}
+  lease.step, lease.serial, lease.overdue = steps.id(job, step), (lease.serial or 0) + 1, nil
   leases.start_clock(token, lease, duration)
-  return lease
+  return leases.describe(lease)
 end
 
 function leases.start_clock(token, lease, duration)
@@ -46,7 +44,6 @@ end
 function leases.describe(lease)
   local job, step = steps.get(lease.step)
   local subject = job.subject and jobs.peek(job.subject) or job
-  local stored = call('HMGET', key.job .. job.id, 'fields', 'args')
   return {
     serial = lease.serial,
     timeout = lease.timeout,
@@ -55,9 +52,9 @@ function leases.describe(lease)
     step = step.name,
     attempt = step.attempt,
     generation = job.generation,
-    fields = stored[1] or stored[2],
+    fields = jobs.fields(job),
     records = tonumber(step.name) and call('HGET', key.chunks .. job.id, step.name),
-    counts = shared.pairs_to_table(call('HGETALL', key.counts .. subject.id)),
+    counts = subject.has_counts and shared.pairs_to_table(call('HGETALL', key.counts .. subject.id)),
     number_of_errors = subject.errors,
     scope = job.scope,
     concurrency = job.concurrency,

@@ -35,11 +35,9 @@ local function get_mark(queue)
   return decode(call('HGET', key.queues, queue))
 end
 
-local known_queues = {}
-
 function queues.push(job, step)
-  if not known_queues[job.queue] then
-    known_queues[job.queue] = call('HSETNX', key.queues, job.queue, '{"below":"0","at":0}')
+  if not memo.queues[job.queue] then
+    memo.queues[job.queue] = call('HSETNX', key.queues, job.queue, '{"below":"0","at":0}')
   end
   step.state, step.sequence = 'queued', shared.next_order()
   call('ZADD', key.queued .. job.queue, step.sequence, steps.id(job, step))

@@ -1,8 +1,11 @@
 -- The rolling 24-hour quota: one bucket a minute, their running total, and what batches reserved.
 -- A bucket counts until its whole minute is 24 hours old, so no window ever exceeds the limit.
 
-local minute = math.floor(now / MINUTE)
 local MINUTES_KEPT = DAY / MINUTE
+
+local function this_minute()
+  return math.floor(now / MINUTE)
+end
 
 local function bucket_total(bucket)
   local total = 0
@@ -13,7 +16,7 @@ local function bucket_total(bucket)
 end
 
 function quota.expire()
-  while state.charged > 0 and state.oldest_bucket < minute - MINUTES_KEPT do
+  while state.charged > 0 and state.oldest_bucket < this_minute() - MINUTES_KEPT do
     state.charged = state.charged - bucket_total(state.oldest_bucket)
     call('DEL', key.quota .. state.oldest_bucket)
     state.oldest_bucket = state.oldest_bucket + 1
@@ -29,10 +32,17 @@ function quota.room()
   return shared.limit('daily_executions') - quota.used()
 end
 
+local function is_awaited()
+  if memo.is_awaited == nil then
+    memo.is_awaited = call('EXISTS', key.held, key.reserving) > 0
+  end
+  return memo.is_awaited
+end
+
 -- What a newcomer may take: held steps go first, and so does each waiting batch that now fits.
 function quota.spare()
   local room = quota.room()
-  if room > 0 and room < math.huge and call('EXISTS', key.held, key.reserving) > 0 then
+  if room > 0 and room < math.huge and is_awaited() then
     room = room - call('ZCARD', key.held)
     local fitting = call('ZRANGE', key.reserving, 0, room, 'BYSCORE', 'LIMIT', 0, PAGE, 'WITHSCORES')
     for i = 2, #fitting, 2 do
@@ -44,19 +54,17 @@ function quota.spare()
   return room
 end
 
-local charges = {}
-
 local function charge(job)
   if state.charged == 0 then
-    state.oldest_bucket = minute
+    state.oldest_bucket = this_minute()
   end
   state.charged = state.charged + 1
-  charges[job.name] = (charges[job.name] or 0) + 1
+  memo.charges[job.name] = (memo.charges[job.name] or 0) + 1
 end
 
 function quota.flush()
-  for name, executions in pairs(charges) do
-    call('HINCRBY', key.quota .. math.max(minute, state.oldest_bucket), name, executions)
+  for name, executions in pairs(memo.charges) do
+    call('HINCRBY', key.quota .. math.max(this_minute(), state.oldest_bucket), name, executions)
   end
 end
 
@@ -75,7 +83,7 @@ function quota.secure(job, step)
     return true
   end
   if (step.cost or 1) > (step.has_waited and quota.room() or quota.spare()) then
-    step.state = 'quota'
+    step.state, memo.is_awaited = 'quota', true
     call('ZADD', step.cost and key.reserving or key.held, step.cost or job.order, steps.id(job, step))
     return false
   end
@@ -104,8 +112,7 @@ end
 
 -- When the oldest bucket expires, if any step waits for that.
 function quota.next_expiry_awaited()
-  local is_awaited = state.charged > 0 and call('EXISTS', key.held, key.reserving) > 0
-  return is_awaited and (state.oldest_bucket + 1) * MINUTE + DAY or math.huge
+  return state.charged > 0 and is_awaited() and (state.oldest_bucket + 1) * MINUTE + DAY or math.huge
 end
 
 local function next_to_release()
@@ -138,9 +145,9 @@ function quota.refusal(needed)
   local refusal = {refused = 'quota', needed = needed, used = used, limit = limit}
   if needed <= limit then
     local missing, bucket = needed - quota.room() + call('ZCARD', key.held), state.oldest_bucket
-    bucket = state.charged > 0 and bucket or minute
+    bucket = state.charged > 0 and bucket or this_minute()
     missing = missing - bucket_total(bucket)
-    while missing > 0 and bucket < minute do
+    while missing > 0 and bucket < this_minute() do
       bucket = bucket + 1
       missing = missing - bucket_total(bucket)
     end

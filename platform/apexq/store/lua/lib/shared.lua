@@ -19,15 +19,15 @@ end
 -- A number that only grows and, divided by 1000, is about the time. It has too many digits for
 -- cjson, so it is kept as a string.
 function shared.next_order()
-  state.order = string.format('%d', math.max(state.order + 1, now * 1000))
+  memo.order = memo.order and memo.order + 1 or math.max(state.order + 1, now * 1000)
+  state.order = string.format('%d', memo.order)
   return state.order
 end
 
 -- Beats look at the store every second, so only what is due sooner needs to wake one.
-local woken = false
 function shared.wake_beat(due)
-  if not woken and due <= now + 1000 then
-    woken = true
+  if not memo.has_woken_beat and due <= now + 1000 then
+    memo.has_woken_beat = true
     call('PUBLISH', key.wake, 'due')
   end
 end
@@ -52,12 +52,12 @@ end
 -- New work stops at 80% of maxmemory, which leaves room for accepted work to drain. INFO costs more
 -- than a whole submit, so a good answer stands for 100 ms or 64 KiB of requests.
 function shared.refuse_if_full()
-  state.unchecked_bytes = state.unchecked_bytes + #ARGV[2]
+  state.unchecked_bytes = state.unchecked_bytes + request_bytes
   if state.unchecked_bytes < 65536 and now - state.memory_checked < 100 then
     return nil
   end
   local info = call('INFO', 'memory')
-  local used, max = info:match('used_memory:(%d+)') + #ARGV[2], info:match('\nmaxmemory:(%d+)') + 0
+  local used, max = info:match('used_memory:(%d+)') + request_bytes, info:match('\nmaxmemory:(%d+)') + 0
   if max > 0 and used > 0.8 * max then
     return {refused = 'full', used = used, limit = max}
   end

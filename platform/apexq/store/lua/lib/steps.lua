@@ -111,9 +111,9 @@ function steps.fail(job, step, failure)
 end
 
 function steps.retry_or_fail(job, step, failure)
-  local policy = job.policy
+  local policy = job.policy or {}
   step.retried = (step.retried or 0) + 1
-  if step.retried > policy.retries then
+  if step.retried > (policy.retries or 0) then
     return steps.fail(job, step, failure)
   end
   job.note = 'Retrying after ' .. errors.summary(failure)

@@ -1,10 +1,8 @@
 -- Triggers. Python works out fire times; the `timing` that it stores here is opaque to Lua.
 -- Only a fixed delay's `gap` is known, since its next fire is set when a run ends.
 
-local loaded = {}
-
 function triggers.get(id)
-  if not loaded[id] then
+  if not memo.triggers[id] then
     local stored = call('HMGET', key.trigger .. id, 'record', 'name')
     if not stored[2] then
       return nil
@@ -14,9 +12,9 @@ function triggers.get(id)
       trigger = {revision = 0, error = 'Its stored record is damaged. Schedule it again with replace=True.'}
     end
     trigger.id, trigger.name = id, stored[2]
-    loaded[id] = trigger
+    memo.triggers[id] = trigger
   end
-  return loaded[id]
+  return memo.triggers[id]
 end
 
 -- The latest trigger of that name, live or not.
@@ -91,7 +89,7 @@ function triggers.create(spec, old)
     end
     triggers.delete(old)
   end
-  loaded[spec.id] = trigger
+  memo.triggers[spec.id] = trigger
   count(trigger, 1)
   call('HSET', key.trigger .. spec.id, 'name', spec.name, 'timing', spec.timing, 'args', spec.args)
   call('HSET', key.trigger_ids, spec.name, spec.id)

@@ -1,6 +1,7 @@
 -- A worker takes the lease on a queued step.
 --
--- In:  job_id, step, token, lease (ms), policy
+-- In:  job_id, step, token, lease (ms), timeout (ms), policy; and if the worker knows the job: its type
+--      and queue
 -- Out: the claim, or why there is none: stale, paused or rerouted
 -- Twice: the same token gets the same claim
 
@@ -20,11 +21,10 @@ if queues.is_paused(job.queue) then
 end
 
 -- A producer that sent only a name could not know the job's kind or queue.
-local policy = args.policy
-if policy.type and not job.started then
-  local queue = job.by_ref and policy.queue or job.queue
-  local is_misplaced = queue ~= job.queue or (policy.type == BATCH) ~= (job.type == BATCH)
-  job.type, job.by_ref = policy.type, nil
+if args.type and not job.started then
+  local queue = job.by_ref and args.queue or job.queue
+  local is_misplaced = queue ~= job.queue or (args.type == BATCH) ~= (job.type == BATCH)
+  job.type, job.by_ref = args.type, nil
   if is_misplaced then
     steps.withdraw(job, step)
     steps.close(job, step)
@@ -38,4 +38,9 @@ if policy.type and not job.started then
   end
 end
 
-return {claim = leases.describe(leases.grant(args.token, 1, args.lease, job, step, policy))}
+lease = {queue = job.queue, timeout = args.timeout, is_guest = job.queue ~= args.queue or nil}
+local policy = args.policy
+if not args.type then -- this worker will put the step back, while others may be running chunks
+  policy = job.policy or policy
+end
+return {claim = leases.grant(args.token, lease, args.lease, job, step, policy)}

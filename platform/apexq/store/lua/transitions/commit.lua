@@ -5,7 +5,8 @@
 --        error     error, and final if no retry may follow
 --        later     delay: the job raised Retry
 --        unfit     error: this worker cannot run the job, though another may
---      burst, with lease (ms): after a success, also claim the next step if it is of the same kind
+--      burst, with lease (ms): after a success, also claim the queue's next step if it is a
+--        chunk of the same 'batch', or if it is of a job with the same 'name'
 -- Out: lost, if recovery took the lease and nothing was recorded; or the burst's next claim
 -- Twice: the lease is gone, or points at the burst's next step, which is then returned again
 
@@ -27,6 +28,7 @@ function outcomes.success()
   calls.honour(args.calls, job, step)
   for name, amount in pairs(args.counts) do
     call('HINCRBY', key.counts .. job.id, name, amount)
+    job.has_counts = true
   end
   if args.result then
     call('HSET', key.job .. job.id, 'result', args.result)
@@ -70,16 +72,16 @@ end
 
 local function claim_next()
   local name, job_id, step_name = queues.peek(queue)
-  local is_alike = job_id == job.id and tonumber(step_name) or policy.burst and name == job.name
-  if not is_alike or queues.is_paused(queue) then
+  local is_alike = args.burst == 'name' and name == job.name or job_id == job.id and tonumber(step_name)
+  if not is_alike or step_name == 'start' or queues.is_paused(queue) then -- start has its own timeout
     return nil
   end
   local next_job = jobs.get(job_id)
   local next_step = next_job and next_job.steps[step_name]
-  local is_in_place = next_step and next_job.type == job.type and (not next_job.by_ref or queue == policy.queue)
-  if is_in_place and next_step.state == 'queued' then
+  local needs_rerouting = next_job and (next_job.type ~= job.type or next_job.by_ref and lease.is_guest)
+  if next_step and next_step.state == 'queued' and not needs_rerouting then
     queues.pop(queue)
-    return leases.describe(leases.grant(args.token, lease.serial + 1, args.lease, next_job, next_step, policy))
+    return leases.grant(args.token, lease, args.lease, next_job, next_step, policy)
   end
 end
 
@@ -92,7 +94,7 @@ end
 if not leases.close_if_aborted(job, step) then
   outcomes[args.outcome]()
 end
-local claim = args.burst and args.outcome == 'success' and claim_next() or nil
+local claim = args.burst and args.outcome == 'success' and step.name ~= 'start' and claim_next() or nil
 if not claim then
   leases.drop(args.token)
 end
