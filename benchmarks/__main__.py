@@ -14,9 +14,10 @@ LESS, MORE = "less is better", "more is better"
 ROWS = {
     "fires": [
         ("10,000 schedules due in one second", "s", LESS, {
-            "apexq": partial(m.fire_seconds, "apexq", False),
-            "apexq, all different, in 600 zones": partial(m.fire_seconds, "apexq", True),
-            "RedBeat": partial(m.fire_seconds, "celery", False),
+            "apexq": partial(m.fire_seconds, "apexq"),
+            "apexq, all different, in 600 zones": partial(m.fire_seconds, "apexq", varied=True),
+            "RedBeat, intervals": partial(m.fire_seconds, "celery"),
+            "RedBeat, crontabs": partial(m.fire_seconds, "celery", on_the_minute=True),
         }),
     ],
     "lateness": [

@@ -10,9 +10,10 @@ from benchmarks.rig import Rig
 from tests.support.waiting import wait_for
 
 
-def schedule_at_one_second(rig, count, varied):
+def schedule_at_one_second(rig, count, varied, on_the_minute=False):
     """Returns that second, which leaves time to make the schedules and start the beat."""
     due = math.ceil(time.time() + 6 + count / 1200)
+    due = due + -due % 60 if on_the_minute else due + (due % 60 == 0)
     rig.call("schedule", [due] * count, varied)
     beat = rig.start(rig.get("BEAT"))
     assert time.time() < due - 3, "Making the schedules took too long"
@@ -22,13 +23,15 @@ def schedule_at_one_second(rig, count, varied):
 def seconds_until_queued(rig, count, due):
     queue = rig.get("QUEUE")
     time.sleep(due - time.time())
-    wait_for(lambda: rig.redis.llen(queue) >= count, 600)
+    while rig.redis.llen(queue) < count:
+        assert time.time() < due + 600
+        time.sleep(0.005)
     return time.time() - due
 
 
-def fire_seconds(system, varied):
+def fire_seconds(system, varied=False, on_the_minute=False):
     with Rig(system) as rig:
-        due, _ = schedule_at_one_second(rig, 10_000, varied)
+        due, _ = schedule_at_one_second(rig, 10_000, varied, on_the_minute)
         return seconds_until_queued(rig, 10_000, due)
 
 

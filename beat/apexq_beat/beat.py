@@ -1,6 +1,7 @@
 """One beat replica. All of them check in; the one that holds the lock does the work."""
 
 import logging
+import math
 import os
 import socket
 import time
@@ -11,18 +12,20 @@ from apexq.store.connection import patience
 from apexq.store.upkeep import Tick
 from apexq.times import SECOND
 from apexq_beat.declarations import Declarations
-from apexq_beat.firing import MessagesFor, fire_due
+from apexq_beat.firing import LOOKAHEAD, Firing, MessagesFor
 
 log = EventLog("apexq.beat")
 
 LOCK = 3 * SECOND
+_TOO_CLOSE = 15  # milliseconds: planning a page now could make the next fire late
 
 
 class Beat:
     def __init__(self, app: App, declarations: Declarations, celery_messages: MessagesFor) -> None:
         self.id = f"{socket.gethostname()}:{os.getpid()}:{os.urandom(3).hex()}"
         self.holds_lock = False
-        self._app, self._declarations, self._celery_messages = app, declarations, celery_messages
+        self._app, self._declarations = app, declarations
+        self._firing = Firing(app.store, self.id, celery_messages)
         self._interval = min(SECOND, app.settings.lease // 5)
         self._upkeep_due = self._reload_due = 0.0
 
@@ -51,14 +54,20 @@ class Beat:
         # Declarations come first, so that a schedule which this version removed does not catch up.
         if tick.must_sync and self._declarations.sync(self.id, tick.now):
             return tick.now
-        if tick.next_fire is not None and tick.next_fire <= tick.now:
-            fire_due(self._app.store, self.id, self._celery_messages)
+        until_fire = math.inf if tick.next_fire is None else tick.next_fire - tick.now
+        if until_fire <= 0:
+            self._firing.fire(tick.now)
+        has_more_to_plan = _TOO_CLOSE < until_fire <= LOOKAHEAD and self._firing.plan_ahead(
+            tick.now
+        )
         if time.monotonic() >= self._upkeep_due:
             if self._upkeep():
                 return tick.now
             self._upkeep_due = time.monotonic() + 0.9 * self._interval / SECOND
         elif tick.next_release is not None and tick.next_release <= tick.now:
             self._app.store.upkeep.release()
+        if has_more_to_plan:
+            return tick.now
         return min(filter(None, (tick.next_fire, tick.next_release, tick.lock_until)))
 
     def _upkeep(self) -> bool:

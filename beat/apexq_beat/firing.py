@@ -1,60 +1,89 @@
-"""Fires the triggers that are due."""
+"""Fires the triggers that are due, having planned them beforehand where there was time."""
 
 import logging
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from contextvars import copy_context
-from itertools import chain, islice, takewhile
 
 from pydantic_core import from_json
 
-from apexq import StoreUnavailable
 from apexq.logs import EventLog
 from apexq.store import Store
-from apexq.store.upkeep import CeleryMessage, Fire
-from apexq.timing import load_timing
+from apexq.store.upkeep import CeleryMessage, DueTrigger, Fire
+from apexq.times import SECOND
+from apexq.timing import GRACE, load_timing
 from apexq_beat.plan import plan_fire
 
 log = EventLog("apexq.beat")
 
-# Counting the times missed in a long outage is slow, and the lock must be renewed meanwhile.
-_PLANNING_SECONDS = 0.25
-_PAGE = 200
-
 MessagesFor = Callable[[str], list[CeleryMessage] | None]
 
+LOOKAHEAD = 5 * SECOND
+_PAGE = 200
+# Counting the times missed in a long outage is slow, and the lock must be renewed meanwhile.
+_PLANNING_SECONDS = 0.25
 
-def fire_due(store: Store, beat: str, celery_messages: MessagesFor) -> None:
-    """Fire some pages. The script checks the lock, and that each trigger is as it was read."""
-    now, due = store.upkeep.due()
-    deadline = time.monotonic() + _PLANNING_SECONDS
-    in_time = takewhile(lambda _: time.monotonic() < deadline, due[1:])
-    plans = (_plan(*trigger, now, celery_messages) for trigger in chain(due[:1], in_time))
-    with ThreadPoolExecutor(1) as sender:  # so that Redis fires one page while we plan the next
-        pages = iter(lambda: list(islice(plans, _PAGE)), [])
-        sent = [sender.submit(copy_context().run, store.upkeep.fire, beat, page) for page in pages]
-    for page in sent:
-        if job_ids := page.result():
+
+class Firing:
+    """A plan that is out of date does no harm. The script checks the lock, and that each trigger is
+    as it was read; one that is not stays due, and is planned again.
+    """
+
+    def __init__(self, store: Store, beat: str, celery_messages: MessagesFor) -> None:
+        self._store, self._beat, self._celery_messages = store, beat, celery_messages
+        self._ahead: deque[tuple[int, Fire]] = deque()
+        self._cursor = (0, 0)  # a fire time, and how many triggers that have it are planned
+
+    def plan_ahead(self, now: int) -> bool:
+        """Plan one page of the fires of the next few seconds. True if there may be more."""
+        self._cursor = max(self._cursor, (now + 1, 0))
+        page = self._store.upkeep.due(now + LOOKAHEAD, _PAGE, *self._cursor)
+        for trigger in page:
+            self._ahead.append((trigger.due, _plan(trigger, trigger.due)))
+            last_time, planned = self._cursor
+            self._cursor = (trigger.due, planned + 1 if trigger.due == last_time else 1)
+        return len(page) == _PAGE
+
+    def fire(self, now: int) -> None:
+        """Fire one page of what is due."""
+        fires = list(self._planned_by(now)) or list(self._plan_due(now))
+        for fire in fires:
+            if (entry := fire.pop("celery_entry", None)) and "time" in fire:
+                _attach(fire, self._celery_messages(entry))
+        if fires and (job_ids := self._store.upkeep.fire(self._beat, fires)):
             log(logging.INFO, "triggers.fired", job_ids=job_ids)
 
+    def _planned_by(self, now: int) -> Iterator[Fire]:
+        for _ in range(_PAGE):
+            if not self._ahead or self._ahead[0][0] > now:
+                return
+            due, fire = self._ahead.popleft()
+            # If this beat was held up, the misfire policy has a say.
+            if now - due <= GRACE and fire.get("next", now + 1) > now:
+                yield fire
 
-def _plan(trigger_id: str, record: str, timing: str, now: int, messages_for: MessagesFor) -> Fire:
+    def _plan_due(self, now: int) -> Iterator[Fire]:
+        deadline = time.monotonic() + _PLANNING_SECONDS
+        for trigger in self._store.upkeep.due(now, _PAGE):
+            yield _plan(trigger, now)
+            if time.monotonic() > deadline:
+                return
+
+
+def _plan(trigger: DueTrigger, now: int) -> Fire:
     try:
-        trigger = from_json(record)
-        fire = plan_fire(trigger, load_timing(timing), now)
-        if "celery" in trigger and "time" in fire:
-            _attach(fire, messages_for(trigger["name"]))
-    except StoreUnavailable:
-        raise
+        record = from_json(trigger.record)
+        fire = plan_fire(trigger.id, record, load_timing(trigger.timing), now)
     except Exception as error:  # one broken trigger must not stop the others
-        log(logging.ERROR, "trigger.broken", trigger_id=trigger_id, error=str(error))
+        log(logging.ERROR, "trigger.broken", trigger_id=trigger.id, error=str(error))
         revision = 0
         with suppress(ValueError, TypeError, KeyError):
-            revision = from_json(record)["revision"]
+            revision = from_json(trigger.record)["revision"]
         cause = f"Its next fire time cannot be worked out ({type(error).__name__}). Reschedule it."
-        return Fire(id=trigger_id, revision=revision, error=cause)
+        return Fire(id=trigger.id, revision=revision, error=cause)
+    if "celery" in record:
+        fire["celery_entry"] = trigger.name
     return fire
 
 

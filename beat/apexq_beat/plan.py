@@ -8,9 +8,9 @@ from apexq.timing import GRACE, Timing
 _MAX_CATCH_UP = 100
 
 
-def plan_fire(trigger: dict[str, Any], timing: Timing, now: int) -> Fire:
+def plan_fire(trigger_id: str, trigger: dict[str, Any], timing: Timing, now: int) -> Fire:
     """`trigger` is the stored record; its `unblocked` is when a run that it waited for ended."""
-    fire = Fire(id=trigger["id"], revision=trigger["revision"])
+    fire = Fire(id=trigger_id, revision=trigger["revision"])
     time, following = trigger["next"], timing.after(trigger["next"])
     until, keep = _horizon(trigger, now)
 

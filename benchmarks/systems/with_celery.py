@@ -1,6 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
 from celery import Celery, chord
+from celery.schedules import crontab
 from celery.schedules import schedule as interval
 
 from benchmarks.systems import REDIS_URL, work
@@ -46,11 +47,12 @@ def run_batch(count, lanes):
 
 
 def schedule(times, varied):
-    """RedBeat has one zone and no seconds in a crontab, so these are daily intervals."""
+    """A crontab for a time on the minute. RedBeat has no finer one, so any other is an interval."""
     from redbeat import RedBeatSchedulerEntry
 
     day = timedelta(days=1)
     for number, time in enumerate(times):
-        last = datetime.fromtimestamp(time, UTC) - day
+        due = datetime.fromtimestamp(time, UTC)
+        when = interval(day) if time % 60 else crontab(due.minute, due.hour)
         name, task = f"schedule {number}", unrecorded.name
-        RedBeatSchedulerEntry(name, task, interval(day), [-1], last_run_at=last, app=app).save()
+        RedBeatSchedulerEntry(name, task, when, [-1], last_run_at=due - day, app=app).save()

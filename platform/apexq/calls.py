@@ -36,7 +36,8 @@ class Payload:
     args: str
 
     def within(self, job_bytes: float) -> "Payload":
-        require_size(self.args, f"The fields of {self.spec['name']}", job_bytes)
+        if 4 * len(self.args) > job_bytes:  # or else it fits, whatever its characters
+            require_size(self.args, f"The fields of {self.spec['name']}", job_bytes)
         return self
 
 
@@ -95,7 +96,12 @@ def _payload_by_name(registry: Registry, ref: JobRef, presumed_type: JobType) ->
 
 
 def enqueue_call(job: Payload, options: EnqueueOptions) -> EnqueueCall:
-    call = EnqueueCall(op="enqueue", id=names.new_id("job"), job=job.spec, args=job.args)
+    call: EnqueueCall = {
+        "op": "enqueue",
+        "id": names.new_id("job"),
+        "job": job.spec,
+        "args": job.args,
+    }
     if options:
         _apply(options, call)
     return call

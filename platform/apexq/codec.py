@@ -26,7 +26,7 @@ class Codec(Generic[T]):
 
     def dump(self, value: T) -> str:
         try:
-            stored = self._adapter.dump_json(value, round_trip=True, warnings=False)
+            stored = self._adapter.serializer.to_json(value, round_trip=True, warnings=False)
             returned = self.load(stored)
         except ValidationError as error:
             raise self._refusal(explain(error)) from None
@@ -40,7 +40,8 @@ class Codec(Generic[T]):
         return stored.decode()
 
     def load(self, stored: str | bytes) -> T:
-        return self._adapter.validate_json(stored, by_name=True)
+        loaded: T = self._adapter.validator.validate_json(stored, by_name=True)
+        return loaded
 
     def _refusal(self, cause: str) -> InvalidJob:
         return InvalidJob(f"{self._what} cannot be stored: {cause} {_FIX}")

@@ -18,7 +18,7 @@ from apexq.store.upkeep import Tick
 from apexq.times import SECOND, Duration, duration_ms, instant_ms
 from apexq_beat.beat import LOCK
 from apexq_beat.declarations import Declarations
-from apexq_beat.firing import fire_due
+from apexq_beat.firing import Firing
 from apexq_testkit.private_redis import empty_database
 from apexq_workers.runner import run_message, run_step
 
@@ -142,7 +142,7 @@ class Harness:
         if message := self._store.steps.take_message():
             return message
         while (due := self._check_in().next_fire) is not None and due <= self._now:
-            fire_due(self._store, _BEAT, lambda name: None)
+            Firing(self._store, _BEAT, lambda name: None).fire(self._now)
         while self._store.upkeep.release():
             pass
         return self._store.steps.take_message()

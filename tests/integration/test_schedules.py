@@ -17,7 +17,7 @@ from apexq import (
     Retry,
     Schedulable,
 )
-from apexq_beat.firing import fire_due
+from apexq_beat.firing import Firing
 from tests.conftest import MONDAY
 
 HOURLY = "0 0 * * * ?"
@@ -112,16 +112,40 @@ def test_a_corrupt_trigger_shows_error_and_the_others_fire(app, harness, raw, jo
     assert (len(jobs.fired), app.usage().scheduled_jobs.used) == (4, 2)
 
 
+def planned_ahead(harness, *beats):
+    firings = [Firing(harness.app.store, beat, None) for beat in beats]
+    for firing in firings:
+        while firing.plan_ahead(harness._now):
+            pass
+    return firings
+
+
 def test_a_fire_planned_from_a_stale_read_does_nothing(app, harness, jobs):
-    app.schedule("Hourly", HOURLY, jobs.Fire(), overlap="allow")
-    harness._now += 3600 * 1000
-    harness._check_in()
-    stale = app.store.upkeep.due()
-    app.store.upkeep.due = lambda: stale
-    for beat in ("a beat without the lock", "harness", "harness"):
-        fire_due(app.store, beat, None)
-        assert len(list(app.jobs.list())) == (beat == "harness")
-    assert app.triggers.get("Hourly").times_triggered == 1
+    app.schedule("Soon", FixedRate("1h", initial_delay="1s"), jobs.Fire(), overlap="allow")
+    firings = planned_ahead(harness, "a beat without the lock", "harness", "harness")
+    harness._now += 1000
+    for firing, jobs_made in zip(firings, (0, 1, 1), strict=True):
+        firing.fire(harness._check_in().now)
+        assert len(list(app.jobs.list())) == jobs_made
+    assert app.triggers.get("Soon").times_triggered == 1
+
+
+def test_a_plan_gives_way_to_a_pause_and_to_the_misfire_policy(app, harness, jobs):
+    for name in ("Paused", "Late"):
+        app.schedule(name, FixedRate("1s", initial_delay="1s"), jobs.Fire())
+    [firing] = planned_ahead(harness, "harness")
+    app.triggers.pause("Paused")
+    harness._now += 10_000
+    firing.fire(harness._check_in().now)
+    assert [job.scheduled_for for job in app.jobs.list()] == [at(seconds=10)]
+
+
+@pytest.mark.harness(limits={"scheduled_jobs": 500})
+def test_planning_ahead_covers_each_trigger_once_across_pages(app, harness, jobs):
+    with app.transaction():
+        ids = [app.schedule(f"T{n}", at(seconds=1 + n % 2), jobs.Fire()) for n in range(500)]
+    [firing] = planned_ahead(harness, "harness")
+    assert sorted(fire["id"] for _, fire in firing._ahead) == sorted(ids)
 
 
 def test_resuming_fires_nothing_for_the_pause(app, harness, jobs):

@@ -23,7 +23,7 @@ from apexq import (
 )
 from apexq.store.steps import Claim
 from apexq.times import DAY, HOUR, MINUTE, SECOND
-from apexq_beat.firing import fire_due
+from apexq_beat.firing import Firing
 from apexq_testkit import Harness
 from apexq_workers.runner import terms_for
 from tests.conftest import MONDAY
@@ -69,6 +69,7 @@ class History(RuleBasedStateMachine):
         self.tokens = (f"token{number}" for number in itertools.count())
         ids = itertools.count()  # backoff's jitter derives from them
         self.cleanup.enter_context(patch("apexq.names.new_id", lambda kind: f"{kind}_{next(ids)}"))
+        self.firing = Firing(app.store, "harness", None)
         self.claims, self.messages = [], []
         self.charges, self.executions = {}, 0
         self.send_everything_twice()
@@ -192,11 +193,12 @@ class History(RuleBasedStateMachine):
         """Its worker keeps the claim, and may yet try to commit."""
         app.store.steps.forfeit([self.claims[pick % len(self.claims)].token])
 
-    @rule(length=st.sampled_from([SECOND, MINUTE, MINUTE, 20 * MINUTE, 13 * HOUR]))
+    @rule(length=st.sampled_from([SECOND, 4 * SECOND, 57 * SECOND, MINUTE, 20 * MINUTE, 13 * HOUR]))
     def let_time_pass(self, length):
         self.harness._now += length
         self.harness._check_in()
-        fire_due(app.store, "harness", None)
+        self.firing.fire(self.harness._now)
+        self.firing.plan_ahead(self.harness._now)
         app.store.upkeep.release()
         app.store.upkeep.redeliver(grace=0)
 

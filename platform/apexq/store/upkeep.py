@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import redis
 
@@ -22,6 +22,16 @@ class Tick:
     next_release: int | None = None
 
 
+class DueTrigger(NamedTuple):
+    """`record` and `timing` are as stored, and may be damaged."""
+
+    id: str
+    due: int
+    name: str
+    record: str
+    timing: str
+
+
 class CeleryMessage(TypedDict):
     list: str
     body: str
@@ -38,6 +48,7 @@ class Fire(TypedDict):
     last_missed: NotRequired[int]
     next: NotRequired[int]
     owed_until: NotRequired[int]
+    celery_entry: NotRequired[str]  # its name, until the messages are made
     messages: NotRequired[list[CeleryMessage]]
 
 
@@ -57,10 +68,10 @@ class UpkeepStore:
     def check_out(self, beat_or_worker: str) -> None:
         self._connection.transition("check_out", id=beat_or_worker)
 
-    def due(self) -> tuple[int, list[tuple[str, str, str]]]:
-        """The time, and the first due triggers: the id, record and timing of each, as stored."""
-        reply = self._connection.query("due")
-        return reply["now"], list(reply["due"])
+    def due(self, until: int, count: int, since: int = 0, offset: int = 0) -> list[DueTrigger]:
+        window = {"from": since, "to": until}
+        reply = self._connection.query("due", **window, offset=offset, count=count)
+        return [DueTrigger(*each) for each in reply["due"]]
 
     def fire(self, beat: str, fires: Sequence[Fire]) -> list[str]:
         """Returns the ids of the jobs that it made."""

@@ -64,7 +64,10 @@ function triggers.save(trigger)
     call('ZREM', key.due, trigger.id)
   end
   trigger.revision = trigger.revision + 1
-  call('HSET', key.trigger .. trigger.id, 'record', encode(trigger))
+  local id, name = trigger.id, trigger.name
+  trigger.id, trigger.name = nil, nil -- they are stored beside the record
+  call('HSET', key.trigger .. id, 'record', encode(trigger))
+  trigger.id, trigger.name = id, name
 end
 
 function triggers.delete(trigger)
@@ -77,7 +80,7 @@ end
 -- Makes a trigger from a schedule call. It takes over from `old`, which may have ended.
 function triggers.create(spec, old)
   local trigger = spec.trigger
-  trigger.id, trigger.name, trigger.revision, trigger.created = spec.id, spec.name, 0, now
+  trigger.id, trigger.name, trigger.revision = spec.id, spec.name, 0
   if old then
     trigger.paused, trigger.previous = old.paused, old.previous
     trigger.times_triggered, trigger.times_missed = old.times_triggered, old.times_missed

@@ -1,10 +1,12 @@
--- Up to ten pages of the triggers that are due, earliest first, as they are stored.
+-- One page of the triggers that are due by a time, earliest first, as they are stored.
 --
--- Out: now, and due: the id, record and timing of each
+-- In:  from and to (times), offset, count
+-- Out: due: the id, fire time, name, record and timing of each
 
+local found = call('ZRANGE', key.due, args.from, args.to, 'BYSCORE', 'LIMIT', args.offset, args.count, 'WITHSCORES')
 local due = {}
-for i, id in ipairs(call('ZRANGE', key.due, '-inf', now, 'BYSCORE', 'LIMIT', 0, 10 * PAGE)) do
-  local stored = call('HMGET', key.trigger .. id, 'record', 'timing')
-  due[i] = {id, stored[1] or '', stored[2] or ''}
+for i = 1, #found, 2 do
+  local stored = call('HMGET', key.trigger .. found[i], 'name', 'record', 'timing')
+  table.insert(due, {found[i], tonumber(found[i + 1]), stored[1] or '', stored[2] or '', stored[3] or ''})
 end
-return {now = now, due = due}
+return {due = due}

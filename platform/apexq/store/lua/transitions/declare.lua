@@ -19,7 +19,7 @@ end
 local clashes = {}
 for _, schedule in ipairs(args.schedules) do
   local old = triggers.named(schedule.name)
-  local is_damaged = old and not old.created and call('SISMEMBER', key.declared, old.name) == 1
+  local is_damaged = old and not old.job and call('SISMEMBER', key.declared, old.name) == 1
   if old and not (old.declared or is_damaged) then
     if old.ended then
       triggers.create(schedule)

@@ -17,10 +17,11 @@ local fired = {}
 
 local function run(trigger, fire)
   local job_id = 'job_' .. redis.sha1hex(trigger.id .. fire.time):sub(1, 20)
-  if jobs.peek(job_id) then
+  if fire.time <= (trigger.previous or 0) and jobs.peek(job_id) then
     return -- it was rescheduled to a time at which it has fired
   end
-  trigger.previous, trigger.times_triggered = fire.time, (trigger.times_triggered or 0) + 1
+  trigger.previous = math.max(fire.time, trigger.previous or 0)
+  trigger.times_triggered = (trigger.times_triggered or 0) + 1
   local lateness = now - math.max(fire.time, trigger.unblocked or 0)
   state.fires, state.lateness_total, state.lateness = state.fires + 1, state.lateness_total + lateness, lateness
   if trigger.celery then
