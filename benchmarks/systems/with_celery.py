@@ -43,7 +43,8 @@ def enqueue_recorded(count):
 
 def run_batch(count, lanes):
     chunks = (add_up.s(list(range(first, first + 200))) for first in range(0, count, 200))
-    return chord(chunks)(add_up.s()).get()
+    # Following its parents, `get` would check every chunk again each time that it wakes.
+    return chord(list(chunks))(add_up.s()).get(follow_parents=False)
 
 
 def schedule(times, varied):
