@@ -57,9 +57,8 @@ class Beat:
         until_fire = math.inf if tick.next_fire is None else tick.next_fire - tick.now
         if until_fire <= 0:
             self._firing.fire(tick.now)
-        has_more_to_plan = _TOO_CLOSE < until_fire <= LOOKAHEAD and self._firing.plan_ahead(
-            tick.now
-        )
+        may_plan = _TOO_CLOSE < until_fire <= LOOKAHEAD
+        has_more_to_plan = may_plan and self._firing.plan_ahead(tick.now)
         if time.monotonic() >= self._upkeep_due:
             if self._upkeep():
                 return tick.now

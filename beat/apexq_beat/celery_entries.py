@@ -10,7 +10,7 @@ from celery import beat, schedules
 from kombu.exceptions import OperationalError
 from kombu.utils.json import dumps
 
-from apexq import Cron, FixedRate, InvalidSettings, JobType, StoreUnavailable
+from apexq import Cron, FixedRate, InvalidSettings, JobType, StoreUnavailable, names
 from apexq.calls import Payload
 from apexq.declared import Declaration
 from apexq.logs import EventLog
@@ -37,7 +37,7 @@ class CeleryEntries:
             )
         return [
             Declaration(
-                name,
+                names.label(name, "The name of an entry of beat_schedule"),
                 timing_for(_when(name, entry.schedule), zone, zone),
                 Payload({"name": entry.task, "type": JobType.QUEUEABLE, "queue": ""}, "{}"),
                 is_celery_task=True,

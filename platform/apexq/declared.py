@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Any, cast
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from apexq import calls, names
 from apexq.calls import Payload
@@ -113,6 +114,9 @@ class Timetable:
                 + (did_you_mean(name, self._decorated) or ' Add job = "ItsName".')
             )
         job = calls.payload(self._registry, self._registry.named(entry.job).build(entry.args))
+        # Only what was written is stored. A default such as a new UUID, or the order of a set,
+        # would differ from beat to beat, and they would never agree.
+        job.args = to_json(entry.args).decode()
         timing = _timing(entry, settings.timezone)
         if timing is None:
             return None

@@ -15,12 +15,6 @@ def trace():
 
 
 @pytest.fixture
-def broken():
-    """The steps that raise: 'start', 'finish', or a chunk's number."""
-    return set()
-
-
-@pytest.fixture
 def Items(app, trace, broken):
     def step(ctx, name):
         trace.append(name)

@@ -1,6 +1,8 @@
 from datetime import timedelta
+from uuid import UUID, uuid4
 
 import pytest
+from pydantic import Field
 
 from apexq import App, DuplicateName, InvalidJob, InvalidSettings, InvalidState, Queueable
 from apexq.config import Config
@@ -15,11 +17,6 @@ def toml(tmp_path):
     path = tmp_path / "apexq.toml"
     path.touch()
     return path
-
-
-@pytest.fixture
-def ran():
-    return []
 
 
 @pytest.fixture
@@ -233,3 +230,13 @@ def test_one_function_can_have_two_schedules(app, ran):
     with Harness(app, now=MONDAY, declared=True) as harness:
         harness.advance("1d")
     assert ran == [8, 20]
+
+
+def test_beats_agree_on_a_job_whose_defaults_differ_each_time(app):
+    @app.scheduled(hourly=True)
+    class Export(Queueable):
+        run: UUID = Field(default_factory=uuid4)
+
+        def execute(self, ctx): ...
+
+    assert Declarations(app, app.config).digest == Declarations(app, app.config).digest

@@ -9,11 +9,6 @@ from tests.conftest import MONDAY
 
 
 @pytest.fixture
-def ran():
-    return []
-
-
-@pytest.fixture
 def Work(app, ran):
     @app.job
     class Work(Queueable):

@@ -13,20 +13,6 @@ import pytest
 from apexq import App, DuplicateJob, InvalidJob, InvalidState, JobRef, LimitExceeded, NotFound
 
 
-@pytest.fixture
-def ran():
-    return []
-
-
-@pytest.fixture
-def work(app, ran):
-    @app.future
-    def work(name: str = ""):
-        ran.append(name)
-
-    return work
-
-
 def test_a_repeated_job_id_does_nothing(app, harness, work, ran):
     for name in ("first", "second"):
         assert app.enqueue(work.job(name), job_id="invoice:7") == "invoice:7"

@@ -4,9 +4,8 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
-from apexq import App, StoreUnavailable
+from apexq import App
 from apexq.calls import spec_of
 from apexq.logs import EventLog
 from apexq.registry import Definition
@@ -47,12 +46,7 @@ def run_message(
         if not isinstance(claim, Claim):
             return claim, None
         while True:
-            try:
-                outcome, error = run(app, name, claim)
-            except BaseException:  # such as SystemExit: a loss, which need not wait for the lease
-                with patience(0), suppress(StoreUnavailable):
-                    store.forfeit([token])
-                raise
+            outcome, error = run(app, name, claim)
             is_in_time = time.monotonic() < burst_ends
             receipt = store.commit(claim, outcome, lease, burst if is_in_time else None)
             word = "lost" if receipt.lease_was_lost else outcome["outcome"]

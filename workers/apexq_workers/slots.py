@@ -15,6 +15,7 @@ from billiard.process import current_process
 
 _SLOT = struct.Struct("q24s160s")
 _SLOTS = 4096
+_DEAD = 2**31 - 1  # no process has this id
 
 
 class RunningTask(NamedTuple):
@@ -41,11 +42,13 @@ class Slots:
     def occupied_by(self, task_id: str) -> Iterator[str]:
         """Gives the token for the task's lease. It is new for each delivery of a message."""
         offset, token = _SLOT.size * getattr(current_process(), "index", 0), os.urandom(12).hex()
-        self._write(offset, token, task_id)
+        self._write(offset, os.getpid(), token, task_id)
         try:
             yield token
-        finally:
-            self._write(offset, "", task_id)
+        except BaseException:  # such as SystemExit: as good as dead, and its lease is still held
+            self._write(offset, _DEAD, token, task_id)
+            raise
+        self._write(offset, os.getpid(), "", task_id)
 
     def running(self) -> list[RunningTask]:
         return [
@@ -54,6 +57,6 @@ class Slots:
             if b"\0" not in token
         ]
 
-    def _write(self, offset: int, token: str, task_id: str) -> None:
-        packed = _SLOT.pack(os.getpid(), token.encode(), task_id.encode())
+    def _write(self, offset: int, pid: int, token: str, task_id: str) -> None:
+        packed = _SLOT.pack(pid, token.encode(), task_id.encode())
         self._memory[offset : offset + _SLOT.size] = packed

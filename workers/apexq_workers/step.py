@@ -66,9 +66,8 @@ class Step:
 
     def _load(self) -> None:
         """Fails on a worker that is older or newer than the job's producer."""
-        self._definition: Definition = self._app.registry.get(
-            self.name
-        ) or self._app.registry.named(self.name)
+        registry = self._app.registry
+        self._definition: Definition = registry.get(self.name) or registry.named(self.name)
         try:
             self._job: Any = self._definition.fields.load(self.claim.fields)
             self._scope = self.claim.records and self._definition.records.load(self.claim.records)

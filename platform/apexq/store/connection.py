@@ -26,7 +26,14 @@ Reply = dict[str, Any]
 
 log = EventLog("apexq.store")
 
-_TEMPORARY_REFUSALS = ("BUSY", "MASTERDOWN", "MISCONF", "NOREPLICAS", "READONLY")
+_TEMPORARY_ERRORS = (
+    redis.ConnectionError,
+    redis.TimeoutError,
+    redis.InvalidResponse,
+    ReadOnlyError,
+    OutOfMemoryError,
+)
+_TEMPORARY_REFUSALS = ("BUSY", "MASTERDOWN", "MISCONF", "NOREPLICAS")
 _patience: ContextVar[float | None] = ContextVar("apexq.patience", default=None)
 
 
@@ -138,7 +145,7 @@ class Connection:
         return self._send(*command)
 
     def _send(self, *command: bytes) -> bytes:
-        """On a connection of our own, since redis-py's pool costs a third of a whole submit."""
+        """On a connection of our own, since redis-py's pool adds a fifth to a submit's time."""
         if self._pid != os.getpid():
             self._idle, self._pid = [], os.getpid()
         try:
@@ -182,11 +189,4 @@ class Connection:
 
 
 def _is_temporary(error: redis.RedisError) -> bool:
-    return isinstance(
-        error,
-        redis.ConnectionError
-        | redis.TimeoutError
-        | ReadOnlyError
-        | OutOfMemoryError
-        | redis.InvalidResponse,
-    ) or str(error).startswith(_TEMPORARY_REFUSALS)
+    return isinstance(error, _TEMPORARY_ERRORS) or str(error).startswith(_TEMPORARY_REFUSALS)

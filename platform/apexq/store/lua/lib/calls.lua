@@ -60,7 +60,8 @@ function check.abort(request, seen)
       return {refused = 'declared', name = trigger.name}
     elseif trigger and not trigger.ended then
       subject = 'name:' .. trigger.name
-    elseif job and job.unique and not jobs.is_running(job) and call('HGET', key.unique, job.unique) == job.id then
+    elseif job and job.unique and not jobs.is_running(job)
+      and call('HGET', key.unique, job.unique) == job.id then
       subject = 'unique:' .. job.unique
     end
   end
@@ -128,10 +129,12 @@ function calls.honour(requests, parent, step)
   for _, request in ipairs(requests) do
     local refusal = calls.check(request, {}) or {}
     if refusal.refused == 'twin' then
-      jobs.finish(create_job(request, parent), 'Aborted', 'Not run: it duplicates ' .. refusal.twin .. '.')
+      local note = ('Not run: it duplicates %s.'):format(refusal.twin)
+      jobs.finish(create_job(request, parent), 'Aborted', note)
     elseif refusal.refused == 'name' then
       local message = "The name '%s' was taken while the step ran, so its schedule was not made."
-      errors.record(parent, step.name, {type = 'DuplicateName', message = message:format(refusal.name), clash = true})
+      local clash = {type = 'DuplicateName', message = message:format(refusal.name), clash = true}
+      errors.record(parent, step.name, clash)
     else
       calls.apply(request, parent)
     end

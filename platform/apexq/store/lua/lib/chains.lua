@@ -9,10 +9,10 @@ function chains.continue(job)
   if successor and not successor.ended and jobs.is_ok(job) then
     return steps.admit(successor, steps.only(successor))
   end
-  local note = successor and ('Not run: %s (%s), earlier in its chain, was not ok.'):format(job.name, job.id)
+  local note = 'Not run: %s (%s), earlier in its chain, was not ok.'
   while successor and not successor.ended do
     successor.skipped = true
-    jobs.stop(successor, 'Aborted', note)
+    jobs.stop(successor, 'Aborted', note:format(job.name, job.id))
     successor = following(successor)
   end
 end

@@ -1,6 +1,6 @@
 -- Opens the library: its constants, what each call sets anew, and the modules that the other files
--- fill in. Users' JSON travels inside strings and is never decoded here, since cjson would round its
--- numbers and turn [] into {}.
+-- fill in. Users' JSON travels inside strings and is never decoded here, since cjson would round
+-- its numbers and turn [] into {}.
 
 local FORMAT = 1
 local PAGE = 200 -- the most items that one call takes from a collection of any size

@@ -17,8 +17,8 @@ local function count(job, by)
   job.errors = total > 0 and total or nil
 end
 
--- A failure has a type, a message and perhaps a traceback. One marked `clash` comes from a step that
--- succeeded, so there is nothing to rerun for it.
+-- A failure has a type, a message and perhaps a traceback. One marked `clash` comes from a step
+-- that succeeded, so there is nothing to rerun for it.
 function errors.record(job, step_name, failure)
   failure.job_id, failure.job, failure.at = job.id, job.name, now
   failure.chunk = tonumber(step_name)
@@ -61,7 +61,8 @@ function errors.next_chunk_to_rerun(job)
     elseif failure.chunk then
       count(job, -1)
       job.processed = job.processed - 1
-      call('HSET', key.chunks .. job.id, failure.chunk, failure.records, 'error:' .. failure.chunk, stored)
+      call('HSET', key.chunks .. job.id, failure.chunk, failure.records)
+      call('HSET', key.chunks .. job.id, 'error:' .. failure.chunk, stored)
       return failure.chunk
     end
   end

@@ -20,8 +20,10 @@ end
 
 local function cause_of_ending(job)
   if job.status == 'Aborted' then
-    local message = job.note or 'The job was aborted.'
-    return {job_id = job.id, job = job.name, at = now, phase = 'abort', type = 'Aborted', message = message}
+    return {
+      job_id = job.id, job = job.name, at = now,
+      phase = 'abort', type = 'Aborted', message = job.note or 'The job was aborted.',
+    }
   elseif not jobs.is_ok(job) then
     local failure = errors.last(job)
     failure.records = nil

@@ -8,7 +8,7 @@ local function key_map(app_name)
     job = root .. 'job:', -- <id> hash: record (JSON), and the user's args, fields and result
     counts = root .. 'counts:', -- <id> hash: what ctx.count added up
     errors = root .. 'errors:', -- <id> list of final errors, oldest first
-    chunks = root .. 'chunks:', -- <id> hash: chunk number -> its records, and in a rerun its old error
+    chunks = root .. 'chunks:', -- <id> hash: number -> records; in a rerun, also old errors
     unique = root .. 'unique', -- hash: <job name>:<unique key> -> job id
     outcomes = root .. 'outcomes', -- hash: <outcome>:<job name> -> how many jobs ended so
 

@@ -54,7 +54,8 @@ function leases.describe(lease)
     generation = job.generation,
     fields = jobs.fields(job),
     records = tonumber(step.name) and call('HGET', key.chunks .. job.id, step.name),
-    counts = subject.has_counts and shared.pairs_to_table(call('HGETALL', key.counts .. subject.id)),
+    counts = subject.has_counts
+      and shared.pairs_to_table(call('HGETALL', key.counts .. subject.id)),
     number_of_errors = subject.errors,
     scope = job.scope,
     concurrency = job.concurrency,
@@ -94,15 +95,18 @@ function leases.take_away(token)
     return lease.step
   end
   if lease.overdue then
-    local message = 'The step ran past its timeout of %g s and could not be stopped, so its process was killed.'
-    steps.retry_or_fail(job, step, {type = 'StepTimeout', message = message:format(lease.timeout / 1000)})
+    local message = 'The step ran past its timeout of %g s and could not be stopped, '
+      .. 'so its process was killed.'
+    message = message:format(lease.timeout / 1000)
+    steps.retry_or_fail(job, step, {type = 'StepTimeout', message = message})
     return lease.step
   end
   step.losses = (step.losses or 0) + 1
   if step.losses < MAX_LOSSES then
     queues.push_again(job, step)
   else
-    local message = 'The step lost its worker %d times. Look for a crash, an exit or a lack of memory in it.'
+    local message = 'The step lost its worker %d times. '
+      .. 'Look for a crash, an exit or a lack of memory in it.'
     steps.fail(job, step, {type = 'WorkerLost', message = message:format(MAX_LOSSES)})
   end
   return lease.step

@@ -44,7 +44,8 @@ function quota.spare()
   local room = quota.room()
   if room > 0 and room < math.huge and is_awaited() then
     room = room - call('ZCARD', key.held)
-    local fitting = call('ZRANGE', key.reserving, 0, room, 'BYSCORE', 'LIMIT', 0, PAGE, 'WITHSCORES')
+    local fitting =
+      call('ZRANGE', key.reserving, 0, room, 'BYSCORE', 'LIMIT', 0, PAGE, 'WITHSCORES')
     for i = 2, #fitting, 2 do
       if tonumber(fitting[i]) <= room then
         room = room - fitting[i]
@@ -84,7 +85,8 @@ function quota.secure(job, step)
   end
   if (step.cost or 1) > (step.has_waited and quota.room() or quota.spare()) then
     step.state, memo.is_awaited = 'quota', true
-    call('ZADD', step.cost and key.reserving or key.held, step.cost or job.order, steps.id(job, step))
+    local waiting = step.cost and key.reserving or key.held
+    call('ZADD', waiting, step.cost or job.order, steps.id(job, step))
     return false
   end
   if step.cost then
@@ -112,7 +114,9 @@ end
 
 -- When the oldest bucket expires, if any step waits for that.
 function quota.next_expiry_awaited()
-  return state.charged > 0 and is_awaited() and (state.oldest_bucket + 1) * MINUTE + DAY or math.huge
+  if state.charged > 0 and is_awaited() then
+    return (state.oldest_bucket + 1) * MINUTE + DAY
+  end
 end
 
 local function next_to_release()

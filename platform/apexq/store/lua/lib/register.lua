@@ -12,12 +12,15 @@ local function add(name, flag, run)
       local time = call('TIME')
       now = time[1] * 1000 + math.floor(time[2] / 1000)
     end
-    memo = {jobs = {}, filed_as = {}, new_args = {}, triggers = {}, names = {}, queues = {}, charges = {}}
+    memo = {
+      jobs = {}, filed_as = {}, new_args = {}, triggers = {}, names = {}, queues = {}, charges = {},
+    }
     local reply = run()
     args, memo = nil, nil
     return encode(reply)
   end
-  redis.register_function({function_name = LIBRARY .. '_' .. name, callback = callback, flags = {flag}})
+  name = LIBRARY .. '_' .. name
+  redis.register_function({function_name = name, callback = callback, flags = {flag}})
 end
 
 -- A transition runs on a full Redis too, which must drain. Those that add work check for room.

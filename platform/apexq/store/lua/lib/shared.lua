@@ -57,7 +57,8 @@ function shared.refuse_if_full()
     return nil
   end
   local info = call('INFO', 'memory')
-  local used, max = info:match('used_memory:(%d+)') + request_bytes, info:match('\nmaxmemory:(%d+)') + 0
+  local used = info:match('used_memory:(%d+)') + request_bytes
+  local max = tonumber(info:match('\nmaxmemory:(%d+)'))
   if max > 0 and used > 0.8 * max then
     return {refused = 'full', used = used, limit = max}
   end

@@ -1,6 +1,8 @@
 -- Triggers. Python works out fire times; the `timing` that it stores here is opaque to Lua.
 -- Only a fixed delay's `gap` is known, since its next fire is set when a run ends.
 
+triggers.DAMAGED = 'Its stored record is damaged. Schedule it again with replace=True.'
+
 function triggers.get(id)
   if not memo.triggers[id] then
     local stored = call('HMGET', key.trigger .. id, 'record', 'name')
@@ -9,7 +11,7 @@ function triggers.get(id)
     end
     local readable, trigger = pcall(decode, stored[1])
     if not (readable and type(trigger) == 'table' and trigger.revision) then
-      trigger = {revision = 0, error = 'Its stored record is damaged. Schedule it again with replace=True.'}
+      trigger = {revision = 0, error = triggers.DAMAGED}
     end
     trigger.id, trigger.name = id, stored[2]
     memo.triggers[id] = trigger
@@ -53,7 +55,8 @@ function triggers.save(trigger)
     if trigger.gap and not trigger.next and not runs.is_open(trigger.name) then
       trigger.next = now + trigger.gap
     end
-    if not (trigger.next or trigger.gap) or (trigger.next or now) > (trigger.end_at or math.huge) then
+    local is_past_its_end = (trigger.next or now) > (trigger.end_at or math.huge)
+    if is_past_its_end or not (trigger.next or trigger.gap) then
       retire(trigger, 'COMPLETE')
     end
   end

@@ -3,10 +3,13 @@
 -- In:  from and to (times), offset, count
 -- Out: due: the id, fire time, name, record and timing of each
 
-local found = call('ZRANGE', key.due, args.from, args.to, 'BYSCORE', 'LIMIT', args.offset, args.count, 'WITHSCORES')
+local found = call(
+  'ZRANGE', key.due, args.from, args.to, 'BYSCORE', 'LIMIT', args.offset, args.count, 'WITHSCORES'
+)
 local due = {}
 for i = 1, #found, 2 do
-  local stored = call('HMGET', key.trigger .. found[i], 'name', 'record', 'timing')
-  table.insert(due, {found[i], tonumber(found[i + 1]), stored[1] or '', stored[2] or '', stored[3] or ''})
+  local id, time = found[i], tonumber(found[i + 1])
+  local name, record, timing = unpack(call('HMGET', key.trigger .. id, 'name', 'record', 'timing'))
+  table.insert(due, {id, time, name or '', record or '', timing or ''})
 end
 return {due = due}

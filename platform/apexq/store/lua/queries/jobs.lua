@@ -25,7 +25,8 @@ for _, name in ipairs(args.name and {args.name} or call('SMEMBERS', key.names)) 
   end
 end
 -- Either set of indexes holds all the matches, so read the smaller.
-local family = args.parent and key.by_parent .. args.parent or args.trigger and key.by_trigger .. args.trigger
+local family = args.parent and key.by_parent .. args.parent
+  or args.trigger and key.by_trigger .. args.trigger
 if family and call('ZCARD', family) < size then
   indexes = {family}
 end
@@ -38,7 +39,9 @@ end
 -- Once there is a full page, the other indexes are asked only for what would displace part of it.
 local newest, from = {}, args.from
 for _, index in ipairs(indexes) do
-  local found = call('ZRANGE', index, '(' .. args.below, from, 'BYSCORE', 'REV', 'LIMIT', 0, args.count, 'WITHSCORES')
+  local found = call(
+    'ZRANGE', index, '(' .. args.below, from, 'BYSCORE', 'REV', 'LIMIT', 0, args.count, 'WITHSCORES'
+  )
   for i = 1, #found, 2 do
     table.insert(newest, {id = found[i], order = tonumber(found[i + 1])})
   end

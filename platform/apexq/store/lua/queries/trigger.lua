@@ -3,6 +3,7 @@
 
 local trigger = triggers.find(args.trigger)
 if not trigger then
-  return {refused = 'unknown_trigger', trigger = args.trigger, names = call('ZRANGE', key.live, 0, PAGE)}
+  local names = call('ZRANGE', key.live, 0, PAGE)
+  return {refused = 'unknown_trigger', trigger = args.trigger, names = names}
 end
 return {trigger = triggers.view(trigger), runs = runs.latest(trigger.name, args.runs or 0)}

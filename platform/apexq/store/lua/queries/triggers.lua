@@ -5,11 +5,13 @@
 
 local page = {}
 if args.offset then
-  for i, id in ipairs(call('ZRANGE', key.ended .. 'triggers', args.offset, args.offset + 49, 'REV')) do
+  local ids = call('ZRANGE', key.ended .. 'triggers', args.offset, args.offset + 49, 'REV')
+  for i, id in ipairs(ids) do
     page[i] = triggers.view(triggers.get(id))
   end
 else
-  for i, name in ipairs(call('ZRANGE', key.live, '[' .. args.start, '+', 'BYLEX', 'LIMIT', 0, 50)) do
+  local names = call('ZRANGE', key.live, '[' .. args.start, '+', 'BYLEX', 'LIMIT', 0, 50)
+  for i, name in ipairs(names) do
     page[i] = triggers.view(triggers.named(name))
   end
 end

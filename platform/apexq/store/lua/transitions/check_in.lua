@@ -13,7 +13,7 @@ call('HSET', key.beats, args.beat, encode(args.about))
 if state.lock_holder == args.beat or state.lock_until <= now then
   state.lock_holder, state.lock_until, state.last_tick = args.beat, now + args.lock, now
 end
-local reply = {now = now, lock_until = state.lock_until, holds_lock = state.lock_holder == args.beat}
+local reply = {now = now, lock_until = state.lock_until, holds_lock = shared.holds_lock(args.beat)}
 if not reply.holds_lock then
   return reply
 end
@@ -29,6 +29,7 @@ for id, stored in pairs(shared.pairs_to_table(call('HGETALL', key.beats))) do
   end
 end
 reply.must_sync = state.declared ~= args.about.digest and (all_agree or not state.declared)
-local next_release = math.min(shared.lowest_score(key.delayed) or math.huge, quota.next_expiry_awaited())
-reply.next_fire, reply.next_release = shared.lowest_score(key.due), next_release < math.huge and next_release or nil
+reply.next_fire = shared.lowest_score(key.due)
+local delayed, held = shared.lowest_score(key.delayed), quota.next_expiry_awaited()
+reply.next_release = delayed and held and math.min(delayed, held) or delayed or held
 return reply

@@ -1,7 +1,7 @@
 -- A worker takes the lease on a queued step.
 --
--- In:  job_id, step, token, lease (ms), timeout (ms), policy; and if the worker knows the job: its type
---      and queue
+-- In:  job_id, step, token, lease (ms), timeout (ms), policy; and if the worker knows the job:
+--      its type and queue
 -- Out: the claim, or why there is none: stale, paused or rerouted
 -- Twice: the same token gets the same claim
 

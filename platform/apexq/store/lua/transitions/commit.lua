@@ -70,15 +70,18 @@ function outcomes.unfit()
   steps.admit_at(job, step, now + steps.backoff(job, step, 250, step.put_back, 10000))
 end
 
+-- A burst keeps one timeout, so it never leads into or out of a start, which has its own.
 local function claim_next()
   local name, job_id, step_name = queues.peek(queue)
-  local is_alike = args.burst == 'name' and name == job.name or job_id == job.id and tonumber(step_name)
-  if not is_alike or step_name == 'start' or queues.is_paused(queue) then -- start has its own timeout
+  local is_alike = args.burst == 'name' and name == job.name
+    or job_id == job.id and tonumber(step_name)
+  if not is_alike or step_name == 'start' or queues.is_paused(queue) then
     return nil
   end
   local next_job = jobs.get(job_id)
   local next_step = next_job and next_job.steps[step_name]
-  local needs_rerouting = next_job and (next_job.type ~= job.type or next_job.by_ref and lease.is_guest)
+  local needs_rerouting = next_job
+    and (next_job.type ~= job.type or next_job.by_ref and lease.is_guest)
   if next_step and next_step.state == 'queued' and not needs_rerouting then
     queues.pop(queue)
     return leases.grant(args.token, lease, args.lease, next_job, next_step, policy)
@@ -94,7 +97,8 @@ end
 if not leases.close_if_aborted(job, step) then
   outcomes[args.outcome]()
 end
-local claim = args.burst and args.outcome == 'success' and step.name ~= 'start' and claim_next() or nil
+local may_burst = args.burst and args.outcome == 'success' and step.name ~= 'start'
+local claim = may_burst and claim_next() or nil
 if not claim then
   leases.drop(args.token)
 end

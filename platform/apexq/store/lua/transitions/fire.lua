@@ -23,7 +23,8 @@ local function run(trigger, fire)
   trigger.previous = math.max(fire.time, trigger.previous or 0)
   trigger.times_triggered = (trigger.times_triggered or 0) + 1
   local lateness = now - math.max(fire.time, trigger.unblocked or 0)
-  state.fires, state.lateness_total, state.lateness = state.fires + 1, state.lateness_total + lateness, lateness
+  state.fires, state.lateness = state.fires + 1, lateness
+  state.lateness_total = state.lateness_total + lateness
   if trigger.celery then
     for _, message in ipairs(fire.messages) do
       call('LPUSH', message.list, message.body)
@@ -60,8 +61,8 @@ for _, fire in ipairs(args.fires) do
   if not trigger then
     call('ZREM', key.due, fire.id)
   elseif trigger.revision == fire.revision then
-    if fire.error then
-      trigger.error = trigger.error or fire.error
+    if fire.error or not trigger.job then
+      trigger.error = trigger.error or fire.error or triggers.DAMAGED
       state.declared = state.declared and '' -- if it was declared, a sync can make it anew
     else
       advance(trigger, fire)

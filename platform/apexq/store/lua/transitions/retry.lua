@@ -9,7 +9,7 @@ if not job then
   return {refused = 'unknown', id = args.id}
 elseif job.retry_request == args.request then
   return {}
-elseif not (job.status == 'Failed' or job.status == 'Completed' and errors.failed_steps(job) > 0) then
+elseif job.status ~= 'Failed' and (job.status ~= 'Completed' or errors.failed_steps(job) == 0) then
   return {refused = 'nothing_failed', id = job.id, status = job.status}
 end
 local twin = job.unique and call('HGET', key.unique, job.unique)

@@ -5,7 +5,8 @@
 local oldest, message
 for _, queue in ipairs(call('HKEYS', key.queues)) do
   local peeked = {queues.peek(queue)}
-  if peeked[1] and not queues.is_paused(queue) and (not message or peeked[4] + 0 < message[4] + 0) then
+  local is_older = peeked[4] and (not message or tonumber(peeked[4]) < tonumber(message[4]))
+  if is_older and not queues.is_paused(queue) then
     oldest, message = queue, peeked
   end
 end

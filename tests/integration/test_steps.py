@@ -1,77 +1,26 @@
+"""What a step can do, and what becomes of it."""
+
 import asyncio
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import date, timedelta
-from itertools import pairwise
 
 import pytest
 
 import apexq
 from apexq import (
-    App,
     Batchable,
     DuplicateJob,
     DuplicateName,
-    Fail,
     InvalidJob,
     JobRef,
-    LimitExceeded,
     Queueable,
-    Retry,
 )
-
-
-@pytest.fixture
-def ran():
-    return []
-
-
-@pytest.fixture
-def broken():
-    return set()
-
-
-@pytest.fixture
-def work(app, ran, broken):
-    @app.future
-    def work(name: str = ""):
-        ran.append(name)
-        if name in broken:
-            raise ValueError(f"{name} is broken")
-
-    return work
 
 
 def finished(harness, job_id, after="0s"):
     harness.advance(after)
     return harness.app.jobs.get(job_id)
-
-
-def test_retries_wait_longer_each_time_and_cost_one_each(app, harness):
-    times = []
-
-    @app.future(retries=4, backoff="10s")
-    def flaky():
-        times.append(app.now())
-        raise OSError("down")
-
-    job = finished(harness, flaky.enqueue(), "1h")
-    gaps = [(later - earlier).total_seconds() for earlier, later in pairwise(times)]
-    assert all(0.75 <= gap / (10 * 2**n) <= 1.25 for n, gap in enumerate(gaps))
-    assert len({round(gap / 2**n, 1) for n, gap in enumerate(gaps)}) > 1
-    assert (job.status, job.attempts, app.usage().daily_executions.used) == ("Failed", 5, 5)
-    assert [error.message for error in app.jobs.errors(job.id)] == ["down"]
-
-
-def test_raising_retry_uses_no_retry_and_raising_fail_skips_the_rest(app, harness):
-    @app.future(retries=1)
-    def picky():
-        raise Retry(after="1m") if apexq.current().attempt < 4 else Fail("No such account")
-
-    job = finished(harness, picky.enqueue(), "1h")
-    assert (job.status, job.attempts, job.extended_status) == ("Failed", 4, "Fail: No such account")
-    assert job.completed_at - job.created_at == timedelta(minutes=3)
 
 
 def test_a_steps_effects_come_with_its_success_in_order_or_not_at_all(app, harness, work, ran):
@@ -94,14 +43,6 @@ def test_a_steps_effects_come_with_its_success_in_order_or_not_at_all(app, harne
     job = finished(harness, job_id, "2h")
     assert (ran, job.counts, app.jobs.get(victim).status) == (["a2", "b2"], {"tries": 1}, "Aborted")
     assert [trigger.name for trigger in app.triggers.list()] == ["Made"]
-
-
-@pytest.fixture
-def other(app, harness):
-    """Another process, whose calls are not part of the step that is running."""
-    producer = App("crm")
-    producer.store = app.store
-    return producer
 
 
 def test_a_step_that_is_aborted_while_it_runs_sees_it_and_has_no_effects(
@@ -168,117 +109,6 @@ def test_max_depth_is_inherited_and_raises_where_the_child_is_enqueued(app, harn
     harness.drain()
     assert ran == [1, 2, 3]
     assert "max_depth is 3" in next(app.jobs.list()).extended_status
-
-
-def test_a_chain_stops_at_a_failure_and_a_retry_resumes_it(app, harness, work, ran, broken):
-    @app.job
-    class Middle(Batchable[str]):
-        def start(self, ctx):
-            return ["b"]
-
-        def execute(self, ctx, scope):
-            work(scope[0])
-
-    broken.add("b")
-    ids = app.chain(work.job("a"), Middle(), work.job("c"), work.job("d"))
-    assert [app.jobs.get(each).held_for for each in ids] == [None, "chain", "chain", "chain"]
-    harness.drain()
-    assert [app.jobs.get(each).status for each in ids] == ["Completed"] * 2 + ["Aborted"] * 2
-    assert all(ids[1] in app.jobs.get(each).extended_status for each in ids[2:])
-
-    broken.clear()
-    app.jobs.retry(ids[1])
-    harness.drain()
-    assert ran == ["a", "b", "b", "c", "d"]
-    assert all(app.jobs.get(each).ok for each in ids)
-
-
-def test_aborting_the_middle_of_a_chain_ends_the_rest(app, harness, work, ran):
-    ids = app.chain(*map(work.job, "abc"))
-    app.abort(ids[1])
-    harness.drain()
-    assert (ran, app.jobs.get(ids[2]).status) == (["a"], "Aborted")
-
-
-@pytest.mark.parametrize(
-    ("how", "error_type"),
-    [("succeed", None), ("raise", "KeyError"), ("sleep", "StepTimeout"), ("abort", "Aborted")],
-)
-def test_finalize_runs_once_and_free_however_the_job_ended(app, harness, ran, how, error_type):
-    @app.job(timeout=0.2)
-    class Guarded(Queueable):
-        def execute(self, ctx):
-            if how == "abort":
-                app.abort(ctx.job_id)
-            elif how == "sleep":
-                with suppress(BaseException):
-                    time.sleep(30)
-            elif how == "raise":
-                raise KeyError("x")
-
-        def finalize(self, ctx, error):
-            ran.append((ctx.job_id, error and error.type))
-
-    job_id = app.enqueue(Guarded())
-    app.abort(app.enqueue(Guarded(), delay="1s"))  # never started, so never finalized
-    harness.advance("1m")
-    assert (ran, app.usage().daily_executions.used) == ([(job_id, error_type)], 1)
-
-
-def test_finalizers_may_enqueue_again_five_times_and_no_more(app, harness, ran):
-    @app.job
-    class Stubborn(Queueable):
-        def execute(self, ctx):
-            ran.append("try")
-            raise OSError
-
-        def finalize(self, ctx, error):
-            try:
-                app.enqueue(Stubborn())
-            except LimitExceeded:
-                ran.append("gave up")
-
-    app.enqueue(Stubborn())
-    harness.drain()
-    assert ran == ["try"] * 6 + ["gave up"]
-
-
-@pytest.mark.harness(limits={"daily_executions": 5})
-def test_a_handler_gets_each_final_error_but_none_of_its_own_children(app, harness, work, broken):
-    alerts = []
-
-    @app.on_error
-    def alert(error):
-        alerts.append(error)
-        work.enqueue("bad")
-
-    @app.job(retries=1, backoff="1s")
-    class Chunks(Batchable[int]):
-        def start(self, ctx):
-            return [1]
-
-        def execute(self, ctx, scope):
-            raise ValueError("né \udc80")
-
-    broken.add("bad")
-    job_id = app.execute_batch(Chunks())
-    harness.advance("1m")
-    [error] = alerts
-    assert (error.job_id, error.job, error.phase, error.chunk) == (job_id, "Chunks", "execute", 1)
-    assert (error.type, error.message) == ("ValueError", "né \\udc80")
-    assert "in execute" in error.traceback
-    assert error.at == app.jobs.errors(job_id)[0].at
-    assert app.usage().daily_executions.by_job == {"Chunks": 4, "work": 1}
-
-
-def test_a_result_that_cannot_be_stored_is_dropped_and_the_job_is_ok(app, harness):
-    @app.future
-    def answer(storable: bool):
-        return {"big": 10**30, "empty": []} if storable else object()
-
-    assert finished(harness, answer.enqueue(True)).result == {"big": 10**30, "empty": []}
-    job = finished(harness, answer.enqueue(False))
-    assert (job.ok, job.result) == (True, None)
 
 
 def test_counts_are_exact_beyond_what_luas_json_can_hold(app, harness):

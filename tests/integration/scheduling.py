@@ -1,0 +1,9 @@
+from datetime import timedelta
+
+from tests.conftest import MONDAY
+
+HOURLY = "0 0 * * * ?"
+
+
+def at(**offset):
+    return MONDAY + timedelta(**offset)
