@@ -2,6 +2,15 @@
 
 from benchmarks.measures import schedule_at_one_second, seconds_until_queued
 from benchmarks.rig import Rig
+from tests.support.waiting import wait_for
+
+
+def start_standby(rig):
+    """Returns a function that counts how often this beat has taken the lock from the first."""
+    wait_for(lambda: rig.call("has_active_beat")[0])
+    standby = rig.start([*rig.get("APEXQ"), "beat"])
+    wait_for(lambda: "beat: Starting" in standby.log)
+    return lambda: standby.log.count("event=lock.acquired")
 
 
 def triggers(count):
@@ -9,10 +18,12 @@ def triggers(count):
         before = rig.memory()
         due, _ = schedule_at_one_second(rig, count, varied=True)
         stored = rig.memory() - before
+        locks_lost = start_standby(rig)
         seconds = seconds_until_queued(rig, count, due)
         return {
             "µs per fire": 1e6 * seconds / count,
             "bytes per trigger": stored / count,
+            "locks lost": locks_lost(),
             "slowest script, ms": rig.slowest_script_ms(),
         }
 
@@ -37,6 +48,7 @@ def backlog(count, how="enqueue_bursts"):
         submitting = rig.call(how, count)[2]
         stored = rig.memory() - before
         rig.start(rig.get("BEAT"))
+        locks_lost = start_standby(rig)
         rig.start(rig.get("WORKER"))
         stamps = rig.stamps()
         return {
@@ -44,5 +56,6 @@ def backlog(count, how="enqueue_bursts"):
             "µs per job": 1e6 * (stamps[count - 1] - stamps[0]) / count,
             "bytes per waiting job": stored / count,
             "Redis µs per job": 1e6 * (rig.cpu_seconds() - cpu) / count,
+            "locks lost": locks_lost(),
             "slowest script, ms": rig.slowest_script_ms(),
         }

@@ -19,7 +19,7 @@ log = EventLog("apexq.beat")
 
 MessagesFor = Callable[[str], list[CeleryMessage] | None]
 
-LOOKAHEAD = 5 * SECOND
+LOOKAHEAD = 10 * SECOND
 _PAGE = 200
 # Counting the times missed in a long outage is slow, and the lock must be renewed meanwhile.
 _PLANNING_SECONDS = 0.25

@@ -54,6 +54,10 @@ def run_batch(count, lanes):
     return app.jobs.wait(app.execute_batch(Total(count=count), 200, lanes)).counts["sum"]
 
 
+def has_active_beat():
+    return any(beat.holds_lock for beat in app.health().beats)
+
+
 def schedule(times, varied):
     zones = sorted(zoneinfo.available_timezones()) if varied else ["UTC"]
     for number, time in enumerate(times):
