@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -116,8 +116,9 @@ class Connection:
         return setting[1].decode() if setting else None
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().disconnect()
+        with suppress(IndexError):  # other threads take from it too
+            while True:
+                self._idle.pop().disconnect()
 
     def _run(self, script: str, args: Mapping[str, Any]) -> Reply:
         if not self._is_checked:
@@ -152,15 +153,16 @@ class Connection:
             link = self._idle.pop()
         except IndexError:
             link = self.pool.make_connection()
+            link.connect()  # only this asks the Sentinels where the primary is
         try:
             link.send_packed_command([pack_command(command)])  # type: ignore[arg-type]
             reply: bytes = link.read_response()
         except BaseException:
             # A step's timeout can strike between the two, and leave the reply for the next caller.
             link.disconnect()
+            self.close()  # the others are probably as stale, and each would cost a try
             raise
-        finally:
-            self._idle.append(link)
+        self._idle.append(link)
         return reply
 
     def _persist(self, send: Callable[[], T]) -> T:
