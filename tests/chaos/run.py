@@ -64,7 +64,7 @@ def run(directory, seconds, seed, faults=tuple(FAULTS), mutation=None):
 
         applied = _hit(system, seconds, random.Random(seed), faults)
         try:
-            _settle(system, patience=10 if mutation else 120)
+            _settle(system, patience=30 if mutation else 120)
             audit(system.cluster.raw)
         except (TimeoutError, AssertionError) as error:
             system.problems.append(repr(error))

@@ -1,4 +1,11 @@
+import signal
+
+import pytest
+
+from apexq import JobRef
+from tests.chaos.faults import FAULTS, taking
 from tests.chaos.run import run
+from tests.support.waiting import wait_for
 
 
 def test_the_promises_hold_through_a_minute_of_faults(tmp_path):
@@ -7,13 +14,42 @@ def test_the_promises_hold_through_a_minute_of_faults(tmp_path):
     assert report.faults.total() >= 10
 
 
-def test_the_checker_fails_without_the_fencing_check(tmp_path):
-    report = run(tmp_path, seconds=25, seed=1, faults=["freeze_worker"], mutation="fencing")
-    assert report.findings.outcomes_doubled, report
-    assert not report.passed
+# A short run of random faults can miss a guard, so each of these two is aimed at one.
 
 
-def test_the_checker_fails_without_the_fire_guard(tmp_path):
-    report = run(tmp_path, seconds=8, seed=1, faults=["lose_replies"], mutation="fire-guard")
-    assert report.findings.fires_doubled, report
+def freeze_a_worker_in_mid_step(system, choices):
+    worker = system.those("worker")[0]
+    with taking(worker.in_fault):
+        ids = system.app.enqueue_many([JobRef("Work", {"seconds": 2})] * 12)
+
+        def attempts():
+            return [entry for entry in system.cluster.journal("ran") if entry["job_id"] in ids]
+
+        wait_for(lambda: any(entry["worker"] == worker.process.pid for entry in attempts()))
+        worker.process.signal_all(signal.SIGSTOP)
+        try:
+            wait_for(lambda: any(entry["attempt"] == 2 for entry in attempts()), timeout=60)
+        finally:
+            worker.process.signal_all(signal.SIGCONT)
+
+
+def lose_the_reply_to_a_fire(system, choices):
+    trigger = system.app.triggers.get("Cron")  # the one that allows overlap
+    beats = system.those("beat")
+    for beat in beats:
+        beat.proxy.lose_reply_to(trigger.id.encode())
+    wait_for(lambda: any(beat.proxy.replies_lost for beat in beats))
+
+
+@pytest.mark.parametrize(
+    ("guard", "fault", "finding"),
+    [
+        ("fencing", freeze_a_worker_in_mid_step, "outcomes_doubled"),
+        ("fire-guard", lose_the_reply_to_a_fire, "fires_doubled"),
+    ],
+)
+def test_the_checker_fails_without_a_guard(tmp_path, monkeypatch, guard, fault, finding):
+    monkeypatch.setitem(FAULTS, "aimed", (fault, 1))
+    report = run(tmp_path, seconds=4, seed=1, faults=["aimed"], mutation=guard)
+    assert getattr(report.findings, finding), report
     assert not report.passed

@@ -150,7 +150,7 @@ class Connection:
         if self._pid != os.getpid():
             self._idle, self._pid = [], os.getpid()
         try:
-            link = self._idle.pop()
+            link: Any = self._idle.pop()
         except IndexError:
             link = self.pool.make_connection()
             link.connect()  # only this asks the Sentinels where the primary is
