@@ -15,11 +15,7 @@ from apexq import (
     Queueable,
     Retry,
 )
-
-
-def finished(harness, job_id, after="0s"):
-    harness.advance(after)
-    return harness.app.jobs.get(job_id)
+from tests.support.waiting import finished
 
 
 def test_retries_wait_longer_each_time_and_cost_one_each(app, harness):

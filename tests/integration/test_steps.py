@@ -16,11 +16,7 @@ from apexq import (
     JobRef,
     Queueable,
 )
-
-
-def finished(harness, job_id, after="0s"):
-    harness.advance(after)
-    return harness.app.jobs.get(job_id)
+from tests.support.waiting import finished
 
 
 def test_a_steps_effects_come_with_its_success_in_order_or_not_at_all(app, harness, work, ran):

@@ -9,3 +9,8 @@ def wait_for(condition, timeout=30, what=None):
             raise TimeoutError(f"Waited {timeout} s for {what or condition.__code__}")
         time.sleep(0.02)
     return value
+
+
+def finished(harness, job_id, after="0s"):
+    harness.advance(after)
+    return harness.app.jobs.get(job_id)
