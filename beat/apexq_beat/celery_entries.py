@@ -11,12 +11,12 @@ from kombu.exceptions import OperationalError
 from kombu.utils.json import dumps
 
 from apexq import Cron, FixedRate, InvalidSettings, JobType, StoreUnavailable, names
-from apexq.calls import Payload
-from apexq.declared import Declaration
+from apexq.client.calls import Payload
 from apexq.logs import EventLog
+from apexq.schedules.declared import Declaration
+from apexq.schedules.timings import When, timing_for
 from apexq.store.upkeep import CeleryMessage
 from apexq.times import EPOCH
-from apexq.timing import When, timing_for
 
 log = EventLog("apexq.beat")
 

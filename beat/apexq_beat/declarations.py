@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from pydantic_core import to_json
 
 from apexq import ApexqError, App, InvalidSettings
-from apexq.config import Config
-from apexq.declared import Declaration
 from apexq.logs import EventLog
-from apexq.settings import Settings
+from apexq.schedules.declared import Declaration
+from apexq.settings.schema import Settings
+from apexq.settings.sources import Config
 from apexq.store.jobs import ScheduleCall
 
 log = EventLog("apexq.beat")

@@ -9,10 +9,10 @@ from contextlib import suppress
 from pydantic_core import from_json
 
 from apexq.logs import EventLog
+from apexq.schedules.timings import GRACE, load_timing
 from apexq.store import Store
 from apexq.store.upkeep import CeleryMessage, DueTrigger, Fire
 from apexq.times import SECOND
-from apexq.timing import GRACE, load_timing
 from apexq_beat.plan import plan_fire
 
 log = EventLog("apexq.beat")

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from apexq.schedules.timings import GRACE, Timing
 from apexq.store.upkeep import Fire
-from apexq.timing import GRACE, Timing
 
 _MAX_CATCH_UP = 100
 

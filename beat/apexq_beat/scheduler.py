@@ -6,8 +6,9 @@ from typing import Any
 
 from celery import beat
 
-from apexq import ApexqError, UnsuitableStore, celery_setup
+from apexq import ApexqError, UnsuitableStore
 from apexq.heartbeat_file import HeartbeatFile
+from apexq.integrations import celery as celery_setup
 from apexq.logs import EventLog
 from apexq.store.connection import patience
 from apexq_beat.beat import Beat

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from pydantic_core import from_json
 
 from apexq import Job
-from apexq.registry import Definition
+from apexq.jobs.registry import Definition
 
 
 def build_job(definition: Definition, typed: Mapping[str, str]) -> Job:

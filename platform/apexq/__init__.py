@@ -1,8 +1,6 @@
 """Salesforce's asynchronous job model on Celery and Redis."""
 
 from apexq.app import App, Middleware
-from apexq.context import Context, Fail, Retry, StepTimeout, current
-from apexq.cron import Cron
 from apexq.errors import (
     ApexqError,
     CronError,
@@ -18,8 +16,9 @@ from apexq.errors import (
     UnsuitableStore,
     WaitTimeout,
 )
-from apexq.functions import Future
-from apexq.jobs import Batchable, Job, JobRef, Queueable, Schedulable
+from apexq.jobs.context import Context, Fail, Retry, StepTimeout, current
+from apexq.jobs.futures import Future
+from apexq.jobs.kinds import Batchable, Job, JobRef, Queueable, Schedulable
 from apexq.records import (
     JobError,
     JobRecord,
@@ -30,7 +29,8 @@ from apexq.records import (
     TriggerState,
     Usage,
 )
-from apexq.timing import FixedDelay, FixedRate
+from apexq.schedules.cron import Cron
+from apexq.schedules.timings import FixedDelay, FixedRate
 
 __all__ = [
     "ApexqError",

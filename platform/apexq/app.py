@@ -4,17 +4,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, Unpack, cast, overload
 
-from apexq import celery_setup, names
-from apexq.aio import AsyncApp
-from apexq.config import Config
-from apexq.context import Context
-from apexq.declared import ScheduledOptions, Timetable, split_options
+from apexq import names
+from apexq.client.aio import AsyncApp
+from apexq.client.producer import Producer
 from apexq.errors import InvalidJob
-from apexq.functions import Future, job_class_for
-from apexq.jobs import Job
-from apexq.producer import Producer
+from apexq.integrations import celery as celery_setup
+from apexq.jobs.context import Context
+from apexq.jobs.futures import Future, job_class_for
+from apexq.jobs.kinds import Job
+from apexq.jobs.registry import BatchOptions, JobOptions, kind_of
 from apexq.records import JobError, JobType
-from apexq.registry import BatchOptions, JobOptions, kind_of
+from apexq.schedules.declared import ScheduledOptions, Timetable, split_options
+from apexq.settings.sources import Config
 from apexq.store import Connection, Store
 from apexq.times import SECOND, Duration
 

@@ -11,9 +11,9 @@ except ModuleNotFoundError as error:
     raise
 
 from apexq.app import App
-from apexq.calls import EnqueueOptions
-from apexq.context import Context
-from apexq.jobs import Job, JobRef
+from apexq.client.calls import EnqueueOptions
+from apexq.jobs.context import Context
+from apexq.jobs.kinds import Job, JobRef
 
 
 def enqueue_on_commit(

@@ -4,7 +4,7 @@ import logging
 import time
 
 from apexq.logs import EventLog
-from apexq.settings import Settings
+from apexq.settings.schema import Settings
 from apexq.times import SECOND
 
 log = EventLog("apexq")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from apexq.settings import Limits, Retention, ScheduleEntry, Settings
+from apexq.settings.schema import Limits, Retention, ScheduleEntry, Settings
 from tests.deployment.rendering import CHART, helm, pods_of, render
 
 pytestmark = pytest.mark.needs("helm")

@@ -5,7 +5,7 @@ import pytest
 from pydantic import Field
 
 from apexq import App, DuplicateName, InvalidJob, InvalidSettings, InvalidState, Queueable
-from apexq.config import Config
+from apexq.settings.sources import Config
 from apexq_beat.beat import Beat
 from apexq_beat.declarations import Declarations
 from apexq_testkit import Harness

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from apexq import Cron, CronError
-from apexq.cron.clock import fires_between, next_fire
-from apexq.cron.grammar import parse
+from apexq.schedules.cron.grammar import parse
+from apexq.schedules.cron.instants import fires_between, next_fire
 
 DATA = Path(__file__).parents[1] / "data"
 MINUTE = timedelta(minutes=1)

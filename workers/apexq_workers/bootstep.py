@@ -8,8 +8,9 @@ from celery import bootsteps, signals
 from celery.exceptions import WorkerShutdown
 from celery.worker import state
 
-from apexq import ApexqError, InvalidSettings, StoreUnavailable, UnsuitableStore, celery_setup
+from apexq import ApexqError, InvalidSettings, StoreUnavailable, UnsuitableStore
 from apexq.heartbeat_file import HeartbeatFile
+from apexq.integrations import celery as celery_setup
 from apexq.logs import EventLog
 from apexq.store.connection import patience
 from apexq_workers import task

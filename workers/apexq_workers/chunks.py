@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable, Generator, Iterable, Mapping
 from itertools import islice
 
 from apexq.errors import InvalidJob, InvalidState, LimitExceeded
-from apexq.registry import Definition
+from apexq.jobs.registry import Definition
 from apexq.store import Store
 from apexq.store.steps import Claim
 from apexq_workers.event_loop import resolve

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 
 from apexq import App
-from apexq.calls import spec_of
+from apexq.client.calls import spec_of
+from apexq.jobs.registry import Definition
 from apexq.logs import EventLog
-from apexq.registry import Definition
 from apexq.store.connection import patience
 from apexq.store.steps import Burst, Claim, Outcome, Policy, Terms
 from apexq.times import MINUTE

@@ -10,16 +10,16 @@ from typing import Any
 from pydantic import ValidationError
 
 from apexq import App, Context, Fail, InvalidJob, JobStatus, Middleware, Retry, StepTimeout
-from apexq.calls import require_size
-from apexq.codec import explain, plain_json
-from apexq.context import running
+from apexq.client.calls import require_size
+from apexq.client.transaction import Transaction
+from apexq.jobs.context import running
+from apexq.jobs.registry import Definition
+from apexq.jobs.values import explain, plain_json
 from apexq.logs import EventLog
 from apexq.records import Counts
-from apexq.registry import Definition
 from apexq.store.jobs import job_error
 from apexq.store.steps import Claim, Failure, Outcome
 from apexq.times import optional_datetime
-from apexq.transaction import Transaction
 from apexq_workers.chunks import ChunkWriter
 from apexq_workers.event_loop import resolve
 from apexq_workers.time_limit import TimeLimit

@@ -5,7 +5,7 @@ from typing import Any
 from celery import Celery, Task
 from celery.worker.request import Request
 
-from apexq.celery_setup import app_of
+from apexq.integrations.celery import app_of
 from apexq_workers.runner import BURST_SECONDS, run_message
 from apexq_workers.slots import Slots
 

@@ -4,7 +4,7 @@ import signal
 import threading
 from types import FrameType
 
-from apexq.context import StepTimeout
+from apexq.jobs.context import StepTimeout
 from apexq.times import SECOND, format_duration
 
 _REPEAT_SECONDS = 1.0

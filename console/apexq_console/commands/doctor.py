@@ -10,11 +10,11 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from apexq import ApexqError, App, InvalidJob, JobType
-from apexq.codec import explain
+from apexq.jobs.values import explain
 from apexq.records import Health
+from apexq.schedules.timings import DelayTiming
 from apexq.store.triggers import StoredTrigger
 from apexq.times import DAY
-from apexq.timing import DelayTiming
 from apexq_console.commands.output import json_option, print_json, print_table
 from apexq_console.loading import pass_app
 from apexq_console.words import Tone, limit_of, plural

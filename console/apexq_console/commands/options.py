@@ -8,8 +8,8 @@ from typing import Any, TypeVar, get_args
 import click
 
 from apexq import Cron, FixedDelay, FixedRate
-from apexq.cron import Dialect
-from apexq.timing import When
+from apexq.schedules.cron import Dialect
+from apexq.schedules.timings import When
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from apexq import App, Cron, JobRecord, JobStatus, NotFound, TriggerRecord
-from apexq.cron import Dialect
+from apexq.schedules.cron import Dialect
+from apexq.schedules.timings import timing_for, upcoming
 from apexq.times import instant_ms
-from apexq.timing import timing_for, upcoming
 from apexq_console import words
 from apexq_console.commands import options
 from apexq_console.commands.output import (

@@ -6,7 +6,7 @@ from typing import Any, cast, get_args
 import click
 
 from apexq import App, Batchable, Job
-from apexq.settings import Misfire, Overlap
+from apexq.settings.schema import Misfire, Overlap
 from apexq_console.commands import options
 from apexq_console.commands.watching import follow
 from apexq_console.loading import pass_app

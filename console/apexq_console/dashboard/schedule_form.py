@@ -9,10 +9,10 @@ from pydantic import PydanticUserError
 from pydantic_core import to_json
 
 from apexq import Cron, CronError, FixedDelay, FixedRate
-from apexq.cron import Dialect
-from apexq.registry import Definition
+from apexq.jobs.registry import Definition
+from apexq.schedules.cron import Dialect
+from apexq.schedules.timings import When
 from apexq.times import find_zone
-from apexq.timing import When
 
 FIELD_PREFIX = "field."
 

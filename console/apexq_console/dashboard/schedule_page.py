@@ -5,10 +5,7 @@ from typing import Any, cast
 from zoneinfo import available_timezones
 
 from apexq import ApexqError, App, StoreUnavailable
-from apexq.settings import Overlap
-from apexq.store.triggers import StoredTrigger
-from apexq.times import UNITS, optional_ms
-from apexq.timing import (
+from apexq.schedules.timings import (
     CronTiming,
     DelayTiming,
     RateTiming,
@@ -18,6 +15,9 @@ from apexq.timing import (
     timing_for,
     upcoming,
 )
+from apexq.settings.schema import Overlap
+from apexq.store.triggers import StoredTrigger
+from apexq.times import UNITS, optional_ms
 from apexq_console.dashboard.handler import Handler, off_the_loop
 from apexq_console.dashboard.schedule_form import Form, inputs_for
 from apexq_console.typed_values import build_job

@@ -15,7 +15,7 @@ from redis.exceptions import NoPermissionError, OutOfMemoryError, ReadOnlyError
 
 from apexq.errors import StoreUnavailable, UnsuitableStore
 from apexq.logs import EventLog
-from apexq.settings import Limits
+from apexq.settings.schema import Limits
 from apexq.store.address import RedisAddress
 from apexq.store.refusals import error_for
 from apexq.store.scripts import library

@@ -8,9 +8,9 @@ from pydantic_core import from_json
 
 from apexq.errors import CronError
 from apexq.records import Run, TriggerRecord, TriggerState
+from apexq.schedules.timings import CronTiming, DelayTiming, Timing, dump_timing, load_timing
 from apexq.store.connection import Connection, Reply
 from apexq.times import optional_datetime, to_datetime
-from apexq.timing import CronTiming, DelayTiming, Timing, dump_timing, load_timing
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import redis
 
-from apexq.settings import Limits, Retention
+from apexq.settings.schema import Limits, Retention
 from apexq.store.connection import Connection, limits_for_lua, present
 from apexq.store.jobs import ScheduleCall
 

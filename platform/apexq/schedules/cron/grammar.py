@@ -4,11 +4,11 @@ import re
 from functools import lru_cache
 from typing import Literal, get_args
 
-from apexq.cron import fields
-from apexq.cron.days import parse_days
-from apexq.cron.fields import FieldError, expand
-from apexq.cron.pattern import Pattern
 from apexq.errors import CronError, did_you_mean
+from apexq.schedules.cron import fields
+from apexq.schedules.cron.days import parse_days
+from apexq.schedules.cron.fields import FieldError, expand
+from apexq.schedules.cron.pattern import Pattern
 
 Dialect = Literal["salesforce", "spring"]
 

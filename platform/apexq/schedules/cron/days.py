@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from apexq.cron.fields import DAY_NAMES, DAY_OF_MONTH, Field, FieldError, expand
+from apexq.schedules.cron.fields import DAY_NAMES, DAY_OF_MONTH, Field, FieldError, expand
 
 _SATURDAY, _SUNDAY = 5, 6
 _ORDINALS = ("first", "second", "third", "fourth", "fifth")

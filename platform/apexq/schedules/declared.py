@@ -7,17 +7,14 @@ from typing import Any, cast
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from apexq import calls, names
-from apexq.calls import Payload
-from apexq.codec import explain
-from apexq.config import overlay
-from apexq.cron import Cron, Dialect
+from apexq import names
+from apexq.client import calls
+from apexq.client.calls import Payload
 from apexq.errors import ApexqError, DuplicateName, InvalidJob, InvalidSettings, did_you_mean
-from apexq.registry import BatchOptions, Definition, Registry
-from apexq.settings import TIMING_KEYS, Misfire, Overlap, ScheduleEntry, Settings
-from apexq.store.jobs import ScheduleCall
-from apexq.times import EPOCH, Duration
-from apexq.timing import (
+from apexq.jobs.registry import BatchOptions, Definition, Registry
+from apexq.jobs.values import explain
+from apexq.schedules.cron import Cron, Dialect
+from apexq.schedules.timings import (
     FixedDelay,
     FixedRate,
     Timing,
@@ -26,6 +23,10 @@ from apexq.timing import (
     require_fire,
     timing_for,
 )
+from apexq.settings.schema import TIMING_KEYS, Misfire, Overlap, ScheduleEntry, Settings
+from apexq.settings.sources import overlay
+from apexq.store.jobs import ScheduleCall
+from apexq.times import EPOCH, Duration
 
 OFF = "-"
 

@@ -1,9 +1,9 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from apexq.cron.clock import next_fire
-from apexq.cron.grammar import Dialect, parse, tidy
 from apexq.errors import CronError
+from apexq.schedules.cron.grammar import Dialect, parse, tidy
+from apexq.schedules.cron.instants import next_fire
 from apexq.times import find_zone, instant_ms, to_datetime
 
 
@@ -30,6 +30,8 @@ class Cron:
 
     def describe(self) -> str:
         """The expression in English, such as 'At 02:00, on Monday to Friday'."""
-        from apexq.cron.words import describe  # few producers need it, and it is slow to import
+        from apexq.schedules.cron.words import (
+            describe,  # few producers need it, and it is slow to import
+        )
 
         return describe(parse(self.expression, self.dialect))

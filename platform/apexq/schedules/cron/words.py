@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from cron_descriptor import Options, get_description
 
-from apexq.cron.days import Days, NthWeekday, Weekday
-from apexq.cron.fields import MONTH_NAMES
-from apexq.cron.pattern import Pattern
+from apexq.schedules.cron.days import Days, NthWeekday, Weekday
+from apexq.schedules.cron.fields import MONTH_NAMES
+from apexq.schedules.cron.pattern import Pattern
 
 _WORKDAYS = tuple(Weekday(day) for day in range(5))
 

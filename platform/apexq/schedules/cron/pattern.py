@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import MAXYEAR, date, datetime, time, timedelta
 from functools import cached_property
 
-from apexq.cron.days import Days, matching_days
+from apexq.schedules.cron.days import Days, matching_days
 from apexq.times import MINUTE, SECOND
 
 # The rarest date, a fifth Monday in February, comes at least every 40 years.

@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 from itertools import islice
 from typing import Any, ParamSpec, TypeVar
 
-from apexq.managers.flex_queue import FlexQueue
-from apexq.managers.jobs import Jobs, Waiting
-from apexq.managers.triggers import Triggers
-from apexq.producer import Producer
+from apexq.client.flex_queue import FlexQueue
+from apexq.client.jobs import Jobs, Waiting
+from apexq.client.producer import Producer
+from apexq.client.triggers import Triggers
 from apexq.records import JobRecord
 from apexq.times import Duration
 

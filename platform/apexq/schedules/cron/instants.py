@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from apexq.cron.pattern import Pattern
+from apexq.schedules.cron.pattern import Pattern
 from apexq.times import EPOCH, HOUR, MILLISECOND, SECOND
 
 _NAIVE_EPOCH = EPOCH.replace(tzinfo=None)

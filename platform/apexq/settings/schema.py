@@ -1,12 +1,12 @@
-"""What can be configured. `config.py` reads it from the file, the environment and keywords."""
+"""What can be configured. `sources.py` reads it from the file, the environment and keywords."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
 
-from apexq.cron import Dialect
 from apexq.errors import InvalidSettings
+from apexq.schedules.cron import Dialect
 from apexq.times import HOUR, SECOND, Duration, duration_ms, find_zone, format_duration
 
 Overlap = Literal["wait", "skip", "allow"]

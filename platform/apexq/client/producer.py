@@ -6,21 +6,22 @@ from contextvars import ContextVar
 from datetime import datetime
 from typing import Any, Unpack
 
-from apexq import calls, names
-from apexq.calls import EnqueueOptions, Payload
+from apexq import names
+from apexq.client import calls
+from apexq.client.calls import EnqueueOptions, Payload
+from apexq.client.flex_queue import FlexQueue
+from apexq.client.jobs import Jobs
+from apexq.client.transaction import Transaction
+from apexq.client.triggers import Triggers
 from apexq.errors import InvalidJob, NotFound, did_you_mean
-from apexq.jobs import Batchable, Job, JobRef
-from apexq.managers.flex_queue import FlexQueue
-from apexq.managers.jobs import Jobs
-from apexq.managers.triggers import Triggers
+from apexq.jobs.kinds import Batchable, Job, JobRef
+from apexq.jobs.registry import Registry
 from apexq.records import Health, Usage
-from apexq.registry import Registry
-from apexq.settings import Misfire, Overlap, Settings
+from apexq.schedules.timings import When, require_allowed, require_fire, timing_for
+from apexq.settings.schema import Misfire, Overlap, Settings
 from apexq.store import Store
 from apexq.store.jobs import AbortCall, Call, EnqueueCall
 from apexq.times import MINUTE, to_datetime
-from apexq.timing import When, require_allowed, require_fire, timing_for
-from apexq.transaction import Transaction
 
 
 class Producer:

@@ -9,9 +9,9 @@ from typing import Any, TypedDict
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from apexq import names
-from apexq.codec import JSON_CONFIG, Codec
 from apexq.errors import DuplicateName, InvalidJob, did_you_mean
-from apexq.jobs import Batchable, Job, Queueable, Schedulable, invalid_fields, record_type
+from apexq.jobs.kinds import Batchable, Job, Queueable, Schedulable, invalid_fields, record_type
+from apexq.jobs.values import JSON_CONFIG, Codec
 from apexq.records import JobType
 from apexq.times import DAY, Duration, duration_ms, timeout_ms
 

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
 
 from pydantic import ConfigDict, Field, PydanticUserError, create_model
 
-from apexq.context import Context
 from apexq.errors import InvalidJob
-from apexq.jobs import Job, Queueable
+from apexq.jobs.context import Context
+from apexq.jobs.kinds import Job, Queueable
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -6,16 +6,16 @@ from itertools import pairwise
 from typing import Literal, TypedDict, get_args
 
 from apexq import names
-from apexq.codec import plain_json
 from apexq.errors import InvalidJob, did_you_mean
-from apexq.jobs import Job, JobRef
+from apexq.jobs.kinds import Job, JobRef
+from apexq.jobs.registry import MAX_CONCURRENCY, STANDARD_QUEUES, Definition, Registry
+from apexq.jobs.values import plain_json
 from apexq.records import JobType
-from apexq.registry import MAX_CONCURRENCY, STANDARD_QUEUES, Definition, Registry
-from apexq.settings import Misfire, Overlap
+from apexq.schedules.timings import DelayTiming, Timing, dump_timing
+from apexq.settings.schema import Misfire, Overlap
 from apexq.store.connection import present
 from apexq.store.jobs import EnqueueCall, JobSpec, ScheduleCall
 from apexq.times import Duration, duration_ms, instant_ms, optional_ms
-from apexq.timing import DelayTiming, Timing, dump_timing
 
 
 class EnqueueOptions(TypedDict, total=False):

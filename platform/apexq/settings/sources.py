@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from apexq.errors import InvalidSettings, did_you_mean
-from apexq.settings import TIMING_KEYS, Limits, Retention, ScheduleEntry, Section, Settings
+from apexq.settings.schema import TIMING_KEYS, Limits, Retention, ScheduleEntry, Section, Settings
 
 _PREFIX = "APEXQ_"
 _LARGEST_FILE = 2**22

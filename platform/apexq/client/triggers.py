@@ -5,10 +5,7 @@ from itertools import chain
 from apexq import names
 from apexq.errors import CronError, InvalidState
 from apexq.records import Run, TriggerRecord, TriggerState
-from apexq.store import Store
-from apexq.store.triggers import StoredTrigger
-from apexq.times import optional_ms
-from apexq.timing import (
+from apexq.schedules.timings import (
     OnceTiming,
     When,
     first_after_now,
@@ -16,6 +13,9 @@ from apexq.timing import (
     require_fire,
     timing_for,
 )
+from apexq.store import Store
+from apexq.store.triggers import StoredTrigger
+from apexq.times import optional_ms
 
 
 class Triggers:

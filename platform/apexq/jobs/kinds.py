@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from apexq.codec import JSON_CONFIG, explain
-from apexq.context import Context
 from apexq.errors import InvalidJob, did_you_mean
+from apexq.jobs.context import Context
+from apexq.jobs.values import JSON_CONFIG, explain
 from apexq.records import JobError
 
 Record = TypeVar("Record")

@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
-from apexq.cron import Cron, Dialect
-from apexq.cron.clock import fires_between, next_fire
-from apexq.cron.grammar import parse
 from apexq.errors import CronError
+from apexq.schedules.cron import Cron, Dialect
+from apexq.schedules.cron.grammar import parse
+from apexq.schedules.cron.instants import fires_between, next_fire
 from apexq.times import (
     MINUTE,
     Duration,

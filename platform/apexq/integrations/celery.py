@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from apexq.errors import InvalidSettings
-from apexq.settings import Settings
+from apexq.settings.schema import Settings
 from apexq.store import RedisAddress
 from apexq.store.address import DEFAULT_URL
 

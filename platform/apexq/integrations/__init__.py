@@ -1,0 +1,1 @@
+"""Where apexq meets other libraries."""

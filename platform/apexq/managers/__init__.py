@@ -1,1 +1,0 @@
-"""`app.jobs`, `app.triggers` and `app.flex_queue`. They act at once, also in a step."""
