@@ -21,11 +21,11 @@ def schedule_at_one_second(rig, count, varied, on_the_minute=False):
 
 
 def seconds_until_queued(rig, count, due):
-    queue = rig.get("QUEUE")
+    rig.call("backlog")
     time.sleep(due - time.time())
-    while rig.redis.llen(queue) < count:
+    while rig.call("backlog")[0] < count:
         assert time.time() < due + 600
-        time.sleep(0.005)
+        time.sleep(0.01)
     return time.time() - due
 
 

@@ -1,14 +1,15 @@
 import os
 import shutil
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
-import redis
 from hypothesis import HealthCheck, settings
 
 from apexq import App
 from apexq.store.local_server import THROWAWAY, LocalServer
 from apexq_testkit import Harness
+from tests.support.audit import Stored
 from tests.support.cluster import Cluster
 
 settings.register_profile(
@@ -50,10 +51,15 @@ def harness(app, request):
 
 
 @pytest.fixture
-def raw(app, harness):
+def stored(app, harness):
+    with closing(Stored(app.store.connection.address)) as opened:
+        yield opened
+
+
+@pytest.fixture
+def raw(stored):
     """A plain client on the harness's database, to see and to damage what is stored."""
-    with redis.Redis.from_url(str(app.store.connection.address), decode_responses=True) as client:
-        yield client
+    return stored.raw
 
 
 @pytest.fixture

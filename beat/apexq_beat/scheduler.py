@@ -6,7 +6,8 @@ from typing import Any
 
 from celery import beat
 
-from apexq import ApexqError, UnsuitableStore
+from apexq import ApexqError, UnsuitableStore, upgrading
+from apexq.errors import UpgradePending
 from apexq.heartbeat_file import HeartbeatFile
 from apexq.integrations import celery as celery_setup
 from apexq.logs import EventLog
@@ -41,7 +42,7 @@ class Scheduler(beat.Scheduler):
         assert self._beat
         try:
             with patience(1):
-                seconds = self._beat.tick()
+                seconds = self._tick(self._beat)
         except Exception as error:
             if isinstance(error, UnsuitableStore) and not self._has_ticked:
                 self._refusal = SystemExit(f"Error: {error}")
@@ -56,6 +57,14 @@ class Scheduler(beat.Scheduler):
             if seconds > 0:
                 self._alarm.sleep(seconds, self._beat.holds_lock)
         return 0
+
+    def _tick(self, beat: Beat) -> float:
+        try:
+            return beat.tick()
+        except UpgradePending:
+            while not upgrading.is_store_ready(celery_setup.app_of(self.app)):
+                self._file.write(is_ready=True)  # or a rollout would never stop the old workers
+            return 0
 
     def close(self) -> None:
         if self._refusal:

@@ -5,6 +5,7 @@ Each module has WORKER, the command for two worker processes, and some of these 
     enqueue(count)               submit jobs numbered from 0, one by one
     run_batch(count, lanes)      add up integers in chunks of 200, and wait for the sum
     schedule(times, varied)      make a schedule that next fires at each of these times
+    backlog()                    how many jobs wait for a worker
 """
 
 import os

@@ -54,6 +54,10 @@ def run_batch(count, lanes):
     return app.jobs.wait(app.execute_batch(Total(count=count), 200, lanes)).counts["sum"]
 
 
+def backlog():
+    return app.health().queues["queueable"].waiting
+
+
 def has_active_beat():
     return any(beat.holds_lock for beat in app.health().beats)
 

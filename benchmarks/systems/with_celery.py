@@ -41,6 +41,10 @@ def enqueue_recorded(count):
         recorded.apply_async([number])
 
 
+def backlog():
+    return app.backend.client.llen(QUEUE)
+
+
 def run_batch(count, lanes):
     chunks = (add_up.s(list(range(first, first + 200))) for first in range(0, count, 200))
     # Following its parents, `get` would check every chunk again each time that it wakes.

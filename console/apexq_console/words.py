@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from apexq import JobRecord, JobStatus, Run, TriggerState
-from apexq.records import Gauge, Health
+from apexq.records import Gauge
 from apexq.times import MILLISECOND, format_duration
 
 # Named as in Bootstrap.
@@ -24,11 +24,15 @@ _TRIGGER_TONES: dict[TriggerState, Tone] = {
     TriggerState.PAUSED_BLOCKED: "warning",
     TriggerState.ERROR: "danger",
 }
-HELD_FOR = {
-    "quota": "It waits for room in the daily quota.",
-    "slot": "It waits in the flex queue for a batch slot.",
+_WAITS = {
+    "delay": "It is due {due}.",
     "chain": "It waits for the job before it in its chain.",
     "overlap": "It waits for its trigger's open run to end.",
+    "slot": "It waits in the flex queue for a batch slot.",
+    "quota": "It waits for room in the daily quota.",
+    "pause": "The queue {queue!r} is paused.",
+    "worker": "No worker is running for the queue {queue!r}.",
+    "turn": "It is one of {backlog:,} steps that wait in the queue {queue!r}.",
 }
 
 
@@ -52,28 +56,12 @@ def run_outcome(run: Run) -> tuple[str, Tone]:
     return ("OK", "success") if run.ok else ("Not OK", "danger")
 
 
-def why_waiting(job: JobRecord, health: Health) -> str | None:
-    """None if it has ended, or is under way with nothing in its path."""
-    if job.ended:
+def why_waiting(job: JobRecord, now: datetime) -> str | None:
+    if job.wait is None:
         return None
-    if job.held_for or job.delayed_until:
-        reason = (
-            HELD_FOR.get(job.held_for or "") or f"It is due {since(job.delayed_until, health.now)}."
-        )
-        needs_beat = job.held_for in (None, "quota") and not health.beats
-        return reason + (" No beat is running to release it." if needs_beat else "")
-    queue = health.queues[job.queue]
-    if queue.paused:
-        return f"The queue {job.queue!r} is paused."
-    if not any(job.queue in worker.queues for worker in health.workers):
-        return f"No worker is running for the queue {job.queue!r}."
-    if job.status is JobStatus.QUEUED:
-        return f"It is one of {queue.waiting:,} steps that wait in the queue {job.queue!r}."
-    return None
-
-
-def can_retry(job: JobRecord) -> bool:
-    return job.ended and not job.ok and job.status is not JobStatus.ABORTED
+    facts = {"due": since(job.delayed_until, now), "queue": job.queue, "backlog": job.wait.backlog}
+    no_beat = " No beat is running to release it." if job.wait.needs_beat else ""
+    return _WAITS[job.wait.reason].format(**facts) + no_beat
 
 
 def plural(count: int, noun: str) -> str:

@@ -61,6 +61,14 @@ class StoreUnavailable(ApexqError):
         self.ids = list(ids)
 
 
+class UpgradePending(StoreUnavailable):
+    """What is stored has yet to be brought to this release's format, by a beat or a worker."""
+
+
+class ScriptFailed(ApexqError):
+    """One of apexq's scripts raised an error in Redis. The message names its file and line."""
+
+
 class UnsuitableStore(ApexqError):
     """Redis answered, but apexq cannot use it or keep its promises on it."""
 

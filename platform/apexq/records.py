@@ -22,6 +22,10 @@ class JobStatus(StrEnum):
     FAILED = "Failed"
     ABORTED = "Aborted"
 
+    @property
+    def is_final(self) -> bool:
+        return self in (JobStatus.COMPLETED, JobStatus.FAILED, JobStatus.ABORTED)
+
 
 class JobType(StrEnum):
     SCHEDULED = "ScheduledApex"
@@ -48,6 +52,15 @@ class TriggerState(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Wait:
+    """Why none of a job's steps is running. The last three reasons are those of a ready step."""
+
+    reason: Literal["delay", "chain", "overlap", "slot", "quota", "pause", "worker", "turn"]
+    backlog: int = 0  # the ready steps of its queue
+    needs_beat: bool = False  # only a beat can end this wait, and none is running
+
+
+@dataclass(frozen=True, kw_only=True)
 class JobRecord:
     """Salesforce's AsyncApexJob. `args` and `result` are JSON values."""
 
@@ -58,6 +71,8 @@ class JobRecord:
     queue: str
     status: JobStatus
     held_for: Literal["quota", "slot", "chain", "overlap"] | None
+    wait: Wait | None
+    can_retry: bool
     delayed_until: datetime | None
     extended_status: str | None
     total_job_items: int
@@ -184,6 +199,14 @@ class LiveWorker:
     seen_at: datetime
     queues: list[str]
     concurrency: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Damage:
+    """Something stored that could not be used, and was set aside."""
+
+    problem: str
+    found_at: datetime
 
 
 @dataclass(frozen=True, kw_only=True)

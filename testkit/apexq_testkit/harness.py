@@ -1,6 +1,5 @@
 """Runs an app's jobs on the test's own thread, through the code that workers and beats use."""
 
-import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,14 +12,15 @@ from apexq import ApexqError, App, Context, Future, InvalidState, Job, TriggerSt
 from apexq.records import Counts
 from apexq.store import Connection, Store
 from apexq.store.connection import present
-from apexq.store.steps import Claim, Outcome
 from apexq.store.upkeep import Tick
 from apexq.times import SECOND, Duration, duration_ms, instant_ms
 from apexq_beat.beat import LOCK
 from apexq_beat.declarations import Declarations
-from apexq_beat.firing import Firing
+from apexq_beat.duties.firing import Firing
+from apexq_beat.duties.syncing import Syncing
 from apexq_testkit.private_redis import empty_database
-from apexq_workers.runner import run_message, run_step
+from apexq_workers.step import Step
+from apexq_workers.turn import Turn, Verdict
 
 J = TypeVar("J", bound=Job)
 
@@ -69,8 +69,8 @@ class Harness:
             cleanup.callback(setattr, self, "_is_open", False)
             self.app.store, self._is_open = Store(connection), True
             if self._declared:
-                declarations = Declarations(self.app, self._config)
-                while declarations.sync(_BEAT, self._check_in().now):
+                syncing = Syncing(self.app.store, _BEAT, Declarations(self.app, self._config))
+                while syncing.write_page(self._check_in().now):
                     pass
             self._cleanup = cleanup.pop_all()
         return self
@@ -81,14 +81,13 @@ class Harness:
     def drain(self) -> None:
         """Run whatever is ready, to the end of its chains. Delays and backoffs do not pass."""
         steps = 0
-        while message := self._next_message():
-            name, _, step = message
-            is_progress = self._run(*message) == "success" and step.isdigit()
+        while step := self._run_next_step():
+            is_progress = step.claim.chunk and step.outcome["outcome"] == "success"
             steps += not is_progress
             if steps > self._max_steps:
                 raise EndlessChain(
                     f"Over {self._max_steps:,} steps ran while the clock stood still, the last of "
-                    f"them {name}'s. Give the chain an end or a delay, or raise max_steps."
+                    f"them {step.name}'s. Give the chain an end or a delay, or raise max_steps."
                 )
 
     def advance(self, by: Duration) -> None:
@@ -138,28 +137,46 @@ class Harness:
     def _check_in(self) -> Tick:
         return self._store.upkeep.check_in(_BEAT, "", None, LOCK, 15 * SECOND)
 
-    def _next_message(self) -> tuple[str, str, str] | None:
-        if message := self._store.steps.take_message():
-            return message
+    def _run_next_step(self) -> Step | None:
+        while queue := self._store.turns.next_queue() or self._do_the_beats_duties():
+            turn = _OneStep(self.app, queue, self._replay)
+            turn.run()
+            if turn.step and turn.step.error and self.raise_errors:
+                raise turn.step.error
+            if turn.step:
+                return turn.step
+        return None
+
+    def _do_the_beats_duties(self) -> str | None:
+        """Returns the queue that then has the next step, if any does."""
         while (due := self._check_in().next_fire) is not None and due <= self._now:
             Firing(self._store, _BEAT, lambda name: None).fire(self._now)
         while self._store.upkeep.release():
             pass
-        return self._store.steps.take_message()
-
-    def _run(self, name: str, job_id: str, step: str) -> str:
-        run = _run_twice if self._replay else run_step
-        word, error = run_message(self.app, name, job_id, step, os.urandom(12).hex(), 0, run)
-        if error and self.raise_errors:
-            raise error
-        return word
+        return self._store.turns.next_queue()
 
 
-def _run_twice(app: App, name: str, claim: Claim) -> tuple[Outcome, BaseException | None]:
-    outcome, error = run_step(app, name, claim)
-    if outcome["outcome"] != "success":
-        return outcome, error
-    return run_step(app, name, replace(claim, attempt=claim.attempt + 1))
+class _OneStep(Turn):
+    logs_tracebacks = False  # the test gets the exception itself
+
+    def __init__(self, app: App, queue: str, replay: bool) -> None:
+        super().__init__(app, queue)
+        self.step: Step | None = None
+        self._replay = replay
+
+    def is_over(self) -> bool:
+        return True
+
+    def perform(self, step: Step) -> Step:
+        step = super().perform(step)
+        if self._replay and step.outcome["outcome"] == "success":
+            again = replace(step.claim, attempt=step.claim.attempt + 1)
+            return super().perform(Step(self.app, self.token, again))
+        return step
+
+    def report(self, step: Step, verdict: Verdict) -> None:
+        super().report(step, verdict)
+        self.step = step
 
 
 def make_context(

@@ -1,4 +1,3 @@
-import json
 from itertools import pairwise
 
 from tests.support.waiting import wait_for
@@ -37,28 +36,15 @@ def test_a_failing_a_doubled_and_a_lost_chunk_leave_exact_counts(cluster):
     assert len(cluster.journal("finish")) == 1
 
 
-def test_messages_hold_ids_only_however_long_the_chain_and_large_the_batch(cluster):
+def test_each_queue_has_one_small_message_however_long_the_chain_and_large_the_batch(cluster):
     app, raw = cluster.app, cluster.raw
-    app.enqueue(cluster.jobs.Note(text="x" * 100_000))
+    app.enqueue_many([cluster.jobs.Note(text="x" * 100_000)] * 3)
     counts = [10, 10, 10**6, 10, 10, 10]
     ids = app.chain(*(cluster.jobs.Numbers(count=count, quiet=True) for count in counts))
     messages = raw.lrange("crm.batch", 0, -1) + raw.lrange("crm.queueable", 0, -1)
     assert [len(message) < 500 for message in messages] == [True, True]
-    assert json.loads(messages[0])["headers"]["shadow"] == "Numbers"
 
     cluster.worker()
     jobs = [app.jobs.wait(job_id, timeout=120) for job_id in ids]
     assert [job.counts["records"] for job in jobs] == counts
     assert all(before.completed_at <= after.started_at for before, after in pairwise(jobs))
-
-
-def test_a_burst_runs_many_jobs_in_one_task_and_a_failure_ends_it(cluster):
-    app, Quick = cluster.app, cluster.jobs.Quick
-    ids = app.enqueue_many(Quick(fails=number == 100) for number in range(200))
-    worker = cluster.worker(concurrency=1)
-    assert [app.jobs.wait(job_id, timeout=30).ok for job_id in ids] == [
-        n != 100 for n in range(200)
-    ]
-    assert [entry["job_id"] for entry in cluster.journal()] == ids
-    assert 2 <= worker.log.count("] received") < 100
-    assert "StepFailed" in worker.log

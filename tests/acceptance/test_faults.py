@@ -39,14 +39,9 @@ def test_beats_and_workers_that_start_before_redis_wait_for_it(tmp_path):
 def test_a_deleted_lock_or_a_stalled_redis_ends_no_beat_and_doubles_nothing(cluster, server):
     beats, app = cluster.beats(3), cluster.app
     app.schedule("Tick", FixedRate("100ms"), cluster.jobs.Tick(), overlap="allow")
-    drop_the_lock = """
-        local state = cjson.decode(redis.call('GET', KEYS[1]))
-        state.lock_holder, state.lock_until = nil, 0
-        redis.call('SET', KEYS[1], cjson.encode(state))
-        redis.call('PUBLISH', 'apexq:crm:wake', 'lock')
-    """
     for _ in range(5):
-        cluster.raw.eval(drop_the_lock, 1, "apexq:crm:state")
+        cluster.raw.delete("apexq:crm:lock")
+        cluster.raw.publish("apexq:crm:wake", "lock")
         wait_for_more_fires(app)
     server.process.send_signal(signal.SIGSTOP)
     try:
@@ -79,7 +74,7 @@ def test_a_long_job_and_a_long_delay_start_once_though_their_messages_are_double
     long = app.enqueue(cluster.jobs.Note(text="long", gate="go"))
     delayed = app.enqueue(cluster.jobs.Note(text="delayed"), delay="8s")
     message = raw.lindex("crm.queueable", 0)
-    raw.lpush("crm.queueable", message, message, message.replace(long, delayed))
+    raw.lpush("crm.queueable", message, message, message)
     cluster.worker(concurrency=3)
 
     delayed_job = app.jobs.wait(delayed, timeout=60)  # by now, the long one is two leases old
@@ -241,7 +236,7 @@ def test_a_step_that_celery_forgot_on_losing_the_broker_keeps_its_lease(cluster)
     for child in worker.children():
         child.suspend()  # so the parent hands the task over, and does not hear that it has begun
     job_id = app.enqueue(Note(gate="go"))
-    wait_for(lambda: "] received" in worker.log)
+    wait_for(lambda: not cluster.raw.llen("crm.queueable"))
     cluster.raw.client_kill_filter(_type="normal")
     wait_for(lambda: worker.log.count("Connected to") == 2)
     worker.signal_all(signal.SIGCONT)

@@ -135,10 +135,10 @@ def test_a_server_that_is_too_old_is_refused():
 
 def test_a_newer_format_is_refused_also_by_a_process_that_is_already_connected(cluster):
     cluster.app.now()
-    cluster.raw.set("apexq:crm:state", json.dumps({"format": 2}))
-    with pytest.raises(UnsuitableStore, match="format 2.*Upgrade apexq"):  # noqa: RUF043
+    cluster.raw.set("apexq:crm:state", json.dumps({"format": 3}))
+    with pytest.raises(UnsuitableStore, match="format 3.*Upgrade apexq"):  # noqa: RUF043
         cluster.app.enqueue(JobRef("Note"))
-    assert cluster.raw.keys() == ["apexq:crm:state"]
+    assert sorted(cluster.raw.keys()) == ["apexq:crm:counters", "apexq:crm:state"]
 
 
 def test_a_server_without_persistence_is_named_loudly_and_may_come_back_empty(tmp_path, caplog):

@@ -56,7 +56,7 @@ def freeze(process, seconds):
 
 def a_child_of(member, choices):
     # Celery exits on purpose if a pool process dies before the worker has started to consume.
-    is_working = member.process.is_running and "] received" in member.process.log
+    is_working = member.process.is_running and "event=step." in member.process.log
     if children := is_working and member.process.children():
         return choices.choice(children)
     raise NoTarget
@@ -143,7 +143,7 @@ def lose_replies(system, choices):
     """To a fire, a claim, a chunk's write, a commit and a submit, each after it has run."""
     markers = {
         "beat": [b'"fires"'],
-        "worker": [b'"timeout"', b'"first"', b'"outcome"'],
+        "worker": [b'"serial":0', b'"first"', b'"outcome"'],
         "producer": [b'"calls"'],
     }
     for member in system.members:

@@ -6,25 +6,16 @@ MUTATIONS = {
     "fencing": {
         "leases.lua": [
             (
-                "  leases.drop(token)\n  call('ZADD', key.lost",
-                "  call('ZREM', key.expiries, token)\n  call('ZADD', key.lost",
+                "    leases.commit(lease, id, outcome)\n  end\n  leases.drop(token)",
+                "    leases.commit({steps = {id}}, id, outcome)\n  end\n"
+                "  db.write('ZREM', key.expiries, token)",
             )
-        ],
-        "commit.lua": [
-            (
-                "local queue, policy",
-                "step = step or {name = lease.step:match('^(.-):')}\nlocal queue, policy",
-            ),
-            (
-                "if not leases.close_if_aborted(job, step) then\n  outcomes",
-                "if job.status ~= 'Aborted' then\n  outcomes",
-            ),
         ],
     },
     "fire-guard": {
         "fire.lua": [
             ("trigger.revision == fire.revision", "true"),
-            ("trigger.id .. fire.time", "shared.next_order()"),
+            ("trigger.id .. fire.time", "counters.as_text(counters.next_order())"),
         ],
     },
 }

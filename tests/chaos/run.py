@@ -11,7 +11,7 @@ from apexq import FixedDelay, FixedRate, JobRef
 from tests.chaos.checker import Findings, check
 from tests.chaos.faults import FAULTS, NoTarget
 from tests.chaos.system import System
-from tests.support.audit import audit
+from tests.support.audit import Stored, audit
 from tests.support.waiting import wait_for
 
 OPEN = ["Holding", "Queued", "Preparing", "Processing"]
@@ -65,7 +65,7 @@ def run(directory, seconds, seed, faults=tuple(FAULTS), mutation=None):
         applied = _hit(system, seconds, random.Random(seed), faults)
         try:
             _settle(system, patience=30 if mutation else 120)
-            audit(system.cluster.raw)
+            audit(Stored(system.server.url))
         except (TimeoutError, AssertionError) as error:
             system.problems.append(repr(error))
         return Report(applied, check(app, system.cluster.journal()), system.problems)

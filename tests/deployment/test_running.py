@@ -101,12 +101,11 @@ def test_the_chart_runs_a_scheduled_batch_and_its_probes_tell_the_truth(tmp_path
         served = {name for name, *_ in Client(base).metrics()}
         assert set(re.findall(r"apexq_\w+", str(rules))) <= served
 
-        # One worker freezes and one stops consuming.
+        # One worker freezes, and of another only the pool, so that it takes no work.
         containers.running["worker-batch"].signal_all(signal.SIGSTOP)
-        app.celery.control.cancel_consumer("crm.queueable")
-        wait_for(lambda: "Canceling queue" in containers.running["worker-queueable"].log)
-        for _ in range(2):  # a pop that was already under way takes the first
-            app.enqueue(JobRef("SaveReport", {"title": "", "total": 0}))
+        for child in containers.running["worker-queueable"].children():
+            child.suspend()
+        app.enqueue(JobRef("SaveReport", {"title": "", "total": 0}))
         wait_for(lambda: not any(probe(name, "liveness") for name in probed[1:3]))
 
         # An outage lasts for as long as it takes a frozen process to fail its probe.

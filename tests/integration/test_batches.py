@@ -51,7 +51,7 @@ def run(harness, job, **options):
 
 
 def run_one_step(harness):
-    harness._run(*harness.app.store.steps.take_message())
+    harness._run_next_step()
 
 
 def test_start_then_chunks_in_order_then_finish(harness, Items, trace):

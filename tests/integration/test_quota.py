@@ -121,7 +121,7 @@ def test_a_batch_beyond_the_whole_limit_fails_before_its_first_chunk(app, harnes
 
 def test_a_reservation_keeps_others_out_and_an_abort_returns_it(app, harness, Items, Work):
     batch = app.execute_batch(Items(count=8))
-    harness._run(*app.store.steps.take_message())
+    harness._run_next_step()
     with pytest.raises(QuotaExceeded):
         app.enqueue(Work())
     assert app.usage().daily_executions.by_job == {"Items": 10}

@@ -76,4 +76,4 @@ def test_after_retention_only_the_permanent_keys_remain(app, harness, raw, work)
         app.usage()
 
     assert let_pass(harness, 31 * DAY) >= 10_000 / 200  # in bounded steps
-    assert set(raw.keys()) <= PERMANENT_KEYS
+    assert set(raw.keys("apexq:*")) <= PERMANENT_KEYS

@@ -11,7 +11,7 @@ from apexq import (
     FixedDelay,
     FixedRate,
 )
-from apexq_beat.firing import Firing
+from apexq_beat.duties.firing import Firing
 from tests.integration.scheduling import HOURLY, at
 
 JOBLESS = '{"revision": 1, "next": 1803862800000, "misfire": "once"}'

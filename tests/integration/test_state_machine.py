@@ -1,10 +1,10 @@
 """Drives the real store through random histories, as producers, workers and a beat would."""
 
 import itertools
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
 from unittest.mock import patch
 
-import redis
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
@@ -21,13 +21,11 @@ from apexq import (
     Queueable,
     QuotaExceeded,
 )
-from apexq.store.steps import Claim
 from apexq.times import DAY, HOUR, MINUTE, SECOND
-from apexq_beat.firing import Firing
+from apexq_beat.duties.firing import Firing
 from apexq_testkit import Harness
-from apexq_workers.runner import terms_for
 from tests.conftest import MONDAY
-from tests.support.audit import PERMANENT_KEYS, ROOT, audit
+from tests.support.audit import PERMANENT_KEYS, ROOT, Stored, audit
 
 app = App("crm", limits={"daily_executions": 14, "active_batches": 2, "holding_batches": 2})
 LEASE = 15 * SECOND
@@ -35,14 +33,14 @@ REFUSALS = (DuplicateJob, InvalidState, LimitExceeded, NotFound, QuotaExceeded)
 FAILURE = {"type": "Error", "message": "it failed"}
 
 
-@app.job(retries=1)
+@app.job(retries=1, burst=True)
 class Single(Queueable):
     def execute(self, ctx): ...
 
     def finalize(self, ctx, error): ...
 
 
-@app.job
+@app.job(burst=True)
 class Many(Batchable[int]):
     def start(self, ctx): ...
 
@@ -60,17 +58,26 @@ OPTIONS = st.sampled_from(
 PICK = st.integers(0, 50)
 
 
+@dataclass
+class Turn:
+    token: str
+    queue: str
+    serial: int = 0
+    claims: list = field(default_factory=list)
+
+
 class History(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.cleanup = ExitStack()
         self.harness = self.cleanup.enter_context(Harness(app, now=MONDAY))
-        self.raw = redis.Redis.from_url(str(app.store.connection.address), decode_responses=True)
+        self.stored = self.cleanup.enter_context(closing(Stored(app.store.connection.address)))
+        self.raw = self.stored.raw
         self.tokens = (f"token{number}" for number in itertools.count())
         ids = itertools.count()  # backoff's jitter derives from them
         self.cleanup.enter_context(patch("apexq.names.new_id", lambda kind: f"{kind}_{next(ids)}"))
         self.firing = Firing(app.store, "harness", None)
-        self.claims, self.messages = [], []
+        self.turns = []
         self.charges, self.executions = {}, 0
         self.send_everything_twice()
         app.now()
@@ -82,8 +89,12 @@ class History(RuleBasedStateMachine):
 
         def twice(name, **args):
             first = once(name, **args)
-            if name in ("submit", "claim", "stage", "commit", "retry", "run_now", "move"):
+            if name in ("submit", "stage", "retry", "run_now", "move"):
                 assert once(name, **args) == first
+            elif name == "exchange":
+                again = once(name, **args)
+                assert again.get("lost") == first.get("lost")
+                assert list(again.get("claims", ())) == list(first.get("claims", ()))
             elif name == "fire":
                 assert not once(name, **args)["fired"]
             return first
@@ -124,74 +135,87 @@ class History(RuleBasedStateMachine):
         with suppress(*REFUSALS):
             app.jobs.retry(self.pick_job(pick, status=["Failed", "Completed"]))
 
-    @rule(fate=st.sampled_from(["claimed"] * 4 + ["lost"]))
-    def deliver(self, fate):
-        self.take_a_message(fate)
+    @rule(take=st.sampled_from([1, 3]))
+    def wake_a_worker(self, take):
+        self.begin_turn(take)
 
-    def take_a_message(self, fate="claimed"):
-        if message := app.store.steps.take_message():
-            self.messages.append(message)
-            if fate == "claimed":
-                self.claim(*message)
-        return message
+    def begin_turn(self, take=1):
+        if queue := app.store.turns.next_queue():
+            assert self.raw.llen(f"crm.{queue}")
+            self.raw.rpop(f"crm.{queue}")
+            self.turns.append(Turn(next(self.tokens), queue))
+            self.exchange(self.turns[-1], [], take)
+        return queue
 
-    @precondition(lambda self: self.messages)
-    @rule(pick=PICK)
-    def deliver_again(self, pick):
-        self.claim(*self.messages[pick % len(self.messages)])
-
-    def claim(self, name, job_id, step):
-        terms = terms_for(app, app.registry.get(name), step)
-        claim = app.store.steps.claim(job_id, step, next(self.tokens), LEASE, terms)
-        if isinstance(claim, Claim):
-            self.claims.append(claim)
+    def exchange(self, turn, outcomes, take):
+        published = app.registry.published
+        receipt = app.store.turns.exchange(
+            turn.token, turn.serial, turn.queue, published, LEASE, outcomes, take
+        )
+        turn.serial, turn.claims = turn.serial + 1, turn.claims + receipt.claims
+        if not turn.claims:
+            self.turns.remove(turn)
+        return receipt
 
     @rule(
         pick=PICK,
-        how=st.sampled_from(["success"] * 4 + ["error"] * 3 + ["later", "unfit"]),
+        hows=st.lists(
+            st.sampled_from(["success"] * 4 + ["error"] * 3 + ["later", "put_back", "unstarted"]),
+            min_size=1,
+            max_size=3,
+        ),
         chunks=st.sampled_from([0, 2, 3, 9, 20]),
         children=st.lists(st.tuples(JOBS, OPTIONS), max_size=2),
-        burst=st.sampled_from([None, "batch", "name"]),
+        aborts=st.none() | PICK,
+        take=st.sampled_from([0, 1, 3]),
     )
-    def commit(self, pick=0, how="success", chunks=1, children=(), burst=None):
-        if not self.claims and not (self.take_a_message() and self.claims):
+    def commit(self, pick=0, hows=("success",), chunks=1, children=(), aborts=None, take=0):
+        """Commits some of a turn's steps, or all; only then may it take more."""
+        if not self.turns and not (self.begin_turn() and self.turns):
             return
-        claim, steps = self.claims.pop(pick % len(self.claims)), app.store.steps
-        if claim.step == "start":
-            steps.stage(claim, 1, ["[1]"] * chunks)
-        assert (claim.records == "[1]") == claim.step.isdigit()
-        outcome = {
+        turn = self.turns[pick % len(self.turns)]
+        ended = list(zip(turn.claims, hows, strict=False))
+        turn.claims = turn.claims[len(ended) :]
+        outcomes = [self.outcome(turn, claim, how, chunks, children) for claim, how in ended]
+        if aborts is not None and aborts % 3 == 0:
+            outcomes[-1]["calls"].append({"op": "abort", "id": self.pick_job(aborts)})
+        is_fenced = not self.raw.hexists(ROOT + "leases", turn.token)
+        before = audit(self.stored) if is_fenced else None
+        receipt = self.exchange(turn, outcomes, 0 if turn.claims else take)
+        assert receipt.is_lost == is_fenced
+        if is_fenced:
+            assert audit(self.stored) == before
+        else:
+            self.executions += sum(
+                claim.name in ("Single", "Many") and how not in ("put_back", "unstarted")
+                for claim, how in ended
+            )
+
+    def outcome(self, turn, claim, how, chunks, children):
+        if claim.kind == "start":
+            app.store.turns.stage(turn.token, claim, 1, ["[1]"] * chunks)
+        assert (claim.records == "[1]") == (claim.kind == "chunk")
+        return {
+            "step": claim.step_id,
             "outcome": how,
             "calls": [app.prepare(job, **options) for job, options in children],
-            "counts": {
-                claim.step if claim.step.isdigit() else f"{claim.step}:{claim.generation}": "1"
-            },
+            "counts": {claim.label if claim.chunk else f"{claim.kind}:{claim.generation}": "1"},
             "chunks": chunks,
             "concurrency": 2,
             "error": FAILURE,
             "delay": MINUTE,
         }
-        is_fenced = not self.raw.hexists(ROOT + "leases", claim.token)
-        before = audit(self.raw)[1] if is_fenced else None
-        receipt = steps.commit(claim, outcome, LEASE, burst)
-        assert receipt.lease_was_lost == is_fenced
-        if is_fenced:
-            assert audit(self.raw)[1] == before
-        elif how != "unfit":
-            self.executions += app.jobs.get(claim.job_id).name in ("Single", "Many")
-        if receipt.next_claim:
-            self.claims.append(receipt.next_claim)
 
-    @rule(steps=st.integers(2, 6), fail_every=st.integers(2, 7))
-    def work_for_a_while(self, steps, fail_every):
+    @rule(steps=st.integers(2, 6), fail_every=st.integers(2, 7), take=st.sampled_from([0, 1, 3]))
+    def work_for_a_while(self, steps, fail_every, take):
         for number in range(1, steps + 1):
-            self.commit(how="success" if number % fail_every else "error", chunks=3)
+            self.commit(hows=["success" if number % fail_every else "error"], chunks=3, take=take)
 
-    @precondition(lambda self: self.claims)
+    @precondition(lambda self: self.turns)
     @rule(pick=PICK)
     def lose_a_lease(self, pick):
-        """Its worker keeps the claim, and may yet try to commit."""
-        app.store.steps.forfeit([self.claims[pick % len(self.claims)].token])
+        """Its worker keeps the claims, and may yet try to commit."""
+        app.store.turns.forfeit([self.turns[pick % len(self.turns)].token])
 
     @rule(length=st.sampled_from([SECOND, 4 * SECOND, 57 * SECOND, MINUTE, 20 * MINUTE, 13 * HOUR]))
     def let_time_pass(self, length):
@@ -200,11 +224,10 @@ class History(RuleBasedStateMachine):
         self.firing.fire(self.harness._now)
         self.firing.plan_ahead(self.harness._now)
         app.store.upkeep.release()
-        app.store.upkeep.redeliver(grace=0)
 
     @invariant()
     def the_books_balance(self):
-        _, jobs = audit(self.raw)
+        jobs = audit(self.stored)
         for key in self.raw.scan_iter(ROOT + "quota:*", 1000):
             self.charges[int(key.rpartition(":")[2])] = sum(map(int, self.raw.hvals(key)))
         minute = self.harness._now // MINUTE
@@ -216,17 +239,17 @@ class History(RuleBasedStateMachine):
                 assert job["processed"] == job["total"]
 
     def teardown(self):
-        with self.cleanup, self.raw:
+        with self.cleanup:
             with suppress(NotFound):
                 app.abort("Trigger")
             for _ in range(200):
-                while self.claims or self.take_a_message():
+                while self.turns or self.begin_turn():
                     self.commit()
                 if all(job.ended for job in app.jobs.list()):
                     break
                 self.let_time_pass(DAY + MINUTE)
             assert all(job.ended for job in app.jobs.list())
-            audit(self.raw)
+            audit(self.stored)
 
             self.harness._now += 31 * DAY
             while app.store.upkeep.trim(app.settings.retention):

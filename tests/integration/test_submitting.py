@@ -20,6 +20,7 @@ from apexq import (
     WaitTimeout,
 )
 from apexq.store.local_server import free_port
+from apexq_workers.task import TASK_NAME
 
 
 @pytest.fixture
@@ -151,15 +152,13 @@ def test_listing_is_newest_first_across_pages_names_and_filters(app, harness, Gr
 
 def test_the_message_that_lua_pushes_has_the_shape_of_celerys_own(server):
     app = App("crm", redis_url=server.url)
-    job_id = app.enqueue(JobRef("Greet"))
+    app.enqueue(JobRef("Greet"))
     client = app.celery.connection_for_write().default_channel.client
     ours = json.loads(client.lindex("crm.queueable", 0))
-    args, kwargs, _ = json.loads(ours["body"])
-    app.celery.send_task("apexq.step", args, queue="crm.queueable", shadow="Greet")
+    app.celery.send_task(TASK_NAME, queue="crm.queueable")
     theirs = json.loads(client.lindex("crm.queueable", 0))
 
-    assert args[:3] == ["Greet", job_id, "execute"]
-    assert json.loads(b64decode(theirs["body"]))[:2] == [args, kwargs]
+    assert json.loads(b64decode(theirs["body"]))[:2] == json.loads(ours["body"])[:2]
     assert ours.keys() == theirs.keys()
     for part in ("headers", "properties"):
         assert {key: type(value) for key, value in ours[part].items()}.items() <= {
@@ -167,6 +166,6 @@ def test_the_message_that_lua_pushes_has_the_shape_of_celerys_own(server):
         }.items()
     for key in ("content-type", "content-encoding"):
         assert ours[key] == theirs[key]
-    for key in ("task", "shadow", "lang"):
+    for key in ("task", "lang"):
         assert ours["headers"][key] == theirs["headers"][key]
     assert ours["properties"]["delivery_info"] == theirs["properties"]["delivery_info"]

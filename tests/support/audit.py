@@ -1,68 +1,132 @@
 """Checks the store's bookkeeping from outside, against its job records."""
 
 import json
+from collections import Counter
+
+import msgpack
+import redis
 
 ROOT = "apexq:crm:"
 PERMANENT_KEYS = {
-    ROOT + name for name in ("state", "names", "outcomes", "queues", "beats", "workers")
-}
+    ROOT + name
+    for name in ("state", "counters", "names", "outcomes", "backlog", "lock", "pulse", "beats")
+} | {ROOT + name for name in ("workers", "definitions", "published", "defined-by")}
 
 
-def members(raw, pattern, read):
-    return sorted(member for key in raw.scan_iter(ROOT + pattern, 1000) for member in read(key))
+class Stored:
+    """What the app `crm` has in Redis, with its records unpacked."""
+
+    def __init__(self, url):
+        self.raw = redis.Redis.from_url(str(url), decode_responses=True)
+        self._binary = redis.Redis.from_url(str(url))
+
+    def keys(self, pattern):
+        return list(set(self.raw.scan_iter(ROOT + pattern, 1000)))
+
+    def members(self, pattern, read):
+        return sorted(member for key in self.keys(pattern) for member in read(key))
+
+    def ranked(self, pattern):
+        return self.members(pattern, lambda key: self.raw.zrange(key, 0, -1))
+
+    def record(self, name):
+        return msgpack.unpackb(self._binary.get(ROOT + name))
+
+    def records(self, name):
+        stored = self._binary.hgetall(ROOT + name)
+        return {field.decode(): msgpack.unpackb(value) for field, value in stored.items()}
+
+    def jobs(self):
+        keys = self.keys("job:*")
+        records = map(msgpack.unpackb, self._binary.mget(keys) if keys else [])
+        return {
+            key.removeprefix(ROOT + "job:"): job for key, job in zip(keys, records, strict=True)
+        }
+
+    def steps(self, jobs):
+        """Each open step by its id, with its job."""
+        found = {job_id: (job, job["step"]) for job_id, job in jobs.items() if "step" in job}
+        for job_id in (key.removeprefix(ROOT + "steps:") for key in self.keys("steps:*")):
+            chunks = self.records(f"steps:{job_id}")
+            assert Counter(step["state"] for step in chunks.values()) == jobs[job_id]["chunks"]
+            found |= {f"{n}/{job_id}": (jobs[job_id], step) for n, step in chunks.items()}
+        return found
+
+    def close(self):
+        self.raw.close()
+        self._binary.close()
 
 
-def audit(raw):
-    """Assert that every counter and index agrees with the records. Returns the state and jobs."""
-    state = json.loads(raw.get(ROOT + "state"))
-    keys = list(raw.scan_iter(ROOT + "job:*", 1000))
-    with raw.pipeline(transaction=False) as pipeline:
-        for key in keys:
-            pipeline.hget(key, "record")
-        records = map(json.loads, pipeline.execute())
-    jobs = {key.removeprefix(ROOT + "job:"): job for key, job in zip(keys, records, strict=True)}
-    is_open = {job_id for job_id, job in jobs.items() if job.get("steps")}
+def audit(stored):
+    """Assert that every counter and index agrees with the records. Returns the jobs."""
+    jobs = stored.jobs()
+    steps = stored.steps(jobs)
+    is_open = {step_id.rpartition("/")[2] for step_id in steps}
     assert all("ended" in job for job_id, job in jobs.items() if job_id not in is_open)
+    assert {job_id for job_id, job in jobs.items() if "chunks" in job} <= is_open
+    assert stored.ranked("by-status:*") == sorted(jobs)
+    assert stored.ranked("ended:*ok") == sorted(jobs.keys() - is_open)
+    assert not stored.ranked("damage")
+    _audit_places(stored, steps)
+    _audit_lines(stored, steps)
+    _audit_holdings(stored, jobs, is_open)
+    return jobs
 
-    def steps_that_are(*states):
-        return sorted(
-            f"{name}:{job_id}"
-            for job_id in is_open
-            for name, step in jobs[job_id]["steps"].items()
-            if step["state"] in states
-        )
 
-    def ranked(pattern):
-        return members(raw, pattern, lambda key: raw.zrange(key, 0, -1))
+def _audit_places(stored, steps):
+    def those(state):
+        return sorted(step_id for step_id, (_, step) in steps.items() if step["state"] == state)
 
-    def listed(pattern):
-        return members(raw, pattern, lambda key: raw.lrange(key, 0, -1))
+    leases = stored.records("leases")
+    assert those("running") == sorted(step for lease in leases.values() for step in lease["steps"])
+    assert sorted(leases) == stored.ranked("expiries")
+    assert those("ready") == stored.ranked("line:*")
+    assert those("delay") == stored.ranked("delayed")
+    assert those("quota") == stored.ranked("held")
+    assert those("reservation") == stored.ranked("reserving")
+    assert those("overlap") == stored.ranked("overlapping:*")
+    assert those("slot") == sorted(stored.raw.lrange(ROOT + "flex", 0, -1))
+    assert all("awaits" in steps[each][0] for each in those("chain"))
+    assert all("chunks" in steps[each][0] for each in those("chunks"))
 
-    def ids(steps):
-        return sorted(step.partition(":")[2] for step in steps)
 
-    leases = raw.hgetall(ROOT + "leases")
-    assert steps_that_are("running") == sorted(json.loads(each)["step"] for each in leases.values())
-    assert sorted(leases) == ranked("expiries")
-    assert steps_that_are("queued") == ranked("queued:*")
-    assert steps_that_are("delayed") == ranked("delayed")
-    assert steps_that_are("quota") == sorted(ranked("held") + ranked("reserving"))
-    assert ids(steps_that_are("slot")) == listed("flex")
-    assert ids(steps_that_are("overlap")) == listed("requested:*")
-    assert ranked("by-status:*") == sorted(jobs)
-    assert ranked("ended:*ok") == sorted(jobs.keys() - is_open)
+def _audit_lines(stored, steps):
+    ready = [(job, step) for job, step in steps.values() if step["state"] == "ready"]
+    backlog = {queue: int(count) for queue, count in stored.raw.hgetall(ROOT + "backlog").items()}
+    assert Counter(job["queue"] for job, _ in ready) == Counter(backlog)
 
-    with_slot = {job_id for job_id, job in jobs.items() if job.get("slot")}
-    assert with_slot <= is_open
-    assert len(with_slot) == state["active_batches"] <= state["limits"]["active_batches"]
-    assert not listed("flex") or len(with_slot) == state["limits"]["active_batches"]
-    assert {key.rpartition(":")[2] for key in raw.scan_iter(ROOT + "chunks:*", 1000)} <= is_open
-    assert members(raw, "running:*", raw.smembers) == sorted(
-        each for each in is_open if "run" in jobs[each]
-    )
+    def lane_of(job):
+        return f"{job.get('priority', 0)}:{job.get('tenant', '')}"
+
+    lanes = {(job["queue"], lane_of(job)) for job, _ in ready}
+    lines = {(job["queue"], lane_of(job), job["name"]) for job, _ in ready}
+    assert stored.ranked("lanes:*") == sorted(lane for _, lane in lanes)
+    assert stored.ranked("lane:*") == sorted(name for *_, name in lines)
+    for job, step in ready:
+        lane = f"{ROOT}lane:{job['queue']}:{lane_of(job)}"
+        assert stored.raw.zscore(lane, job["name"]) <= step["order"]
+
+
+def _audit_holdings(stored, jobs, is_open):
+    raw, totals = stored.raw, stored.record("counters")
+    limits = json.loads(raw.get(ROOT + "state"))["limits"]
+
+    def those_with(field):
+        return {job_id for job_id, job in jobs.items() if field in job}
+
+    assert those_with("slot") == raw.smembers(ROOT + "slots") <= is_open
+    assert len(those_with("slot")) == totals["active_batches"] <= limits["active_batches"]
+    assert not raw.llen(ROOT + "flex") or totals["active_batches"] == limits["active_batches"]
+    may_have_records = is_open | {each for each in jobs if jobs[each]["status"] == "Failed"}
+    assert {
+        key.removeprefix(ROOT + "chunks:") for key in stored.keys("chunks:*")
+    } <= may_have_records
+    in_runs = sorted(those_with("run") & is_open)
+    assert stored.members("running:*", raw.smembers) == sorted(stored.records("run-of")) == in_runs
     assert set(raw.hvals(ROOT + "unique")) <= is_open
 
-    assert state["charged"] == sum(map(int, members(raw, "quota:*", raw.hvals)))
-    assert state["reserved"] == sum(job.get("reserved", 0) for job in jobs.values())
-    assert state["charged"] + state["reserved"] <= state["limits"]["daily_executions"]
-    return state, jobs
+    reservations = stored.records("reservations")
+    assert reservations.keys() == those_with("reserved")
+    assert totals["reserved"] == sum(each["left"] for each in reservations.values())
+    assert totals["charged"] == sum(map(int, stored.members("quota:*", raw.hvals)))
+    assert totals["charged"] + totals["reserved"] <= limits["daily_executions"]

@@ -1,1 +1,1 @@
-"""Runs steps on Celery workers: claim, run, commit, and the heartbeat that keeps leases."""
+"""Runs steps on Celery workers: the turn, the step, and the heartbeat that keeps leases."""

@@ -6,7 +6,7 @@ from itertools import islice
 from apexq.errors import InvalidJob, InvalidState, LimitExceeded
 from apexq.jobs.registry import Definition
 from apexq.store import Store
-from apexq.store.steps import Claim
+from apexq.store.turns import Claim
 from apexq_workers.event_loop import resolve
 
 _FLUSH_BYTES = 2**16
@@ -14,8 +14,8 @@ _FLUSH_CHUNKS = 200
 
 
 class ChunkWriter:
-    def __init__(self, store: Store, definition: Definition, claim: Claim) -> None:
-        self._store, self._definition, self._claim = store, definition, claim
+    def __init__(self, store: Store, definition: Definition, token: str, claim: Claim) -> None:
+        self._store, self._definition, self._token, self._claim = store, definition, token, claim
         self._limits = store.overview.limits()
         self._scope = int(min(claim.scope or definition.scope, self._limits.batch_records + 1))
         self._pending: list[str] = []
@@ -70,7 +70,9 @@ class ChunkWriter:
 
     def _flush(self) -> None:
         first = self.chunks - len(self._pending) + 1
-        if self._pending and not self._store.steps.stage(self._claim, first, self._pending):
+        if self._pending and not self._store.turns.stage(
+            self._token, self._claim, first, self._pending
+        ):
             raise InvalidState("start was stopped: the job was aborted, or its lease was lost.")
         self._pending, self._flushed_bytes = [], self._bytes
 

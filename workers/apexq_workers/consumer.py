@@ -30,6 +30,8 @@ class Consumer(consumer.Consumer):
 
     def on_connection_error_after_connected(self, exc: Exception) -> None:
         """Celery 5.7.0 exits here if the channel still holds a message, so close that first."""
-        with suppress(Exception):
-            self.connection._default_channel.close()  # type: ignore[union-attr]
+        connection: Any = self.connection
+        if channel := connection._default_channel:
+            with suppress(*connection.connection_errors, *connection.channel_errors):
+                channel.close()
         super().on_connection_error_after_connected(exc)

@@ -1,4 +1,4 @@
-"""The thread in a worker's parent that keeps its tasks' leases, and kills those that lost theirs.
+"""The thread in a worker's parent that keeps its turns' leases, and kills those that lost theirs.
 
 Celery's own timer would not do: it stalls while the broker is down.
 """
@@ -7,58 +7,56 @@ import logging
 import os
 import signal
 import threading
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from celery.worker import state
 
-from apexq import ApexqError, App, NotFound
+from apexq import ApexqError, App
 from apexq.heartbeat_file import HeartbeatFile
 from apexq.logs import EventLog
 from apexq.store.connection import patience
-from apexq.store.jobs import AbortCall
 from apexq.times import SECOND
-from apexq_workers.slots import RunningTask, Slots
-from apexq_workers.task import TASK_NAME, job_id_of
+from apexq_workers.events import StepEvents, job_id_of
+from apexq_workers.revoking import Revocations
+from apexq_workers.roster import Roster, SeatedTurn
+from apexq_workers.task import TASK_NAME, sends_task_events
 
 log = EventLog("apexq.worker")
 
 _BEATS_PER_LEASE = 5
 
 
+def queues_read(app: App, worker: Any) -> list[str]:
+    """Those of apexq's that the worker consumes now. Remote control can change them."""
+    prefix, consumed = f"{app.name}.", list(worker.app.amqp.queues.consume_from)
+    queues = [name.removeprefix(prefix) for name in consumed if name.startswith(prefix)]
+    return [queue for queue in queues if queue != "celery" or queue in app.registry.queues]
+
+
 class Heartbeat(threading.Thread):
-    def __init__(
-        self, app: App, slots: Slots, worker: str, queues: Sequence[str], concurrency: int
-    ) -> None:
+    def __init__(self, app: App, worker: Any, roster: Roster, concurrency: int) -> None:
         super().__init__(name="apexq-heartbeat", daemon=True)
-        self._app, self._slots = app, slots
-        self._worker, self._queues, self._concurrency = worker, queues, concurrency
+        self._app, self._worker, self._roster, self._concurrency = app, worker, roster, concurrency
+        self._id = f"{worker.hostname}:{os.getpid()}"
         self._interval = app.settings.lease / SECOND / _BEATS_PER_LEASE
         self._file, self._begun = HeartbeatFile(app.settings), -1
-        self._renewed: set[str] = set()
-        self._revoked_tasks: deque[str] = deque()
-        self._wake = threading.Event()
-        self._is_stopping = False
-
-    def task_revoked(self, request: Any, **_: object) -> None:
-        self._revoked_tasks.append(request.id)
-        self._wake.set()
+        self._revocations = Revocations(app, roster)
+        self._events = StepEvents(worker.app, worker.hostname)
+        self._is_stopped = threading.Event()
 
     def stop(self) -> None:
-        self._is_stopping = True
-        self._wake.set()
+        self._is_stopped.set()
         self.join(timeout=2 * self._interval)
 
     def run(self) -> None:
         with patience(self._interval):
-            while not self._is_stopping:
+            while not self._is_stopped.is_set():
                 succeeded = self._attempt(self._beat)
-                if self._wake.wait(self._interval if succeeded else 0.1):
-                    self._wake.clear()
+                self._is_stopped.wait(self._interval if succeeded else 0.1)
         with patience(0):
-            self._attempt(lambda: self._app.store.upkeep.check_out(self._worker))
+            self._attempt(lambda: self._app.store.upkeep.check_out(self._id))
 
     def _attempt(self, work: Callable[[], None]) -> bool:
         try:
@@ -71,44 +69,49 @@ class Heartbeat(threading.Thread):
         return True
 
     def _beat(self) -> None:
-        steps, lease = self._app.store.steps, self._app.settings.lease
-        running = self._slots.running()
-        # Celery itself ignores a revoke that does not terminate, once the task has started.
-        self._revoked_tasks.extend(
-            task.task_id for task in running if task.task_id in state.revoked
+        app, turns = self._app, self._roster.turns()
+        alive = {turn.token: turn for turn in turns if turn.is_alive}
+        queues = [] if self._roster.is_stopping else queues_read(app, self._worker)
+        doomed, has_backlog = app.store.turns.renew(
+            self._id,
+            {"queues": queues, "concurrency": self._concurrency},
+            app.registry.published,
+            [*alive],
+            app.settings.lease,
         )
-        self._abort_revoked()
-
-        alive = {task.token: task for task in running if task.is_alive}
-        worker = (self._worker, self._queues, self._concurrency)
-        doomed, has_backlog = steps.renew(*worker, [*alive], lease)
         for token in doomed:
             self._kill(alive.pop(token))
-
-        # A task that is gone has committed, or else it died, and its lease need not run out.
-        if gone := {*self._renewed, *(task.token for task in running)} - alive.keys():
-            steps.forfeit([*gone])
-        self._renewed = set(alive)
+        if dead := [turn for turn in turns if turn.token not in alive]:
+            app.store.turns.forfeit([turn.token for turn in dead])  # their leases need not run out
+            for turn in dead:
+                self._clear_up_after(turn)
         if not self._is_idle_despite(has_backlog, len(alive)):
             self._file.write(is_ready=True)
 
-    def _is_idle_despite(self, has_backlog: bool, steps_running: int) -> bool:
+    def _is_idle_despite(self, has_backlog: bool, turns_running: int) -> bool:
         """Whether it began no task since the last beat, with a process free and work waiting."""
         begun_before, self._begun = self._begun, state.all_total_count[0]
         other_tasks = sum(each.type != TASK_NAME for each in list(state.requests.values()))
-        has_room = steps_running + other_tasks < self._concurrency and state.should_stop is None
+        has_room = turns_running + other_tasks < self._concurrency
         return has_backlog and has_room and self._begun == begun_before
 
-    def _abort_revoked(self) -> None:
-        while self._revoked_tasks:
-            job_id = job_id_of(self._revoked_tasks[0])
-            abort = AbortCall(op="abort", id=job_id, reason="Its task was revoked.")
-            with suppress(NotFound):
-                self._app.store.jobs.submit([abort])
-            self._revoked_tasks.popleft()
-
-    def _kill(self, task: RunningTask) -> None:
-        if task in self._slots.running():
-            log(logging.ERROR, "step.killed", job_id=job_id_of(task.task_id), pid=task.pid)
+    def _kill(self, turn: SeatedTurn) -> None:
+        if turn in self._roster.turns():
+            step = self._roster.step_at(turn.seat)
+            log(logging.ERROR, "step.killed", job_id=step and job_id_of(step.task_id), pid=turn.pid)
             with suppress(ProcessLookupError):
-                os.kill(task.pid, signal.SIGKILL)
+                os.kill(turn.pid, signal.SIGKILL)
+
+    def _clear_up_after(self, turn: SeatedTurn) -> None:
+        if turn not in self._roster.turns():
+            return  # it ended by itself in the meantime
+        step, terminated = self._roster.step_at(turn.seat), self._revocations.terminated
+        self._roster.clear(turn.seat)
+        if step and sends_task_events(self._worker.consumer.event_dispatcher):
+            if turn.token in terminated:
+                self._events.send("task-revoked", step.task_id, name=step.name, terminated=True)
+            else:
+                lost = "WorkerLost('Its process died.')"
+                self._events.send("task-failed", step.task_id, name=step.name, exception=lost)
+            self._events.flush()
+        terminated.discard(turn.token)

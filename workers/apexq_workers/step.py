@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,46 +13,66 @@ from pydantic import ValidationError
 from apexq import App, Context, Fail, InvalidJob, JobStatus, Middleware, Retry, StepTimeout
 from apexq.client.calls import require_size
 from apexq.client.transaction import Transaction
-from apexq.jobs.context import running
+from apexq.jobs.context import reason_to_give_up, running
 from apexq.jobs.registry import Definition
 from apexq.jobs.values import explain, plain_json
 from apexq.logs import EventLog
 from apexq.records import Counts
 from apexq.store.jobs import job_error
-from apexq.store.steps import Claim, Failure, Outcome
+from apexq.store.turns import Claim, Failure, Outcome
 from apexq.times import optional_datetime
 from apexq_workers.chunks import ChunkWriter
+from apexq_workers.counts import counts_for
 from apexq_workers.event_loop import resolve
 from apexq_workers.time_limit import TimeLimit
 
 log = EventLog("apexq.worker")
 
-_MAX_FAILURES_IN_A_ROW = 5
 _OWN_CODE = str(Path(__file__).parent)
 _RESULT = plain_json("The result")
 
 
 class Step:
-    """`error` is what the step raised, once it has run."""
+    """Once it has been loaded and run, it has its `outcome` and perhaps the `error` it raised."""
 
-    def __init__(self, app: App, name: str, claim: Claim) -> None:
-        self.name, self.claim = name, claim
+    def __init__(self, app: App, token: str, claim: Claim) -> None:
+        self.name, self.claim = claim.name, claim
+        self.outcome: Outcome = {"outcome": "unstarted"}
         self.error: BaseException | None = None
-        self._app = app
-        self._ctx = self._context()
+        self.seconds = 0.0
+        self._app, self._token = app, token
         self._is_final = False
 
-    def run(self) -> Outcome:
+    def load(self) -> bool:
+        """False on a worker that is older or newer than the job's producer."""
         try:
             self._load()
         except Exception as error:  # a validator may raise anything
-            self.error = error
-            return {"outcome": "unfit", "error": _failure(error)}
+            self.outcome, self.error = {"outcome": "put_back", "error": _failure(error)}, error
+        return self.error is None
 
-        transaction = Transaction(self._app.store, no_children=self._reason_for_no_children())
-        time_limit = TimeLimit(self.claim.timeout)
+    def run(self) -> None:
+        started = time.monotonic()
+        self.outcome = self._run()
+        self.seconds = time.monotonic() - started
+
+    def _load(self) -> None:
+        registry = self._app.registry
+        self._definition: Definition = registry.get(self.name) or registry.named(self.name)
         try:
-            with running(self._ctx), self._app.collecting(transaction, is_step=True), time_limit:
+            self._job: Any = self._definition.fields.load(self.claim.fields)
+            self._scope = self.claim.records and self._definition.records.load(self.claim.records)
+        except ValidationError as error:
+            raise InvalidJob(f"This worker's {self.name} does not fit. {explain(error)}") from None
+
+    def _run(self) -> Outcome:
+        definition, ctx = self._definition, self._context()
+        transaction = Transaction(self._app.store, no_children=self._reason_for_no_children())
+        is_start = self.claim.kind == "start"
+        time_limit = TimeLimit(definition.start_timeout if is_start else definition.timeout)
+        self._ctx = ctx
+        try:
+            with running(ctx), self._app.collecting(transaction, is_step=True), time_limit:
                 outcome = self._through(self._app.middleware)
         except Retry as retry:
             return {"outcome": "later", "delay": retry.delay}
@@ -61,18 +82,12 @@ class Step:
             return {"outcome": "error", "error": _failure(error), "final": final}
         finally:
             time_limit.disarm()  # in case the timeout struck just as the block was left
-        counts = {name: str(int(amount)) for name, amount in self._ctx.counted.items()}
-        return outcome | {"outcome": "success", "calls": transaction.calls, "counts": counts}
-
-    def _load(self) -> None:
-        """Fails on a worker that is older or newer than the job's producer."""
-        registry = self._app.registry
-        self._definition: Definition = registry.get(self.name) or registry.named(self.name)
-        try:
-            self._job: Any = self._definition.fields.load(self.claim.fields)
-            self._scope = self.claim.records and self._definition.records.load(self.claim.records)
-        except ValidationError as error:
-            raise InvalidJob(f"This worker's {self.name} does not fit. {explain(error)}") from None
+        outcome["outcome"] = "success"
+        if transaction.calls:
+            outcome["calls"] = transaction.calls
+        if ctx.counted:
+            outcome["counts"] = {name: str(int(amount)) for name, amount in ctx.counted.items()}
+        return outcome
 
     def _through(self, middleware: Sequence[Middleware]) -> Outcome:
         if not middleware:
@@ -89,14 +104,14 @@ class Step:
         """All that can refuse is in here, so that a middleware's transaction rolls back with it."""
         job, ctx, claim = self._job, self._ctx, self.claim
         outcome: Outcome = {}
-        if claim.step == "start":
+        if claim.kind == "start":
             outcome = self._start()
         elif ctx.chunk:
             resolve(job.execute(ctx, self._scope))
-        elif claim.step == "finalize":
+        elif claim.kind == "finalize":
             resolve(job.finalize(ctx, claim.cause and job_error(claim.cause)))
         else:
-            outcome = self._result(resolve(getattr(job, claim.step)(ctx)))
+            outcome = self._result(resolve(getattr(job, claim.kind)(ctx)))
         if self._definition.stateful:
             outcome["fields"] = self._definition.fields.dump(job)
             require_size(outcome["fields"], f"The fields of {self.name}", self._job_bytes)
@@ -105,7 +120,7 @@ class Step:
     def _start(self) -> Outcome:
         concurrency = self.claim.concurrency or self._definition.concurrency
         self._definition.check_concurrency(concurrency)
-        writer = ChunkWriter(self._app.store, self._definition, self.claim)
+        writer = ChunkWriter(self._app.store, self._definition, self._token, self.claim)
         try:
             writer.write_all(resolve(self._job.start(self._ctx)))
         finally:
@@ -128,18 +143,21 @@ class Step:
         return self._app.store.overview.limits().job_bytes
 
     def _context(self) -> Context:
-        claim, jobs = self.claim, self._app.jobs  # not self: a cycle would keep each chunk alive
+        claim, jobs = self.claim, self._app.store.jobs  # not self: a cycle would keep chunks alive
+        counted = Counts()
         return Context(
             job_id=claim.subject_id or claim.job_id,
-            idempotency_key=f"{claim.job_id}:{claim.step}:{claim.generation}",
+            idempotency_key=f"{claim.job_id}:{claim.label}:{claim.generation}",
             trigger_id=claim.trigger_id,
             scheduled_for=optional_datetime(claim.scheduled_for, claim.zone),
             attempt=claim.attempt,
             depth=claim.depth,
-            chunk=int(claim.step) if claim.step.isdigit() else None,
+            chunk=claim.chunk,
             number_of_errors=claim.number_of_errors,
-            counts=Counts({name: int(total) for name, total in claim.counts.items()}),
-            is_aborted=lambda: jobs.get(claim.job_id).status is JobStatus.ABORTED,
+            counts=counts_for(jobs, claim, counted),
+            counted=counted,
+            is_aborted=lambda: jobs.status(claim.job_id) is JobStatus.ABORTED,
+            failures_in_a_row=claim.failures,
         )
 
     def _reason_for_no_children(self) -> str | None:
@@ -149,12 +167,7 @@ class Step:
                 f"This job has depth {claim.depth} and max_depth is {claim.max_depth}, so it may "
                 f"not enqueue another. Check ctx.depth first, or raise max_depth."
             )
-        if claim.failures > _MAX_FAILURES_IN_A_ROW:
-            return (
-                f"A finalizer may enqueue again after {_MAX_FAILURES_IN_A_ROW} failures in a row, "
-                f"and this is failure {claim.failures}. Fix the cause, then retry the job."
-            )
-        return None
+        return reason_to_give_up(claim.failures) if claim.kind == "finalize" else None
 
 
 def _failure(error: BaseException) -> Failure:

@@ -1,58 +1,143 @@
-"""The one Celery task. Its message only says "look at this step"."""
+"""The one Celery task. Its message only says that a queue has work, and it takes a turn at that."""
 
-from typing import Any
+import logging
+import math
+import time
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from celery import Celery, Task
+from billiard.compat import mem_rss
+from celery import Task, signals
 from celery.worker.request import Request
 
 from apexq.integrations.celery import app_of
-from apexq_workers.runner import BURST_SECONDS, run_message
-from apexq_workers.slots import Slots
+from apexq_workers.events import StepEvents, task_id_of
+from apexq_workers.roster import Roster, RunningStep
+from apexq_workers.step import Step
+from apexq_workers.turn import Turn, Verdict
 
-TASK_NAME = "apexq.step"  # it and the task's id are written by queues.lua
+TASK_NAME = "apexq.turn"  # as wakes.lua writes it
+# Long enough to spread Celery's cost per message thin, and short enough for other queues to wait.
+TURN_SECONDS = 0.25
 _NO_LIMIT = 10**9
 
 
-def job_id_of(task_id: str) -> str:
-    return task_id.rpartition(".")[0]
+def sends_task_events(dispatcher: Any) -> bool:
+    return bool(dispatcher and dispatcher.enabled and "task" in (dispatcher.groups or ["task"]))
 
 
-class StepFailed(Exception):
-    """Tells Celery, and so Flower, of a failure that the store has already recorded."""
+class Terms(NamedTuple):
+    """What the worker's parent decides for each turn."""
+
+    seat: int
+    seconds: float
+    sends_events: bool
 
 
-class StepRequest(Request):
+class TurnRequest(Request):
+    """A turn as the worker's parent sees it."""
+
     app: Any
+    task: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         # There is nothing to acknowledge on a queue that is consumed with no_ack.
         self.acknowledged = bool(self.app.amqp.queues[self.delivery_info["routing_key"]].no_ack)
+        self.request_dict["apexq"] = self._terms = self.task.next_terms(self.eventer)
+
+    def info(self, safe: bool = False) -> Any:
+        """`celery inspect active`, and Flower's page of a worker, show the step."""
+        step = self.task.roster.step_at(self._terms.seat)
+        return super().info(safe) | ({"id": step.task_id, "name": step.name} if step else {})
 
 
-class StepTask(Task):  # type: ignore[type-arg]
+class TurnTask(Task):  # type: ignore[type-arg]
     name = TASK_NAME
-    Request = "apexq_workers.task:StepRequest"
+    Request = "apexq_workers.task:TurnRequest"
+    send_events = False
     acks_late = False
     ignore_result = True
     store_errors_even_if_ignored = False
     track_started = False
     typing = False
-    slots: Slots
 
-    def run(self, name: str, job_id: str, step: str, sequence: int) -> str:
-        with self.slots.occupied_by(str(self.request.id)) as token:
-            word, error = run_message(app_of(self.app), name, job_id, step, token, BURST_SECONDS)
-        if word == "error":
-            raise StepFailed(f"{name} raised {type(error).__name__}") from error
-        return word
+    def attach(self, worker: Any, roster: Roster) -> None:
+        self.roster, self.memory_limit = roster, worker.max_memory_per_child
+        self._hostname = worker.hostname
+        # Celery counts tasks to recycle a process, so then each step must be one.
+        self._longest_turn = 0 if worker.max_tasks_per_child else TURN_SECONDS
+        self._other_task_at = -math.inf
+        signals.task_received.connect(self._note_task)
+        # Each job has its own timeout, so the worker's limits for its tasks must not apply.
+        self.rate_limit = None
+        self.time_limit = worker.time_limit and _NO_LIMIT
+        self.soft_time_limit = worker.soft_time_limit and _NO_LIMIT
+        for logger in ("celery.worker.strategy", "celery.app.trace"):
+            logging.getLogger(logger).addFilter(_is_worth_logging)
+
+    def next_terms(self, dispatcher: Any) -> Terms:
+        # The faster an app's own tasks come, the shorter a turn is, so that they keep their share.
+        seconds = min(self._longest_turn, time.monotonic() - self._other_task_at)
+        return Terms(self.roster.next_seat(), seconds, sends_task_events(dispatcher))
+
+    def run(self) -> None:
+        request: Any = self.request
+        terms, app = request.apexq, app_of(self.app)
+        turn = _PoolTurn(self, request.delivery_info["routing_key"][len(app.name) + 1 :], terms)
+        if self.roster.is_free(terms.seat) and not self.roster.is_stopping:
+            with self.roster.seated(terms.seat, turn.token):
+                turn.run()
+
+    @cached_property
+    def events(self) -> StepEvents:
+        return StepEvents(self.app, self._hostname)
+
+    def _note_task(self, request: Any, **_: object) -> None:
+        if request.type != TASK_NAME:
+            self._other_task_at = time.monotonic()
 
 
-def register(celery: Celery, slots: Slots) -> Any:
-    task: Any = celery.register_task(StepTask())
-    task.slots = slots
-    # Each job has its own timeout, so an existing app's settings for its tasks must not apply.
-    task.rate_limit = None
-    task.time_limit = celery.conf.task_time_limit and _NO_LIMIT
-    task.soft_time_limit = celery.conf.task_soft_time_limit and _NO_LIMIT
-    return task
+class _PoolTurn(Turn):
+    def __init__(self, task: TurnTask, queue: str, terms: Terms) -> None:
+        super().__init__(app_of(task.app), queue)
+        self._roster, self._seat, self._memory_limit = task.roster, terms.seat, task.memory_limit
+        self._events = task.events if terms.sends_events else None
+        self._ends_at = time.monotonic() + terms.seconds
+
+    def run(self) -> None:
+        try:
+            super().run()
+        finally:
+            if self._events:
+                self._events.flush()
+
+    def is_over(self) -> bool:
+        if time.monotonic() >= self._ends_at or self._roster.is_stopping:
+            return True
+        return bool(self._memory_limit and mem_rss() > self._memory_limit)
+
+    def run_loaded(self, step: Step) -> None:
+        task_id = task_id_of(step.claim)
+        if self._events:
+            self._events.began(task_id, step.claim)
+            self.keep_looking_in()
+        self._roster.show_step(self._seat, RunningStep(task_id, step.name))
+        super().run_loaded(step)
+        self._roster.show_step(self._seat, None)
+
+    def report(self, step: Step, verdict: Verdict) -> None:
+        super().report(step, verdict)
+        if self._events:
+            self._events.ended(step, verdict)
+
+    def look_in(self) -> None:
+        super().look_in()
+        if self._events:
+            self._events.flush()
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """That a turn was received or succeeded says nothing. Each step logs for itself."""
+    data = getattr(record, "data", None)
+    return record.levelno > logging.INFO or not data or data.get("name") != TASK_NAME

@@ -1,12 +1,13 @@
 """Stops a step that is past its timeout. The heartbeat kills one that this cannot stop."""
 
-import signal
+import _signal as signal  # type: ignore[import-not-found]
 import threading
 from types import FrameType
 
 from apexq.jobs.context import StepTimeout
 from apexq.times import SECOND, format_duration
 
+# `signal` wraps `_signal` only to make enums of its results, which would cost a tenth of a step.
 _REPEAT_SECONDS = 1.0
 
 

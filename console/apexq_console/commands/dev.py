@@ -4,11 +4,12 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import click
 
+from apexq.errors import UpgradePending
 from apexq.store.local_server import LocalServer, free_port, is_listening
 from apexq_console.commands import services
 from apexq_console.loading import Target, pass_target
@@ -38,7 +39,8 @@ def dev(target: Target, concurrency: int | None, loglevel: str, port: int) -> No
             running.enter_context(LocalServer(DATA_DIRECTORY.absolute(), redis_port))
             (DATA_DIRECTORY / ".gitignore").write_text("*\n")
             click.echo(f"Started Redis at {app.address}, with its data in {DATA_DIRECTORY}/")
-        app.store.connection.check()
+        with suppress(UpgradePending):  # the beat and the worker will see to that
+            app.inspection.server()
 
         commands = {
             "beat": ["--loglevel", loglevel],

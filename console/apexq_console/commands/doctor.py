@@ -10,14 +10,14 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from apexq import ApexqError, App, InvalidJob, JobType
+from apexq.client.inspection import StoredTrigger
 from apexq.jobs.values import explain
 from apexq.records import Health
 from apexq.schedules.timings import DelayTiming
-from apexq.store.triggers import StoredTrigger
-from apexq.times import DAY
+from apexq.times import DAY, instant_ms
 from apexq_console.commands.output import json_option, print_json, print_table
 from apexq_console.loading import pass_app
-from apexq_console.words import Tone, limit_of, plural
+from apexq_console.words import Tone, clock_time, limit_of, plural
 
 Level = Literal["ok", "warning", "failed"]
 _TONES: dict[Level, Tone] = {"ok": "success", "warning": "warning", "failed": "danger"}
@@ -32,10 +32,15 @@ class Finding:
 
 
 @click.command()
+@click.option(
+    "--forget-damage", is_flag=True, help="First drop the reports of damage found so far."
+)
 @json_option
 @pass_app
-def doctor(app: App, as_json: bool) -> None:
+def doctor(app: App, forget_damage: bool, as_json: bool) -> None:
     """Check Redis, beats, workers, triggers and the quota. Exits 1 if a check fails."""
+    if forget_damage:
+        app.inspection.forget_damage()
     findings: list[Finding] = []
     try:
         findings.extend(_examine(app))  # keeps what was found before Redis failed
@@ -56,7 +61,8 @@ def _examine(app: App) -> Iterator[Finding]:
     except ApexqError as error:
         yield Finding("failed", "settings", str(error))
     yield from _redis(app)
-    health, triggers = app.health(), list(app.store.triggers.live())
+    health, triggers = app.health(), list(app.inspection.triggers())
+    yield from _damage(app)
     yield from _beats(health)
     yield from _queues(app, health)
     yield from _triggers(app, triggers)
@@ -64,8 +70,7 @@ def _examine(app: App) -> Iterator[Finding]:
 
 
 def _redis(app: App) -> Iterator[Finding]:
-    connection = app.store.connection
-    report, fsync = connection.check(), connection.fsync_policy()
+    report, fsync = app.inspection.server(), app.inspection.fsync_policy()
     warnings = list(report.warnings)
     if not warnings and fsync not in ("always", None):
         warnings.append(
@@ -76,8 +81,17 @@ def _redis(app: App) -> Iterator[Finding]:
     elif report.used_memory > _NEARLY * report.max_memory:
         yield Finding("failed", "redis", "It is over 80% of maxmemory, so new work is refused.")
     unseen = "" if fsync else " CONFIG is disabled, so check appendfsync with your provider."
-    yield Finding("ok", "redis", f"Version {report.version} at {connection.address}.{unseen}")
+    yield Finding("ok", "redis", f"Version {report.version} at {app.address}.{unseen}")
     yield from (Finding("warning", "redis", warning) for warning in warnings)
+
+
+def _damage(app: App) -> Iterator[Finding]:
+    total, latest = app.inspection.damage()
+    for damage in latest:
+        yield Finding("failed", "damage", f"{clock_time(damage.found_at)}: {damage.problem}")
+    if total:
+        advice = "Once they are dealt with, run `apexq doctor --forget-damage`."
+        yield Finding("failed", "damage", f"{plural(total, 'report')} in all. {advice}")
 
 
 def _beats(health: Health) -> Iterator[Finding]:
@@ -138,9 +152,9 @@ def _misfit(app: App, trigger: StoredTrigger) -> str | None:
 
 
 def _quota(app: App, triggers: list[StoredTrigger]) -> Iterator[Finding]:
-    quota = app.store.overview.usage(by_job=False).daily_executions
+    quota = app.inspection.usage_totals().daily_executions
     limit = float("inf") if quota.limit is None else quota.limit
-    now = app.store.overview.now()
+    now = instant_ms(app.now(), "now")
     cost = sum(
         fires * _cost_of_run(app, each)
         for each in triggers

@@ -140,8 +140,8 @@ def show(app: App, id_or_name: str, as_json: bool) -> None:
 
 
 def _show_job(app: App, job: JobRecord, as_json: bool) -> None:
-    health = app.health()
-    waiting = words.why_waiting(job, health)
+    now = app.now()
+    waiting = words.why_waiting(job, now)
     children = list(islice(app.jobs.list(parent_id=job.id), _SHOWN))
     if as_json:
         more = {"waiting": waiting, "errors": app.jobs.errors(job.id)}
@@ -162,13 +162,13 @@ def _show_job(app: App, job: JobRecord, as_json: bool) -> None:
             "Scheduled for": words.clock_time(job.scheduled_for),
             "Created": words.clock_time(job.created_at),
             "Ended": words.clock_time(job.completed_at),
-            "Took": words.took(job, health.now),
+            "Took": words.took(job, now),
         }
     )
     if children:
         say("\nChildren")
-        print_jobs(children, health.now)
-    for error in islice(app.store.jobs.errors(job.id), _SHOWN):
+        print_jobs(children, now)
+    for error in islice(app.inspection.errors(job.id), _SHOWN):
         place = f"chunk {error.chunk}" if error.chunk else error.phase
         say(
             (f"\nError in {place}:", "danger"),

@@ -34,7 +34,7 @@ def follow(app: App, job_id: str, as_json: bool = False) -> NoReturn:
                 description=f"{job.name}: {job.status}",
                 total=job.total_job_items or None,
                 completed=job.job_items_processed,
-                why=inert(words.why_waiting(job, app.health()) or ""),
+                why=inert(words.why_waiting(job, app.now()) or ""),
             )
             time.sleep(0.2)
     if as_json:

@@ -75,7 +75,7 @@ def _timestamp(moment: datetime | None) -> float:
 
 
 def _limits(app: App, health: Health) -> Iterator[Metric]:
-    usage = app.store.overview.usage(by_job=False)
+    usage = app.inspection.usage_totals()
     for name, gauge in (vars(usage) | {"quota": usage.daily_executions}).items():
         if name != "daily_executions":
             limit = float("inf") if gauge.limit is None else gauge.limit
@@ -127,7 +127,7 @@ def _outcomes(app: App, health: Health) -> Metric:
 def _triggers(app: App) -> Iterator[Metric]:
     """The first triggers by name, and the first declared ones."""
     triggers = {each.name: each for each in islice(app.triggers.list(), MAX_LABELS)}
-    for name in set(sorted(app.store.upkeep.declared_names())[:MAX_LABELS]) - triggers.keys():
+    for name in set(app.inspection.declared_names(MAX_LABELS)) - triggers.keys():
         with suppress(NotFound):
             triggers[name] = app.triggers.get(name)
     active: list[TriggerRecord] = [each for each in triggers.values() if not each.state.is_paused]

@@ -31,7 +31,7 @@ class TriggersPage(Handler):
         prefix, start = self.text("prefix"), self.text("start")
 
         def read(app: App) -> dict[str, Any]:
-            live = (trigger.record for trigger in app.store.triggers.live(max(prefix, start)))
+            live = (trigger.record for trigger in app.inspection.triggers(max(prefix, start)))
             triggers, more = _page(takewhile(lambda each: each.name.startswith(prefix), live))
             return {
                 "triggers": [
@@ -90,11 +90,11 @@ class JobPage(Handler):
             with suppress(NotFound):
                 trigger = job.trigger_id and app.triggers.get(job.trigger_id)
             children, more_children = _page(app.jobs.list(parent_id=job_id))
-            errors, more = _page(app.store.jobs.errors(job_id, offset), ERRORS_PER_PAGE)
+            errors, more = _page(app.inspection.errors(job_id, offset), ERRORS_PER_PAGE)
             return {
                 "job": job,
                 "trigger": trigger,
-                "waiting": words.why_waiting(job, app.health()),
+                "waiting": words.why_waiting(job, app.now()),
                 "jobs": children,
                 "more_children": more_children,
                 "errors": errors,
@@ -111,11 +111,11 @@ class FlexPage(Handler):
         offset = self.number("offset")
 
         def read(app: App) -> dict[str, Any]:
-            holding, more = _page(app.store.jobs.flex_queue(offset), 2 * PAGE)
+            holding, more = _page(app.inspection.flex_queue(offset), 2 * PAGE)
             return {
                 "holding": holding,
                 "offset": offset,
-                "usage": app.store.overview.usage(by_job=False),
+                "usage": app.inspection.usage_totals(),
                 "next_page": more and self.link("flex", offset=offset + 2 * PAGE),
             }
 

@@ -5,19 +5,14 @@ from typing import Any, cast
 from zoneinfo import available_timezones
 
 from apexq import ApexqError, App, StoreUnavailable
+from apexq.client.inspection import StoredTrigger
 from apexq.schedules.timings import (
     CronTiming,
     DelayTiming,
     RateTiming,
-    first_after_now,
-    require_allowed,
-    require_fire,
-    timing_for,
-    upcoming,
 )
 from apexq.settings.schema import Overlap
-from apexq.store.triggers import StoredTrigger
-from apexq.times import UNITS, optional_ms
+from apexq.times import UNITS
 from apexq_console.dashboard.handler import Handler, off_the_loop
 from apexq_console.dashboard.schedule_form import Form, inputs_for
 from apexq_console.typed_values import build_job
@@ -77,7 +72,7 @@ class SchedulePage(Handler):
         )
 
     def _trigger(self, app: App) -> StoredTrigger | None:
-        return app.store.triggers.get(self.text("trigger")) if self.text("trigger") else None
+        return app.inspection.trigger(self.text("trigger")) if self.text("trigger") else None
 
     def _form(self, app: App, trigger: StoredTrigger | None) -> Form:
         typed = {name: self.text(name) for name in self.request.arguments}
@@ -100,20 +95,16 @@ def _present_timing(trigger: StoredTrigger) -> dict[str, str]:
 
 
 def _preview(app: App, form: Form, trigger: StoredTrigger | None) -> dict[str, Any]:
-    now = app.store.overview.now()
     try:
-        timing = timing_for(form.when, form["zone"], "UTC")
-        if trigger:
-            first = first_after_now(timing, timing.first(now, trigger.start_at or 0), now)
-            end_at = trigger.end_at
-        else:
-            first = timing.first(now, optional_ms(form.start_at, "start") or 0)
-            end_at = optional_ms(form.end_at, "end")
-        require_fire(timing, first, end_at)
-        require_allowed(timing, app.store.overview.limits().sub_hourly_cron)
+        bounds = trigger.record if trigger else form
+        timing, times = app.inspection.preview(
+            form.when, form["zone"], bounds.start_at, bounds.end_at, is_reschedule=bool(trigger)
+        )
+    except StoreUnavailable:
+        raise
     except ApexqError as error:
         return {"error": str(error)}
-    return {"timing": timing, "times": upcoming(timing, first, 5, end_at)}
+    return {"timing": timing, "times": times}
 
 
 @cache

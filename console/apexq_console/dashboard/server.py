@@ -18,7 +18,7 @@ from tornado.web import StaticFileHandler, url
 from apexq import App
 from apexq.errors import did_you_mean
 from apexq.store.address import is_loopback
-from apexq_console.dashboard import actions, metrics, pages, schedule_page
+from apexq_console.dashboard import actions, broker, metrics, pages, schedule_page
 
 _HERE = Path(__file__).parent
 
@@ -33,6 +33,8 @@ ROUTES = [
     url(r"/apexq/action", actions.Action, name="apexq.action"),
     url(r"/apexq/static/(.+)", StaticFileHandler, {"path": _HERE / "static"}, "apexq.static"),
     url(r"/metrics", metrics.Metrics),
+    url(r"/broker", broker.BrokerPage),
+    url(r"/api/queues/length", broker.QueueLengths),
 ]
 
 

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, ParamSpec, TypeVar
 
 from apexq.client.flex_queue import FlexQueue
-from apexq.client.jobs import Jobs, Waiting
+from apexq.client.jobs import Waiting
 from apexq.client.producer import Producer
 from apexq.client.triggers import Triggers
 from apexq.records import JobRecord
@@ -38,7 +38,8 @@ def _streamed(call: Callable[P, Iterator[R]]) -> Callable[P, AsyncIterator[R]]:
 
 
 class AsyncJobs:
-    def __init__(self, jobs: Jobs) -> None:
+    def __init__(self, app: Producer) -> None:
+        self._app, jobs = app, app.jobs
         self.get = _threaded(jobs.get)
         self.list = _streamed(jobs.list)
         self.errors = _threaded(jobs.errors)
@@ -46,9 +47,9 @@ class AsyncJobs:
         self.purge = _threaded(jobs.purge)
 
     async def wait(self, job_id: str, timeout: Duration | float | None = None) -> JobRecord:
-        waiting = Waiting(timeout)
-        while not (job := await self.get(job_id)).ended:
-            await asyncio.sleep(waiting.next_pause(job))
+        waiting = Waiting(lambda: self._app.store, job_id, timeout)
+        while not (job := await asyncio.to_thread(waiting.look)):
+            await asyncio.sleep(waiting.next_pause())
         return job
 
 
@@ -87,7 +88,7 @@ class AsyncApp:
         self.usage = _threaded(app.usage)
         self.health = _threaded(app.health)
         self.now = _threaded(app.now)
-        self.jobs = AsyncJobs(app.jobs)
+        self.jobs = AsyncJobs(app)
         self.triggers = AsyncTriggers(app.triggers)
         self.flex_queue = AsyncFlexQueue(app.flex_queue)
 

@@ -135,7 +135,7 @@ def _apply(options: EnqueueOptions, call: EnqueueCall) -> None:
 
 def link_as_chain(calls: list[EnqueueCall]) -> None:
     for before, after in pairwise(calls):
-        before["next_in_chain"], after["follows"] = after["id"], True
+        before["successors"], after["awaits"] = [after["id"]], 1
 
 
 def schedule_call(

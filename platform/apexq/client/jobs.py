@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 
 from apexq import names
-from apexq.errors import InvalidJob, WaitTimeout, did_you_mean
+from apexq.errors import InvalidJob, LimitExceeded, WaitTimeout, did_you_mean
+from apexq.jobs.context import failures_in_a_row, reason_to_give_up
 from apexq.records import JobError, JobRecord, JobStatus
 from apexq.store import Store
 from apexq.times import SECOND, Duration, duration_ms, instant_ms, optional_ms, timeout_ms
@@ -22,9 +23,9 @@ class Jobs:
 
     def wait(self, job_id: str, timeout: Duration | float | None = None) -> JobRecord:
         """Block until the job has ended, and return its record, whether it is ok or not."""
-        waiting = Waiting(timeout)
-        while not (job := self.get(job_id)).ended:
-            time.sleep(waiting.next_pause(job))
+        waiting = Waiting(self._store, job_id, timeout)
+        while not (job := waiting.look()):
+            time.sleep(waiting.next_pause())
         return job
 
     def errors(self, job_id: str) -> list[JobError]:
@@ -33,7 +34,10 @@ class Jobs:
 
     def retry(self, job_id: str) -> None:
         """Run a failed job again; of a batch, only what failed, and then `finish`."""
-        self._store().jobs.retry(names.any_id(job_id), request=names.new_id("retry"))
+        failures = failures_in_a_row()
+        if reason := reason_to_give_up(failures):
+            raise LimitExceeded(reason)
+        self._store().jobs.retry(names.any_id(job_id), names.new_id("retry"), failures)
 
     def purge(self, before: datetime | None = None, *, older_than: Duration | None = None) -> int:
         """Delete the records of jobs that ended before a time. Returns how many."""
@@ -44,7 +48,7 @@ class Jobs:
             cutoff = store.overview.now() - duration_ms(older_than, "older_than")
         else:
             raise InvalidJob("purge needs either before (a datetime) or older_than (a duration).")
-        return sum(iter(lambda: store.jobs.purge(cutoff), 0))
+        return store.jobs.purge(cutoff)
 
     def list(
         self,
@@ -63,13 +67,13 @@ class Jobs:
         the id of a job to continue after.
         """
         wanted = JobStatus if status is None else [status] if isinstance(status, str) else status
-        standings: set[str] = {_status(each) for each in wanted}
-        if JobStatus.COMPLETED in standings:
-            standings.add(_WITH_ERRORS)
+        statuses: set[str] = {_status(each) for each in wanted}
+        if JobStatus.COMPLETED in statuses:
+            statuses.add(_WITH_ERRORS)
         if ok is not None:
-            standings &= {JobStatus.COMPLETED} if ok else _NOT_OK
+            statuses &= {JobStatus.COMPLETED} if ok else _NOT_OK
         return self._store().jobs.list(
-            standings,
+            statuses,
             name and names.label(name, "name"),
             parent_id and names.label(parent_id, "parent_id"),
             trigger_id and names.label(trigger_id, "trigger_id"),
@@ -80,21 +84,32 @@ class Jobs:
 
 
 class Waiting:
-    """Paces the polling of a job, and ends it at the timeout."""
+    """Polls a job until it ends, or the time is up."""
 
-    def __init__(self, timeout: Duration | float | None) -> None:
+    def __init__(
+        self, store: Callable[[], Store], job_id: str, timeout: Duration | float | None
+    ) -> None:
+        self._store, self._job_id = store, names.any_id(job_id)
         self._seconds = math.inf if timeout is None else timeout_ms(timeout, "timeout") / SECOND
         self._started = time.monotonic()
 
-    def next_pause(self, job: JobRecord) -> float:
-        waited = time.monotonic() - self._started
-        if waited >= self._seconds:
+    def look(self) -> JobRecord | None:
+        """The job's record, once it has ended."""
+        jobs, is_time_up = self._store().jobs, time.monotonic() - self._started >= self._seconds
+        if not (is_time_up or jobs.status(self._job_id).is_final):
+            return None
+        job = jobs.get(self._job_id)
+        if is_time_up and not job.ended:
             why = f" for {job.held_for}" if job.held_for else ""
             raise WaitTimeout(
                 f"Job {job.id} ({job.name}) is still {job.status}{why} after {self._seconds:g} s. "
                 f"Is a worker running for the queue {job.queue!r}, and a beat?"
             )
-        return min(0.002 + waited / 20, 0.25, self._seconds - waited)
+        return job if job.ended else None
+
+    def next_pause(self) -> float:
+        waited = time.monotonic() - self._started
+        return max(min(0.002 + waited / 20, 0.25, self._seconds - waited), 0)
 
 
 def _status(word: str) -> JobStatus:

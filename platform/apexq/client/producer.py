@@ -10,6 +10,7 @@ from apexq import names
 from apexq.client import calls
 from apexq.client.calls import EnqueueOptions, Payload
 from apexq.client.flex_queue import FlexQueue
+from apexq.client.inspection import Inspection
 from apexq.client.jobs import Jobs
 from apexq.client.transaction import Transaction
 from apexq.client.triggers import Triggers
@@ -33,6 +34,7 @@ class Producer:
         self.jobs = Jobs(lambda: self.store)
         self.triggers = Triggers(lambda: self.store)
         self.flex_queue = FlexQueue(lambda: self.store)
+        self.inspection = Inspection(lambda: self.store)
         self._transaction = ContextVar[Transaction | None](f"apexq.{name}", default=None)
         self._step_transaction: Transaction | None = None  # for threads that a step starts
 
@@ -136,8 +138,6 @@ class Producer:
 
     def resume(self, queue: str | None = None) -> None:
         self.store.overview.set_paused(queue and self.find_queue(queue), False)
-        while self.store.upkeep.redeliver(self.settings.delivery_grace):
-            pass
 
     def usage(self) -> Usage:
         return self.store.overview.usage()

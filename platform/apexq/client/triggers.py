@@ -9,8 +9,7 @@ from apexq.schedules.timings import (
     OnceTiming,
     When,
     first_after_now,
-    require_allowed,
-    require_fire,
+    plan_first_fire,
     timing_for,
 )
 from apexq.store import Store
@@ -55,10 +54,10 @@ class Triggers:
         while True:
             read = self._read_live(trigger)
             timing = timing_for(when, zone, read.record.zone)
-            require_allowed(timing, store.overview.limits().sub_hourly_cron)
-            now = store.overview.now()
-            next_fire = first_after_now(timing, timing.first(now, read.start_at or 0), now)
-            require_fire(timing, next_fire, read.end_at)
+            now, sub_hourly = store.overview.now(), store.overview.limits().sub_hourly_cron
+            next_fire = plan_first_fire(
+                timing, now, read.start_at, read.end_at, sub_hourly, is_reschedule=True
+            )
             if store.triggers.reschedule(read, timing, next_fire):
                 return
 

@@ -13,6 +13,8 @@ from apexq.times import Duration, duration_ms
 
 # Redis adds in 64 bits, and up to 1,000 chunks that run at once can each add this much.
 _LARGEST_COUNT = 2**53
+_SMALL_COUNT = 2**31  # no job has enough steps for these to add up to that
+_MAX_FAILURES_IN_A_ROW = 5
 _counting = threading.Lock()
 
 
@@ -31,6 +33,7 @@ class Context:
     counts: Counts = field(default_factory=Counts)
     counted: Counts = field(default_factory=Counts, repr=False)
     is_aborted: Callable[[], bool] = field(default=lambda: False, repr=False)
+    failures_in_a_row: int = field(default=0, repr=False)  # that led to this job
 
     @property
     def aborted(self) -> bool:
@@ -41,14 +44,29 @@ class Context:
         """Add to one of the job's counts, if this step succeeds."""
         if name not in self.counted:
             names.label(name, "A count's name")
-        if not isinstance(n, int) or abs(self.counts[name] + n) > _LARGEST_COUNT:
+        if not isinstance(n, int) or (
+            abs(self.counted[name] + n) > _SMALL_COUNT
+            and abs(self.counts[name] + n) > _LARGEST_COUNT
+        ):
             raise InvalidJob(
                 f"ctx.count({name!r}, {n!r:.40}): expected a whole number that keeps the total "
                 f"within 2**53. Count money in cents, or keep totals in a stateful batch's fields."
             )
         with _counting:
-            self.counts[name] += n
             self.counted[name] += n
+            if isinstance(self.counts, dict):  # or else it is a view, which adds `counted` itself
+                self.counts[name] += n
+
+
+def reason_to_give_up(failures_in_a_row: int) -> str | None:
+    """Why a finalizer or an error handler may not try its job again, if it may not."""
+    if failures_in_a_row <= _MAX_FAILURES_IN_A_ROW:
+        return None
+    return (
+        f"A job may be tried again from its finalizer or an error handler after "
+        f"{_MAX_FAILURES_IN_A_ROW} failures in a row, and this is failure {failures_in_a_row}. "
+        f"Fix the cause, then retry the job."
+    )
 
 
 # A pool process runs one step at a time, so all of its threads belong to that step.
@@ -62,6 +80,11 @@ def running(ctx: Context) -> Iterator[None]:
         yield
     finally:
         _running.pop()
+
+
+def failures_in_a_row() -> int:
+    """Those that led to the running step, if there is one."""
+    return _running[-1].failures_in_a_row if _running else 0
 
 
 def current() -> Context:

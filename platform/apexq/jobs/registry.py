@@ -1,12 +1,14 @@
 """The jobs that an app knows, each with the options that it was registered with."""
 
+import hashlib
 import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_json
 
 from apexq import names
 from apexq.errors import DuplicateName, InvalidJob, did_you_mean
@@ -138,13 +140,27 @@ def _define(model: type[Job], job_type: JobType, options: BatchOptions) -> Defin
         backoff=duration_ms(options.get("backoff", "5s"), "backoff"),
         timeout=_timeout(timeout, "timeout"),
         start_timeout=_timeout(options.get("start_timeout", timeout), "start_timeout"),
-        burst=options.get("burst", False),
+        burst=bool(options.get("burst")),
         scope=names.whole_number(options.get("scope", 200), "scope", 1),
         concurrency=names.whole_number(
             options.get("concurrency", 1), "concurrency", 1, MAX_CONCURRENCY
         ),
         stateful=options.get("stateful", False),
     )
+
+
+class Published(NamedTuple):
+    """What the store must know about a worker's jobs: the Definitions of shapes.lua, as JSON."""
+
+    digest: str
+    text: str
+
+
+def _for_the_store(definition: Definition) -> dict[str, object]:
+    options = ("name", "queue", "timeout", "start_timeout", "retries", "backoff", "burst")
+    known = {option: getattr(definition, option) for option in options}
+    finalizer = {"finalizer": definition.finalizer.name} if definition.finalizer else {}
+    return {**known, "type": definition.job_type, **finalizer}
 
 
 class Registry:
@@ -169,7 +185,14 @@ class Registry:
         self._by_model[model] = definition
         if job_type is JobType.ERROR_HANDLER:
             self.error_handlers.append(definition)
+        vars(self).pop("published", None)
         return definition
+
+    @cached_property
+    def published(self) -> Published:
+        jobs = {name: _for_the_store(each) for name, each in sorted(self._by_name.items())}
+        text = to_json({"jobs": jobs, "handlers": [each.name for each in self.error_handlers]})
+        return Published(hashlib.sha256(text).hexdigest()[:16], text.decode())
 
     def __iter__(self) -> Iterator[Definition]:
         """The jobs that can be submitted, which finalizers and error handlers cannot."""

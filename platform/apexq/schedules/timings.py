@@ -173,6 +173,22 @@ def first_after_now(timing: Timing, planned: int | None, now: int) -> int | None
     return planned if planned is not None and planned > now else timing.restart(now, planned)
 
 
+def plan_first_fire(
+    timing: Timing,
+    now: int,
+    start_at: int | None,
+    end_at: int | None,
+    sub_hourly_cron: bool,
+    is_reschedule: bool = False,
+) -> int | None:
+    """Raises if the timing is not allowed, or would never fire."""
+    require_allowed(timing, sub_hourly_cron)
+    first = timing.first(now, start_at or 0)
+    first = first_after_now(timing, first, now) if is_reschedule else first
+    require_fire(timing, first, end_at)
+    return first
+
+
 def upcoming(
     timing: Timing, first: int | None, count: int, end_at: int | None = None
 ) -> list[datetime]:

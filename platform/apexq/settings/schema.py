@@ -109,8 +109,3 @@ class Settings(Section):
     limits: Limits = Limits()
     retention: Retention = Retention()
     schedules: dict[str, ScheduleEntry] = {}
-
-    @property
-    def delivery_grace(self) -> int:
-        """How long a message may take from its list to its claim before it counts as lost."""
-        return int(self.lease) // 3

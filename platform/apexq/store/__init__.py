@@ -7,8 +7,8 @@ from apexq.store.address import RedisAddress
 from apexq.store.connection import Connection
 from apexq.store.jobs import JobStore
 from apexq.store.overview import Overview
-from apexq.store.steps import StepStore
 from apexq.store.triggers import TriggerStore
+from apexq.store.turns import TurnStore
 from apexq.store.upkeep import UpkeepStore
 
 
@@ -17,7 +17,7 @@ class Store:
         self.connection = connection
         self.jobs = JobStore(connection)
         self.triggers = TriggerStore(connection)
-        self.steps = StepStore(connection)
+        self.turns = TurnStore(connection)
         self.upkeep = UpkeepStore(connection)
         self.overview = Overview(connection)
 

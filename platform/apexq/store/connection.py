@@ -13,7 +13,7 @@ from hiredis import pack_command
 from pydantic_core import from_json, to_json
 from redis.exceptions import NoPermissionError, OutOfMemoryError, ReadOnlyError
 
-from apexq.errors import StoreUnavailable, UnsuitableStore
+from apexq.errors import ScriptFailed, StoreUnavailable, UnsuitableStore, UpgradePending
 from apexq.logs import EventLog
 from apexq.settings.schema import Limits
 from apexq.store.address import RedisAddress
@@ -70,7 +70,7 @@ class Connection:
         self.app_name, self.address = app_name, address
         self.pool = address.pool(timeout)
         self._timeout, self._limits, self._clock = timeout, limits, clock
-        self._is_checked = False
+        self.born: str | None = None  # tells the store that it last met from any other
         self._idle: list[Any] = []
         self._pid = os.getpid()
 
@@ -79,6 +79,10 @@ class Connection:
 
     def query(self, name: str, /, **args: Any) -> Reply:
         return self._run(f"queries/{name}", args)
+
+    def setup(self, name: str, /, **args: Any) -> Reply:
+        """Runs on a store in any format."""
+        return self._evaluate(f"setup/{name}", args)
 
     def check(self) -> ServerReport:
         """Refuse a server that is unsuitable, and give an empty one its first state."""
@@ -92,19 +96,13 @@ class Connection:
             raise UnsuitableStore(
                 f"Redis at {self.address} is unsuitable. {' '.join(report.faults)}"
             )
-        seeded = self._evaluate(
-            "setup/seed",
-            {"limits": limits_for_lua(self._limits), "list_prefix": self.address.list_prefix},
-        )
-        if seeded["format"] != seeded["supported"]:
-            raise UnsuitableStore(
-                f"Redis at {self.address} holds {self.app_name!r} in format {seeded['format']}, "
-                f"and this release reads format {seeded['supported']}. Upgrade apexq here."
-            )
-        if not self._is_checked:
+        limits, prefix = limits_for_lua(self._limits), self.address.list_prefix
+        found = self.setup("seed", limits=limits, list_prefix=prefix, born=self.born)
+        self._require_format(found)
+        if self.born is None:
             for warning in report.warnings:
                 log(logging.WARNING, "store.unsafe", redis=str(self.address), problem=warning)
-        self._is_checked = True
+        self.born = found["born"]
         return report
 
     def fsync_policy(self) -> str | None:
@@ -120,20 +118,39 @@ class Connection:
             while True:
                 self._idle.pop().disconnect()
 
+    def _require_format(self, found: Reply) -> None:
+        holds = f"Redis at {self.address} holds {self.app_name!r}"
+        formats = f"in format {found['format']}, and this release reads format {found['supported']}"
+        if found["format"] > found["supported"]:
+            raise UnsuitableStore(f"{holds} {formats}. Upgrade apexq here.")
+        if found["upgrading"]:
+            raise UpgradePending(
+                f"{holds}, which is being upgraded to format {found['supported']}. Try again "
+                f"shortly, and see that a beat or a worker of this release is running."
+            )
+        if found["format"] < found["supported"]:
+            raise UpgradePending(
+                f"{holds} {formats}. Start a beat or a worker of this release, which upgrades it."
+            )
+
     def _run(self, script: str, args: Mapping[str, Any]) -> Reply:
-        if not self._is_checked:
-            self.check()
-        while "unseeded" in (reply := self._evaluate(script, args)):
-            self.check()
+        while self.born is None or "unfamiliar" in (reply := self._evaluate(script, args)):
+            self._persist(self.check)
         if "refused" in reply:
             raise error_for(reply)
         return reply
 
     def _evaluate(self, script: str, args: Mapping[str, Any]) -> Reply:
         clock = (b"%d" % self._clock(),) if self._clock else ()
-        function, named = library().function(script), to_json(present(**args))
-        command = (b"FCALL", function, b"0", self.app_name.encode(), named, *clock)
-        reply: Reply = from_json(self._persist(lambda: self._call(command)))
+        function, named = library().functions[script], to_json(present(**args))
+        born = (self.born or "").encode()
+        command = (b"FCALL", function, b"0", self.app_name.encode(), named, born, *clock)
+        try:
+            reply: Reply = from_json(self._persist(lambda: self._call(command)))
+        except redis.ResponseError as error:
+            raise ScriptFailed(f"{script}.lua failed: {library().locate(str(error))}") from None
+        for problem in reply.pop("damage", ()):
+            log(logging.ERROR, "store.damaged", problem=problem)
         return reply
 
     def _call(self, command: tuple[bytes, ...]) -> bytes:
@@ -175,12 +192,13 @@ class Connection:
                     f"Redis at {self.address} refused this client: {error} "
                     f"Check the user and password in redis_url, and the user's ACL."
                 ) from None
+            except UpgradePending:
+                if self._is_out_of_patience(started, pause):
+                    raise
             except redis.RedisError as error:
                 if not _is_temporary(error):
                     raise
-                patient_for = _patience.get()
-                limit = self._timeout if patient_for is None else patient_for
-                if time.monotonic() + pause - started > limit:
+                if self._is_out_of_patience(started, pause):
                     raise StoreUnavailable(
                         f"Redis at {self.address} is unavailable: {str(error).rstrip('.')}. "
                         f"Check that it is running, and that redis_url is right."
@@ -188,6 +206,11 @@ class Connection:
                     ) from None
             time.sleep(pause)
             pause = min(2 * pause, 0.5)
+
+    def _is_out_of_patience(self, started: float, pause: float) -> bool:
+        patient_for = _patience.get()
+        limit = self._timeout if patient_for is None else patient_for
+        return time.monotonic() + pause - started > limit
 
 
 def _is_temporary(error: redis.RedisError) -> bool:

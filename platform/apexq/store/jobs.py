@@ -1,12 +1,12 @@
 """Submitting jobs, reading their records, and an operator's changes to them."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict
 
 from pydantic_core import from_json
 
 from apexq.errors import StoreUnavailable
-from apexq.records import Counts, JobError, JobRecord, JobStatus, JobType
+from apexq.records import Counts, JobError, JobRecord, JobStatus, JobType, Wait
 from apexq.store.connection import Connection, Reply
 from apexq.times import SECOND, optional_datetime, to_datetime
 
@@ -33,8 +33,8 @@ class EnqueueCall(TypedDict):
     unique: NotRequired[str]
     unique_until: NotRequired[str]
     hold: NotRequired[bool]
-    follows: NotRequired[bool]
-    next_in_chain: NotRequired[str]
+    awaits: NotRequired[int]
+    successors: NotRequired[list[str]]
 
 
 class TriggerSpec(TypedDict):
@@ -87,11 +87,26 @@ class JobStore:
         return changes
 
     def get(self, job_id: str) -> JobRecord:
-        return _job_record(self._connection.query("job", id=job_id)["job"])
+        return self._record(self._connection.query("job", id=job_id)["job"])
+
+    def status(self, job_id: str) -> JobStatus:
+        return JobStatus(self._connection.query("job", id=job_id, brief=True)["job"]["status"])
+
+    def count(self, job_id: str, name: str) -> int | None:
+        total = self._connection.query("counts", id=job_id, name=name)["counts"].get(name)
+        return None if total is None else int(total)
+
+    def counts(self, job_id: str, first_page: Mapping[str, str], cursor: str | None) -> Counts:
+        totals = dict(first_page)
+        while cursor:
+            page = self._connection.query("counts", id=job_id, cursor=cursor)
+            totals.update(page["counts"])
+            cursor = page.get("cursor")
+        return Counts({name: int(total) for name, total in totals.items()})
 
     def list(
         self,
-        standings: Collection[str],
+        statuses: Collection[str],
         name: str | None,
         parent_id: str | None,
         trigger_id: str | None,
@@ -105,14 +120,14 @@ class JobStore:
             "below": "+inf" if until is None else str((until + SECOND) * 1000),
         }
         filters = {"name": name or None, "parent": parent_id or None, "trigger": trigger_id or None}
-        wanted = dict.fromkeys(standings, True)
+        wanted = dict.fromkeys(statuses, True)
         while orders["below"]:
             page = self._connection.query(
-                "jobs", standings=wanted, count=51, before=before, **filters, **orders
+                "job_list", statuses=wanted, count=51, before=before, **filters, **orders
             )
             for job in page["jobs"]:
                 if (since or 0) <= job["created"] and (until is None or job["created"] <= until):
-                    yield _job_record(job)
+                    yield self._record(job)
             orders["below"], before = page.get("below", ""), None
 
     def errors(self, job_id: str, offset: int = 0) -> Iterator[JobError]:
@@ -120,22 +135,52 @@ class JobStore:
             yield from (job_error(from_json(stored)) for stored in page)
             offset += len(page)
 
-    def retry(self, job_id: str, request: str) -> None:
-        self._connection.transition("retry", id=job_id, request=request)
+    def retry(self, job_id: str, request: str, failures: int) -> None:
+        self._connection.transition("retry", id=job_id, request=request, failures=failures or None)
 
     def purge(self, before: int) -> int:
-        purged: int = self._connection.transition("purge", before=before)["purged"]
+        purged = 0
+        while (page := self._connection.transition("purge", before=before))["more"]:
+            purged += page["purged"]
         return purged
 
-    def flex_queue(self, offset: int = 0) -> Iterator[JobRecord]:
-        while page := self._connection.query("flex", offset=offset)["jobs"]:
-            yield from map(_job_record, page)
-            offset += len(page)
+    def flex_queue(self, offset: int | None = 0) -> Iterator[JobRecord]:
+        while offset is not None:
+            page = self._connection.query("flex", offset=offset)
+            yield from map(self._record, page["jobs"])
+            offset = page.get("offset")
 
     def move(
         self, job_id: str, to: Literal["front", "end", "before", "after"], other: str | None = None
     ) -> None:
         self._connection.transition("move", id=job_id, to=to, other=other)
+
+    def _record(self, job: Reply) -> JobRecord:
+        return JobRecord(
+            id=job["id"],
+            name=job["name"],
+            args=from_json(job["args"]),
+            job_type=JobType(job["type"]),
+            queue=job["queue"],
+            status=JobStatus(job["status"]),
+            wait=Wait(**job["wait"]) if "wait" in job else None,
+            can_retry=job["can_retry"],
+            held_for=job["wait"]["reason"] if job["status"] == JobStatus.HOLDING else None,
+            delayed_until=optional_datetime(job.get("due")),
+            extended_status=job.get("note"),
+            total_job_items=job.get("total", 0),
+            job_items_processed=job.get("processed", 0),
+            number_of_errors=job.get("errors", 0),
+            attempts=job.get("attempts", 0),
+            parent_job_id=job.get("parent"),
+            trigger_id=job.get("trigger"),
+            scheduled_for=optional_datetime(job.get("scheduled_for"), job.get("zone")),
+            created_at=to_datetime(job["created"]),
+            started_at=optional_datetime(job.get("started")),
+            completed_at=optional_datetime(job.get("ended")),
+            counts=self.counts(job["id"], job.get("counts", {}), job.get("counts_cursor")),
+            result=from_json(job["result"]) if "result" in job else None,
+        )
 
 
 def job_error(stored: Reply) -> JobError:
@@ -149,30 +194,4 @@ def job_error(stored: Reply) -> JobError:
         traceback=stored.get("traceback", ""),
         at=to_datetime(stored["at"]),
         records=from_json(stored["records"]) if "records" in stored else None,
-    )
-
-
-def _job_record(job: Reply) -> JobRecord:
-    return JobRecord(
-        id=job["id"],
-        name=job["name"],
-        args=from_json(job["args"]),
-        job_type=JobType(job["type"]),
-        queue=job["queue"],
-        status=JobStatus(job["status"]),
-        held_for=job.get("held_for"),
-        delayed_until=optional_datetime(job.get("due")),
-        extended_status=job.get("note"),
-        total_job_items=job.get("total", 0),
-        job_items_processed=job.get("processed", 0),
-        number_of_errors=job.get("errors", 0),
-        attempts=job.get("attempts", 0),
-        parent_job_id=job.get("parent"),
-        trigger_id=job.get("trigger"),
-        scheduled_for=optional_datetime(job.get("scheduled_for"), job.get("zone")),
-        created_at=to_datetime(job["created"]),
-        started_at=optional_datetime(job.get("started")),
-        completed_at=optional_datetime(job.get("ended")),
-        counts=Counts({name: int(total) for name, total in job["counts"].items()}),
-        result=from_json(job["result"]) if "result" in job else None,
     )

@@ -6,7 +6,19 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from apexq.records import Counts, Gauge, Health, LiveBeat, LiveWorker, QueueHealth, Quota, Usage
+from pydantic_core import from_json
+
+from apexq.records import (
+    Counts,
+    Damage,
+    Gauge,
+    Health,
+    LiveBeat,
+    LiveWorker,
+    QueueHealth,
+    Quota,
+    Usage,
+)
 from apexq.store.connection import Connection, Reply
 from apexq.times import HOUR, SECOND, optional_datetime, to_datetime
 
@@ -45,7 +57,7 @@ class Overview:
         self._connection.transition("pause", queue=queue or "*", paused=paused)
 
     def usage(self, by_job: bool = True) -> Usage:
-        reply = self._connection.transition("usage")
+        reply = self._connection.query("usage")
 
         def figures(name: str) -> tuple[int, int | None]:
             return reply[name], reply["limits"].get(name)
@@ -53,7 +65,7 @@ class Overview:
         oldest = reply.get("oldest_charge")
         hours = range(oldest // HOUR * HOUR, reply["now"] + 1, HOUR) if oldest and by_job else ()
         by_hour = {
-            to_datetime(hour): self._connection.query("charges", hour=hour)["by_job"]
+            to_datetime(hour): self._connection.query("charges", hour=hour, since=oldest)["by_job"]
             for hour in hours
         }
         totals = sum(map(Counter, by_hour.values()), Counter[str](reply["reserved_by"]))
@@ -63,6 +75,19 @@ class Overview:
             Gauge(*figures("active_batches")),
             Gauge(*figures("holding_batches")),
         )
+
+    def damage(self) -> tuple[int, list[Damage]]:
+        """How many reports there are, and the latest."""
+        reply = self._connection.query("damage")
+        flat = list(reply["reports"])
+        return reply["total"], [
+            Damage(problem=from_json(report)["problem"], found_at=to_datetime(int(at)))
+            for report, at in zip(flat[::2], flat[1::2], strict=True)
+        ]
+
+    def forget_damage(self) -> None:
+        while self._connection.transition("forget_damage")["more"]:
+            pass
 
     def health(self, known_queues: Sequence[str]) -> Health:
         reply = self._connection.query("health")
@@ -105,7 +130,6 @@ def _live_beats(health: Reply) -> list[LiveBeat]:
             problem=beat.get("problem"),
         )
         for beat_id, beat in sorted(health["beats"].items())
-        if health["now"] - beat["seen"] <= 2 * beat["lock"]
     ]
 
 
@@ -118,5 +142,4 @@ def _live_workers(health: Reply) -> list[LiveWorker]:
             concurrency=worker["concurrency"],
         )
         for name, worker in sorted(health["workers"].items())
-        if health["now"] - worker["seen"] <= worker["lease"] / 2
     ]

@@ -41,10 +41,14 @@ _MESSAGES: dict[str, tuple[type[ApexqError], str]] = {
         "The stored record of the trigger {name!r} is damaged. Schedule it again with "
         "replace=True.",
     ),
+    "damaged_job": (
+        InvalidState,
+        "The stored records of job {id} were damaged, so it cannot run again. Submit it anew.",
+    ),
     "nothing_failed": (
         InvalidState,
         "Job {id} is {status} and has no failed step to run again. "
-        "Expected a job that is Failed, or a batch that is Completed with failed chunks.",
+        "Expected a job that is Failed, or one that is Completed with errors.",
     ),
     "overlap": (
         InvalidState,
@@ -67,11 +71,11 @@ def error_for(refusal: dict[str, Any]) -> ApexqError:
     match refusal["refused"]:
         case "quota":
             return _quota_error(refusal)
-        case "twin":
+        case "duplicate":
             return DuplicateJob(
-                f"A {refusal['name']} with this unique_key already exists: {refusal['twin']}. "
+                f"A {refusal['name']} with this unique_key already exists: {refusal['id']}. "
                 f"Wait for that job, abort it, or use another key.",
-                refusal["twin"],
+                refusal["id"],
             )
         case "name":
             fix = "pass replace=True, abort it first, or choose another name"

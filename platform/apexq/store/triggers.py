@@ -36,16 +36,21 @@ class TriggerStore:
     def get(self, id_or_name: str) -> StoredTrigger:
         return _stored(self._connection.query("trigger", trigger=id_or_name)["trigger"])
 
-    def live(self, start: str = "") -> Iterator[StoredTrigger]:
-        while page := self._connection.query("triggers", start=start)["triggers"]:
-            yield from map(_stored, page)
-            start = page[-1]["record"]["name"] + "\0"
+    def live(self, start: str | None = "") -> Iterator[StoredTrigger]:
+        while start is not None:
+            page = self._connection.query("trigger_list", start=start)
+            yield from map(_stored, page["triggers"])
+            start = page.get("start")
 
     def ended(self) -> Iterator[TriggerRecord]:
-        offset = 0
-        while page := self._connection.query("triggers", offset=offset)["triggers"]:
-            yield from (_stored(view).record for view in page)
-            offset += len(page)
+        offset: int | None = 0
+        while offset is not None:
+            page = self._connection.query("trigger_list", offset=offset)
+            yield from (_stored(view).record for view in page["triggers"])
+            offset = page.get("offset")
+
+    def declared_names(self) -> list[str]:
+        return list(self._connection.query("declared")["names"])
 
     def runs(self, id_or_name: str, count: int) -> list[Run]:
         reply = self._connection.query("trigger", trigger=id_or_name, runs=count)
@@ -69,7 +74,7 @@ class TriggerStore:
         self._connection.transition("run_now", id=trigger_id, job_id=job_id, time=time)
 
     def _amend(self, trigger: StoredTrigger, **changes: object) -> bool:
-        guard = {"id": trigger.record.id, "revision": trigger.revision}
+        guard = {"id": trigger.record.id, "name": trigger.record.name, "revision": trigger.revision}
         return "changed" not in self._connection.transition("amend", **guard, **changes)
 
 

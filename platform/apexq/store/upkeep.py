@@ -23,12 +23,11 @@ class Tick:
 
 
 class DueTrigger(NamedTuple):
-    """`record` and `timing` are as stored, and may be damaged."""
+    """`record` is a Trigger of shapes.lua. It and `timing` may be damaged."""
 
     id: str
     due: int
-    name: str
-    record: str
+    record: dict[str, Any]
     timing: str
 
 
@@ -59,7 +58,7 @@ class UpkeepStore:
         self._connection = connection
 
     def check_in(self, beat: str, digest: str, problem: str | None, lock: int, lease: int) -> Tick:
-        about = present(digest=digest, problem=problem, lock=lock)
+        about = present(digest=digest, problem=problem, silence=2 * lock)
         reply = self._connection.transition(
             "check_in", beat=beat, about=about, lock=lock, lease=lease
         )
@@ -80,14 +79,8 @@ class UpkeepStore:
     def release(self, everything: bool = False) -> bool:
         return bool(self._connection.transition("release", everything=everything)["more"])
 
-    def redeliver(self, grace: int) -> bool:
-        return bool(self._connection.transition("redeliver", grace=grace)["more"])
-
     def trim(self, retention: Retention) -> bool:
         return bool(self._connection.transition("trim", **retention.model_dump())["more"])
-
-    def declared_names(self) -> list[str]:
-        return list(self._connection.query("declared")["names"])
 
     def declare(
         self,

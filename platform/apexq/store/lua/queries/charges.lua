@@ -1,13 +1,18 @@
 -- The quota charged in one hour.
 --
--- In:  hour (its first instant)
+-- In:  hour (its first instant), since (the oldest minute that still counts)
 -- Out: by_job
 
-local by_job = {}
-for bucket = args.hour / MINUTE, args.hour / MINUTE + 59 do
-  local charged = call('HGETALL', key.quota .. bucket)
-  for i = 1, #charged, 2 do
-    by_job[charged[i]] = (by_job[charged[i]] or 0) + charged[i + 1]
+local call = require('runtime.call')
+local db = require('runtime.db')
+local key = require('runtime.keys')
+
+return function(args)
+  local by_job = {}
+  for bucket = math.max(args.hour, args.since) / call.MINUTE, args.hour / call.MINUTE + 59 do
+    for name, executions in pairs(db.as_table(db.read('HGETALL', key.quota .. bucket))) do
+      by_job[name] = (by_job[name] or 0) + executions
+    end
   end
+  return {by_job = by_job}
 end
-return {by_job = by_job}

@@ -1,3 +1,7 @@
 -- Out: now, and the limits that hold for the whole app
 
-return {now = now, limits = state.limits}
+local call = require('runtime.call')
+
+return function()
+  return {now = call.now, limits = call.state.limits}
+end

@@ -1,3 +1,8 @@
 -- Out: names, of the live declared triggers
 
-return {names = call('SMEMBERS', key.declared)}
+local db = require('runtime.db')
+local key = require('runtime.keys')
+
+return function()
+  return {names = db.read('SMEMBERS', key.declared)}
+end

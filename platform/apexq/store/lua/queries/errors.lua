@@ -3,7 +3,13 @@
 -- In:  id, offset
 -- Out: errors (JSON each), or a refusal
 
-if not jobs.peek(args.id) then
-  return {refused = 'unknown', id = args.id}
+local db = require('runtime.db')
+local jobs = require('jobs.jobs')
+local key = require('runtime.keys')
+
+return function(args)
+  if not jobs.get(args.id) then
+    return {refused = 'unknown', id = args.id}
+  end
+  return {errors = db.read('ZRANGE', key.errors .. args.id, args.offset, args.offset + 19)}
 end
-return {errors = call('LRANGE', key.errors .. args.id, args.offset, args.offset + 19)}

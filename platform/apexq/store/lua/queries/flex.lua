@@ -1,10 +1,18 @@
 -- One page of the flex queue, from the front.
 --
 -- In:  offset
--- Out: jobs
+-- Out: jobs, and the offset of the next page if there is one
 
-local page = {}
-for i, id in ipairs(call('LRANGE', key.flex, args.offset, args.offset + 49)) do
-  page[i] = jobs.view(jobs.peek(id))
+local db = require('runtime.db')
+local jobs = require('jobs.jobs')
+local key = require('runtime.keys')
+local views = require('jobs.views')
+
+return function(args)
+  local ids, page = db.read('LRANGE', key.flex, args.offset, args.offset + 49), {}
+  for _, id in ipairs(ids) do
+    local job = jobs.get(id)
+    page[#page + 1] = job and views.job(job)
+  end
+  return {jobs = page, offset = ids[50] and args.offset + 50}
 end
-return {jobs = page}

@@ -1,39 +1,43 @@
 -- What operators watch: queues, processes, outcomes and the punctuality of fires.
 
-local by_queue = {}
-for _, queue in ipairs(call('HKEYS', key.queues)) do
-  local oldest = shared.lowest_score(key.queued .. queue)
-  by_queue[queue] = {
-    waiting = call('ZCARD', key.queued .. queue),
-    running = 0,
-    oldest = oldest and math.floor(oldest / 1000),
+local call = require('runtime.call')
+local counters = require('runtime.counters')
+local db = require('runtime.db')
+local key = require('runtime.keys')
+local lines = require('queues.lines')
+local processes = require('runtime.processes')
+local shapes = require('shapes')
+
+local function queues()
+  local by_name = {}
+  for name, waiting in pairs(db.as_table(db.read('HGETALL', key.backlog))) do
+    local oldest = lines.oldest(name)
+    by_name[name] = {
+      waiting = oldest and tonumber(waiting), oldest = oldest and math.floor(oldest / 1000),
+    }
+  end
+  for _, lease in pairs(db.records(shapes.lease, key.leases)) do
+    local queue = by_name[lease.queue] or {}
+    queue.running, by_name[lease.queue] = (queue.running or 0) + #lease.steps, queue
+  end
+  return by_name
+end
+
+return function()
+  local totals, lock = counters.get(), processes.lock()
+  return {
+    now = call.now,
+    queues = queues(),
+    paused = call.state.paused,
+    delayed = db.read('ZCARD', key.delayed),
+    held = db.read('ZCARD', key.held) + db.read('ZCARD', key.reserving),
+    beats = processes.live(key.beats),
+    workers = processes.live(key.workers),
+    lock_holder = processes.lock_holder(),
+    last_tick = lock and lock.since,
+    outcomes = db.as_table(db.read('HGETALL', key.outcomes)),
+    fires = totals.fires,
+    lateness = totals.lateness,
+    lateness_total = totals.lateness_total,
   }
 end
-for _, lease in ipairs(call('HVALS', key.leases)) do
-  local queue = by_queue[decode(lease).queue]
-  queue.running = queue.running + 1
-end
-
-local function processes(hash)
-  local found = shared.pairs_to_table(call('HGETALL', hash))
-  for id, about in pairs(found) do
-    found[id] = decode(about)
-  end
-  return found
-end
-
-return {
-  now = now,
-  queues = by_queue,
-  paused = state.paused,
-  delayed = call('ZCARD', key.delayed),
-  held = call('ZCARD', key.held) + call('ZCARD', key.reserving),
-  beats = processes(key.beats),
-  workers = processes(key.workers),
-  lock_holder = state.lock_until > now and state.lock_holder or nil,
-  last_tick = state.last_tick,
-  outcomes = shared.pairs_to_table(call('HGETALL', key.outcomes)),
-  fires = state.fires,
-  lateness = state.lateness,
-  lateness_total = state.lateness_total,
-}

@@ -3,4 +3,8 @@
 -- In:  call, seen (see calls.lua)
 -- Out: a refusal, or seen with this call's changes
 
-return calls.check(args.call, args.seen) or {seen = args.seen}
+local calls = require('jobs.calls')
+
+return function(args)
+  return calls.check(args.call, args.seen) or {seen = args.seen}
+end

@@ -1,17 +1,36 @@
--- Gives an empty store its state. The one script that runs without it.
+-- A process meets the store, and gives an empty one its state.
 --
--- In:  limits, list_prefix (kombu's global_keyprefix)
--- Out: format, as stored; supported, the one that this release reads
+-- In:  limits, list_prefix (kombu's global_keyprefix); born, if it has met a store here before
+-- Out: format, as stored; supported, the one that this release reads; upgrading; born
 -- Twice: the state exists
 
-shared.load()
-if not state then
-  state = {
-    format = FORMAT, limits = args.limits, list_prefix = args.list_prefix, order = '0', paused = {},
-    charged = 0, reserved = 0, reserved_by = {}, scheduled_jobs = 0, active_batches = 0,
-    lock_until = 0, pulse = 0, steady_since = 0, memory_checked = 0, unchecked_bytes = 0,
-    fires = 0, lateness = 0, lateness_total = 0,
+local call = require('runtime.call')
+local counters = require('runtime.counters')
+local damage = require('runtime.damage')
+local db = require('runtime.db')
+local key = require('runtime.keys')
+local state = require('runtime.state')
+
+local LOST = 'Redis lost the data that running processes knew, as after a FLUSHALL or a restart '
+  .. 'without persistence. Jobs, schedules made by calls, and pauses from before may be gone.'
+
+return function(args)
+  if not call.state then
+    call.state = {
+      format = state.FORMAT, born = call.nonce, paused = {},
+      limits = args.limits, list_prefix = args.list_prefix,
+    }
+    state.change()
+    if db.read('EXISTS', key.counters) == 0 then
+      counters.create()
+    end
+  end
+  local found = call.state
+  if args.born and args.born ~= found.born and found.format == state.FORMAT then
+    damage.report(LOST)
+  end
+  return {
+    format = found.format, supported = state.FORMAT,
+    upgrading = found.upgrade ~= nil, born = found.born,
   }
-  shared.save()
 end
-return {format = state.format, supported = FORMAT}

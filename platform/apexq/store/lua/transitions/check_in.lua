@@ -1,35 +1,52 @@
 -- A beat reports that it is alive, and takes or renews the lock if it can.
 --
--- In:  beat (id), about (with the digest of its declarations), lock (ms), lease (ms)
+-- In:  beat (id), about (a Process), lock (ms), lease (ms)
 -- Out: now, lock_until, holds_lock; for the holder also
 --        must_sync   every live beat has its declarations, and the store has others
 --        next_fire, next_release
 -- Twice: the same
 
-shared.pulse(args.lease)
-args.about.seen = now
-call('HSET', key.beats, args.beat, encode(args.about))
-
-if state.lock_holder == args.beat or state.lock_until <= now then
-  state.lock_holder, state.lock_until, state.last_tick = args.beat, now + args.lock, now
-end
-local reply = {now = now, lock_until = state.lock_until, holds_lock = shared.holds_lock(args.beat)}
-if not reply.holds_lock then
-  return reply
-end
+local call = require('runtime.call')
+local db = require('runtime.db')
+local key = require('runtime.keys')
+local ledger = require('jobs.ledger')
+local processes = require('runtime.processes')
+local shapes = require('shapes')
 
 -- A silent beat is taken for dead only once Redis has been reachable long enough to hear from it.
-local silence, all_agree = 2 * args.lock, true
-for id, stored in pairs(shared.pairs_to_table(call('HGETALL', key.beats))) do
-  local beat = decode(stored)
-  if now - beat.seen > silence and shared.steady_for() > silence then
-    call('HDEL', key.beats, id)
-  elseif beat.digest ~= args.about.digest then
-    all_agree = false
+local function all_agree(args, steady_for)
+  local do_agree = true
+  for id, beat in pairs(db.records(shapes.process, key.beats)) do
+    if id ~= args.beat then
+      if math.min(call.now - beat.seen, steady_for) > beat.silence then
+        db.put(nil, key.beats, id)
+      elseif beat.digest ~= args.about.digest then
+        do_agree = false
+      end
+    end
   end
+  return do_agree
 end
-reply.must_sync = state.declared ~= args.about.digest and (all_agree or not state.declared)
-reply.next_fire = shared.lowest_score(key.due)
-local delayed, held = shared.lowest_score(key.delayed), quota.next_expiry_awaited()
-reply.next_release = delayed and held and math.min(delayed, held) or delayed or held
-return reply
+
+local function next_release()
+  local _, delayed = db.first(key.delayed)
+  local held = ledger.next_expiry_awaited()
+  return delayed and held and math.min(delayed, held) or delayed or held
+end
+
+return function(args)
+  local steady_for = processes.pulse(args.lease)
+  processes.report(key.beats, args.beat, args.about)
+  if (processes.lock_holder() or args.beat) ~= args.beat then
+    return {now = call.now, lock_until = processes.lock().ends, holds_lock = false}
+  end
+
+  local lock = db.put({holder = args.beat, since = call.now, ends = call.now + args.lock}, key.lock)
+  local declared = call.state.declared
+  return {
+    now = call.now, lock_until = lock.ends, holds_lock = true,
+    must_sync = (all_agree(args, steady_for) or not declared) and declared ~= args.about.digest,
+    next_fire = (select(2, db.first(key.due))),
+    next_release = next_release(),
+  }
+end

@@ -3,10 +3,16 @@
 -- In:  id
 -- Twice: the same
 
-call('HDEL', key.beats, args.id)
-call('HDEL', key.workers, args.id)
-if state.lock_holder == args.id then
-  state.lock_holder, state.lock_until = nil, 0
-  call('PUBLISH', key.wake, 'lock')
+local db = require('runtime.db')
+local key = require('runtime.keys')
+local processes = require('runtime.processes')
+
+return function(args)
+  db.put(nil, key.beats, args.id)
+  db.put(nil, key.workers, args.id)
+  if processes.lock_holder() == args.id then
+    processes.lock().ends = 0
+    db.write('PUBLISH', key.wake, 'lock')
+  end
+  return {}
 end
-return {}

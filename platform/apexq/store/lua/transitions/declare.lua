@@ -5,31 +5,47 @@
 -- Out: clashes, the names that a trigger made by a call holds; or lost, if the lock is
 -- Twice: a trigger whose declaration is unchanged is left as it is
 
-if not shared.holds_lock(args.beat) then
-  return {lost = true}
+local db = require('runtime.db')
+local key = require('runtime.keys')
+local processes = require('runtime.processes')
+local state = require('runtime.state')
+local triggers = require('schedules.triggers')
+
+local function is_declared(name)
+  return db.read('SISMEMBER', key.declared, name) == 1
 end
 
-for _, name in ipairs(args.remove) do
-  local trigger = triggers.live(name)
-  if trigger and call('SISMEMBER', key.declared, name) == 1 then
-    triggers.delete(trigger)
-  end
-end
-
-local clashes = {}
-for _, schedule in ipairs(args.schedules) do
+-- False if a trigger made by a call holds the name.
+local function declare(schedule)
   local old = triggers.named(schedule.name)
-  local is_damaged = old and not old.job and call('SISMEMBER', key.declared, old.name) == 1
-  if old and not (old.declared or is_damaged) then
+  if old and not (old.declared or not old.job and is_declared(old.name)) then
     if old.ended then
       triggers.create(schedule)
-    else
-      table.insert(clashes, schedule.name)
     end
+    return old.ended ~= nil
   elseif not old or old.final_state == 'DELETED' or old.declared ~= schedule.trigger.declared then
     triggers.create(schedule, old)
   end
+  return true
 end
 
-state.limits, state.declared = args.limits, args.digest
-return {clashes = clashes}
+return function(args)
+  if processes.lock_holder() ~= args.beat then
+    return {lost = true}
+  end
+  for _, name in ipairs(args.remove) do
+    local trigger = triggers.live(name)
+    if trigger and is_declared(name) then
+      triggers.delete(trigger)
+    end
+  end
+  local clashes = {}
+  for _, schedule in ipairs(args.schedules) do
+    if not declare(schedule) then
+      table.insert(clashes, schedule.name)
+    end
+  end
+  local changed = state.change()
+  changed.limits, changed.declared = args.limits, args.digest
+  return {clashes = clashes}
+end

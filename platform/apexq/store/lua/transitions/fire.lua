@@ -9,65 +9,89 @@
 -- Out: fired (job ids)
 -- Twice: the revisions no longer match
 
-if not shared.holds_lock(args.beat) then
-  return {fired = {}}
+local call = require('runtime.call')
+local counters = require('runtime.counters')
+local damage = require('runtime.damage')
+local db = require('runtime.db')
+local jobs = require('jobs.jobs')
+local key = require('runtime.keys')
+local processes = require('runtime.processes')
+local runs = require('schedules.runs')
+local state = require('runtime.state')
+local steps = require('jobs.steps')
+local triggers = require('schedules.triggers')
+
+local function count_fire(trigger, time)
+  trigger.previous = math.max(time, trigger.previous or 0)
+  trigger.times_triggered = (trigger.times_triggered or 0) + 1
+  local totals = counters.get()
+  totals.lateness = call.now - math.max(time, trigger.unblocked or 0)
+  totals.fires, totals.lateness_total = totals.fires + 1, totals.lateness_total + totals.lateness
 end
 
-local fired = {}
-
-local function run(trigger, fire)
+-- Returns the id of the job that it made.
+local function run(trigger, arguments, fire)
   local job_id = 'job_' .. redis.sha1hex(trigger.id .. fire.time):sub(1, 20)
-  if fire.time <= (trigger.previous or 0) and jobs.peek(job_id) then
-    return -- it was rescheduled to a time at which it has fired
+  if fire.time <= (trigger.previous or 0) and jobs.get(job_id) then
+    return nil -- it was rescheduled to a time at which it has fired
   end
-  trigger.previous = math.max(fire.time, trigger.previous or 0)
-  trigger.times_triggered = (trigger.times_triggered or 0) + 1
-  local lateness = now - math.max(fire.time, trigger.unblocked or 0)
-  state.fires, state.lateness = state.fires + 1, lateness
-  state.lateness_total = state.lateness_total + lateness
+  count_fire(trigger, fire.time)
   if trigger.celery then
     for _, message in ipairs(fire.messages) do
-      call('LPUSH', message.list, message.body)
+      db.write('LPUSH', message.list, message.body)
     end
-    runs.append(trigger.name, {scheduled_for = fire.time, ended = now})
-  else
-    local job, step = triggers.create_job(trigger, job_id, fire.time)
-    runs.begin(trigger.name, job)
-    steps.admit(job, step)
-    table.insert(fired, job_id)
+    runs.append(trigger.name, {scheduled_for = fire.time, ended = call.now})
+    return nil
   end
+  local job, step = triggers.create_job(trigger, arguments, job_id, fire.time)
+  runs.begin(trigger.name, job)
+  steps.admit(job, step)
+  return job_id
 end
 
-local function advance(trigger, fire)
+local function advance(trigger, arguments, fire)
   trigger.owed_until = fire.owed_until or trigger.owed_until
   local overlaps = fire.time and trigger.overlap ~= 'allow' and runs.is_open(trigger.name)
   if overlaps and trigger.overlap == 'wait' then
     trigger.blocked = true
-    return
+    return nil
   end
   if fire.missed then
     triggers.miss(trigger, fire.missed, fire.last_missed)
   end
   if overlaps then
     triggers.miss(trigger, 1, fire.time)
-  elseif fire.time then
-    run(trigger, fire)
   end
+  local job_id = fire.time and not overlaps and run(trigger, arguments, fire) or nil
   trigger.next, trigger.unblocked = fire.next, nil
+  return job_id
 end
 
-for _, fire in ipairs(args.fires) do
-  local trigger = triggers.get(fire.id)
-  if not trigger then
-    call('ZREM', key.due, fire.id)
-  elseif trigger.revision == fire.revision then
-    if fire.error or not trigger.job then
-      trigger.error = trigger.error or fire.error or triggers.DAMAGED
-      state.declared = state.declared and '' -- if it was declared, a sync can make it anew
-    else
-      advance(trigger, fire)
-    end
-    triggers.save(trigger)
-  end
+-- If a damaged trigger was declared, a sync can make it anew.
+local function ask_for_sync()
+  state.change().declared = call.state.declared and ''
 end
-return {fired = fired}
+
+return function(args)
+  local fired = {}
+  for _, fire in ipairs(processes.lock_holder() == args.beat and args.fires or {}) do
+    local trigger = triggers.get(fire.id)
+    if not trigger then
+      if db.read('ZSCORE', key.due, fire.id) then
+        damage.report(('The record of the trigger %s is missing.'):format(fire.id))
+        db.write('ZREM', key.due, fire.id)
+        ask_for_sync()
+      end
+    elseif trigger.revision == fire.revision then
+      local arguments = triggers.arguments(trigger)
+      if fire.error or not arguments then
+        trigger.error = trigger.error or fire.error or triggers.DAMAGED
+        ask_for_sync()
+      else
+        fired[#fired + 1] = advance(trigger, arguments, fire)
+      end
+      triggers.changed(trigger)
+    end
+  end
+  return {fired = fired}
+end

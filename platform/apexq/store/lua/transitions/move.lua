@@ -4,17 +4,22 @@
 -- Out: nothing, or a refusal
 -- Twice: the same place
 
-for _, id in ipairs({args.id, args.other}) do
-  if not call('LPOS', key.flex, id) then
-    return {refused = 'not_in_flex_queue', id = id}
+local db = require('runtime.db')
+local key = require('runtime.keys')
+
+return function(args)
+  for _, id in ipairs({args.id, args.other}) do
+    if not db.read('LPOS', key.flex, id) then
+      return {refused = 'not_in_flex_queue', id = id}
+    end
   end
-end
-if args.id ~= args.other then
-  call('LREM', key.flex, 1, args.id)
-  if args.other then
-    call('LINSERT', key.flex, args.to, args.other, args.id)
-  else
-    call(args.to == 'front' and 'LPUSH' or 'RPUSH', key.flex, args.id)
+  if args.id ~= args.other then
+    db.write('LREM', key.flex, 1, args.id)
+    if args.other then
+      db.write('LINSERT', key.flex, args.to, args.other, args.id)
+    else
+      db.write(args.to == 'front' and 'LPUSH' or 'RPUSH', key.flex, args.id)
+    end
   end
+  return {}
 end
-return {}

@@ -4,21 +4,22 @@
 -- Out: nothing, or a refusal to resume one queue while all are paused
 -- Twice: the same
 
-if args.paused then
-  state.paused[args.queue] = true
-  return {}
-elseif args.queue ~= '*' and state.paused['*'] then
-  return {refused = 'all_paused', queue = args.queue}
-end
+local call = require('runtime.call')
+local db = require('runtime.db')
+local key = require('runtime.keys')
+local state = require('runtime.state')
 
--- Workers dropped the messages that they met meanwhile. Those count as lost long ago.
-for _, queue in ipairs(call('HKEYS', key.queues)) do
-  if queues.is_paused(queue) and (args.queue == '*' or args.queue == queue) then
-    queues.mark(queue, 0)
+return function(args)
+  if not args.paused and args.queue ~= '*' and call.state.paused['*'] then
+    return {refused = 'all_paused', queue = args.queue}
   end
+  local changed = state.change()
+  changed.paused[args.queue] = args.paused or nil
+  if args.queue == '*' and not args.paused then
+    changed.paused = {}
+  end
+  for _, queue in ipairs(db.read('HKEYS', key.backlog)) do
+    call.to_wake[queue] = true
+  end
+  return {}
 end
-state.paused[args.queue] = nil
-if args.queue == '*' then
-  state.paused = {}
-end
-return {}

@@ -1,16 +1,24 @@
 -- Deletes one page of the jobs that ended before a time.
 --
 -- In:  before
--- Out: purged (how many)
+-- Out: purged (how many), more
 -- Twice: finds nothing, or the next page
 
-for _, sort in ipairs({'ok', 'not-ok'}) do
-  local ids = shared.page_up_to(key.ended .. sort, args.before - 1)
-  for _, id in ipairs(ids) do
-    jobs.delete(id)
+local chain = require('waits.chain')
+local db = require('runtime.db')
+local key = require('runtime.keys')
+local salvage = require('jobs.salvage')
+
+return function(args)
+  if chain.release() then -- a job must not go before its successors have heard how it ended
+    return {purged = 0, more = true}
   end
-  if #ids > 0 then
-    return {purged = #ids}
+  for _, index in ipairs({key.ended .. 'ok', key.ended .. 'not-ok'}) do
+    local ids = db.page_up_to(index, args.before - 1)
+    if ids[1] then
+      salvage.delete_ended(index, ids)
+      return {purged = #ids, more = true}
+    end
   end
+  return {purged = 0, more = false}
 end
-return {purged = 0}

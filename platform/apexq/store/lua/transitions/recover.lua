@@ -5,13 +5,25 @@
 -- Out: recovered (step ids), more
 -- Twice: a lease that is gone is skipped
 
-local tokens = args.tokens
-if not tokens then
-  shared.pulse(args.lease)
-  tokens = shared.steady_for() >= args.lease and shared.page_up_to(key.expiries, now) or {}
+local call = require('runtime.call')
+local db = require('runtime.db')
+local key = require('runtime.keys')
+local leases = require('queues.leases')
+local processes = require('runtime.processes')
+
+return function(args)
+  local tokens = args.tokens
+    or processes.pulse(args.lease) >= args.lease and db.page_up_to(key.expiries, call.now)
+    or {}
+  local recovered = {}
+  for _, token in ipairs(tokens) do
+    for _, id in ipairs(leases.take_away(token)) do
+      table.insert(recovered, id)
+    end
+    db.settle()
+    if not args.tokens and #recovered >= call.PAGE then
+      return {recovered = recovered, more = true}
+    end
+  end
+  return {recovered = recovered, more = #tokens == call.PAGE}
 end
-local recovered = {}
-for _, token in ipairs(tokens) do
-  recovered[#recovered + 1] = leases.take_away(token)
-end
-return {recovered = recovered, more = #tokens == PAGE}

@@ -1,18 +1,19 @@
--- Admits the steps whose wait is over: those held for quota or a slot first, then delayed ones.
+-- Admits one page of the steps whose wait is over. Most waits end by some other transition, which
+-- releases a first page itself; this is for those that end with time, and for further pages.
 --
 -- In:  everything, from the test kit: delayed steps too that are not due yet
 -- Out: more
 -- Twice: finds nothing, or the next page
 
-if quota.release() then
-  return {more = true}
-end
-flex.advance()
+local chain = require('waits.chain')
+local delay = require('waits.delay')
+local quota = require('waits.quota')
+local reservation = require('waits.reservation')
+local slot = require('waits.slot')
 
-local due = shared.page_up_to(key.delayed, args.everything and '+inf' or now)
-for _, id in ipairs(due) do
-  local job, step = steps.get(id)
-  steps.withdraw(job, step)
-  steps.admit(job, step)
+return function(args)
+  return {
+    more = quota.release() or reservation.release() or slot.release() or chain.release()
+      or delay.release(args.everything and '+inf' or nil),
+  }
 end
-return {more = #due == PAGE}

@@ -1,34 +1,48 @@
--- A worker's heartbeat: it is alive, and so are the leases of its tasks. An expired lease that
--- nobody has recovered is as good as any.
+-- A worker's heartbeat: it is alive, and so are the leases of its turns. An expired lease that
+-- nobody has recovered is as good as any. It also replaces any wake that went missing.
 --
--- In:  worker (id), about (for operators), tokens, lease (ms), list_prefix
+-- In:  worker (id), about (a Process), tokens, lease (ms), definitions (a digest), list_prefix
 -- Out: kill, the tokens whose processes must die: recovery took their lease, or they are a whole
 --      lease past their timeout and have had that long to commit
---      has_backlog, if a message waits in one of its queues
+--      has_backlog, if a message was waiting in one of its queues
+--      unpublished, if the store does not have its definitions
 -- Twice: the same
 
-shared.pulse(args.lease)
-state.list_prefix = args.list_prefix -- workers know best which lists they read
-args.about.seen = now
-call('HSET', key.workers, args.worker, encode(args.about))
+local call = require('runtime.call')
+local definitions = require('queues.definitions')
+local key = require('runtime.keys')
+local leases = require('queues.leases')
+local processes = require('runtime.processes')
+local state = require('runtime.state')
+local wakes = require('queues.wakes')
 
-local kill = {}
-for _, token in ipairs(args.tokens) do
+local function must_die(token, duration, is_steady)
   local lease = leases.get(token)
-  if lease then
-    call('ZADD', key.expiries, now + args.lease, token)
-    if now > lease.deadline + args.lease and shared.steady_for() >= args.lease then
-      lease.overdue = true
-      leases.save(token, lease)
-      table.insert(kill, token)
-    end
-  elseif leases.was_taken_away(token) then
-    table.insert(kill, token)
+  if not lease then
+    return leases.was_taken_away(token)
   end
+  leases.extend(token, duration)
+  lease.overdue = is_steady and call.now > lease.deadline + duration or nil
+  return lease.overdue
 end
 
-local has_backlog = false
-for _, queue in ipairs(args.about.queues) do
-  has_backlog = has_backlog or queues.has_messages(queue)
+return function(args)
+  local is_steady = processes.pulse(args.lease) >= args.lease
+  processes.report(key.workers, args.worker, args.about)
+  if call.state.list_prefix ~= args.list_prefix then -- workers know best which lists they read
+    state.change().list_prefix = args.list_prefix
+  end
+
+  local reply = {kill = {}, has_backlog = false}
+  reply.unpublished = not definitions.keep(args.definitions)
+  for _, token in ipairs(args.tokens) do
+    if must_die(token, args.lease, is_steady) then
+      table.insert(reply.kill, token)
+    end
+  end
+  for _, queue in ipairs(args.about.queues) do
+    call.to_wake[queue] = true
+    reply.has_backlog = reply.has_backlog or wakes.is_pending(queue)
+  end
+  return reply
 end
-return {kill = kill, has_backlog = has_backlog}

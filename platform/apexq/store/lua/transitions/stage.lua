@@ -1,19 +1,30 @@
 -- A batch's running `start` stores some of its chunks.
 --
--- In:  token, serial, first (the number of the first chunk), chunks
+-- In:  token, id (the batch's), attempt, first (the number of the first chunk), chunks
 -- Out: stop, if the lease is gone or the job aborted; or the refusal of a full Redis
 -- Twice: chunks are written by number
 
-local lease = leases.get(args.token)
-local job = lease and lease.serial == args.serial and steps.get(lease.step)
-if not job or job.ended then
-  return {stop = true}
+local db = require('runtime.db')
+local key = require('runtime.keys')
+local leases = require('queues.leases')
+local memory = require('runtime.memory')
+local steps = require('jobs.steps')
+
+return function(args)
+  local lease = leases.get(args.token)
+  if not lease or lease.steps[1] ~= args.id then
+    return {stop = true}
+  end
+  local job, step = steps.find(args.id, 'running')
+  if not job or job.ended or step.kind ~= 'start' or args.attempt < step.attempt then
+    return {stop = true}
+  end
+  local refusal = memory.refusal_if_full()
+  if refusal then
+    return refusal
+  end
+  for i, records in ipairs(args.chunks) do
+    db.write('HSET', key.chunks .. job.id, args.first + i - 1, records)
+  end
+  return {}
 end
-local full = shared.refuse_if_full()
-if full then
-  return full
-end
-for i, records in ipairs(args.chunks) do
-  call('HSET', key.chunks .. job.id, args.first + i - 1, records)
-end
-return {}

@@ -1,0 +1,3 @@
+std = 'lua51'
+read_globals = {'redis', 'cjson', 'cmsgpack'}
+max_line_length = 100

@@ -1,0 +1,158 @@
+-- In format 1, a job was a hash of its payloads and a JSON record that had all its open steps, by
+-- name. Its errors were a list.
+
+local old_jobs = ...
+local call = require('runtime.call')
+local chain = require('waits.chain')
+local counters = require('runtime.counters')
+local db = require('runtime.db')
+local jobs = require('jobs.jobs')
+local key = require('runtime.keys')
+local leases = require('queues.leases')
+local payloads = require('jobs.payloads')
+local steps = require('jobs.steps')
+
+local UNCHANGED = {
+  'name', 'type', 'queue', 'status', 'note', 'created', 'started', 'ended', 'attempts',
+  'generation', 'retry_request', 'by_ref', 'unique', 'unique_until', 'has_counts', 'errors',
+  'parent', 'depth', 'max_depth', 'trigger', 'scheduled_for', 'zone', 'run', 'requested_of',
+  'skipped', 'free', 'subject', 'cause', 'from_handler', 'failures',
+  'scope', 'concurrency', 'total', 'opened', 'processed', 'slot',
+  'last_error', 'failure', 'conflicts', 'rerun', -- these four are added by number_errors
+}
+local STATES = {queued = 'ready', delayed = 'delay'}
+local BYTES_PER_JOB = 5000 -- take about as long to copy as a plain job does to convert
+
+-- The first `old_errors` of the list were waiting to be run again, or else to be dropped.
+local function number_error(id, old, failure)
+  local is_due_to_rerun = not old.ended and (old.old_errors or 0) > 0
+  old.old_errors = is_due_to_rerun and old.old_errors - 1 or nil
+  if is_due_to_rerun and not (failure.clash or failure.chunk) then
+    return
+  end
+  old.last_error = (old.last_error or 0) + 1
+  if failure.clash then
+    old.conflicts = old.conflicts or {}
+    table.insert(old.conflicts, old.last_error)
+  elseif not failure.chunk then
+    old.failure = old.last_error
+  elseif is_due_to_rerun then
+    old.rerun = {after = 0, upto = old.last_error, left = (old.rerun and old.rerun.left or 0) + 1}
+  end
+  failure.number, failure.clash = old.last_error, nil
+  db.write('ZADD', key.errors .. id, failure.number, cjson.encode(failure))
+end
+
+-- Moves one page. Returns the work done, and whether more errors are left.
+local function number_errors(id, old)
+  local list, work = key.root .. 'old-errors:' .. id, 0
+  if redis.call('TYPE', key.errors .. id).ok == 'list' then
+    redis.call('RENAME', key.errors .. id, list)
+  end
+  while work <= call.PAGE do
+    local stored = redis.call('LPOP', list)
+    if not stored then
+      return work
+    end
+    number_error(id, old, cjson.decode(stored))
+    work = work + 0.5 + #stored / BYTES_PER_JOB
+  end
+  return work, true
+end
+
+-- Long payloads are not copied: the old hash becomes theirs.
+local function move_payloads(id, job)
+  local hash, is_kept = key.job .. id, false
+  for _, name in ipairs({'args', 'fields', 'result'}) do
+    if db.read('HSTRLEN', hash, name) > payloads.LONGEST_INLINE then
+      job[name], is_kept = true, true
+    else
+      job[name] = db.read('HGET', hash, name) or nil
+      db.write('HDEL', hash, name)
+    end
+  end
+  db.write('HDEL', hash, 'record')
+  if is_kept then
+    db.write('RENAME', hash, key.payloads .. id)
+  end
+end
+
+-- Its worker is gone, so it gets a lease that has run out, and is recovered as any other.
+local function leave_running(job, step)
+  local id = steps.id(job, step)
+  local token = 'upgrade:' .. id
+  leases.save(token, {
+    queue = job.queue, definitions = '', serial = 1, steps = {id}, timeout = 0, deadline = call.now,
+  })
+  leases.extend(token, 0)
+end
+
+local function convert_step(job, old)
+  local step = {
+    kind = old.name, chunk = tonumber(old.name), order = tonumber(old.sequence), due = old.due,
+    paid = old.paid, has_waited = old.has_waited, attempt = old.attempt, retried = old.retried,
+    losses = old.losses, put_back = old.put_back,
+  }
+  local state = STATES[old.state] or old.state
+  job.put_back_since = old.unfit_since or job.put_back_since
+  if step.chunk then
+    step.kind = 'chunk'
+    job.step = not job.ended and {kind = 'finish', state = 'chunks', prepaid = true} or nil
+    db.write('HDEL', key.chunks .. job.id, 'error:' .. old.name)
+  elseif old.name == 'reserve' then
+    step.kind, step.prepaid, job.needs = 'finish', true, old.cost
+    state = state == 'quota' and 'reservation' or state
+  end
+  steps.open(job, step)
+  if state == 'slot' then
+    step.state = state -- it has its place in the flex queue
+  else
+    steps.move(job, step, state)
+  end
+  if state == 'chain' then
+    job.awaits = 1
+  elseif state == 'running' then
+    leave_running(job, step)
+  end
+end
+
+local function file_holdings(job, old)
+  if job.slot then
+    counters.get().active_batches = counters.get().active_batches + 1
+    db.write('SADD', key.slots, job.id)
+  end
+  if old.reserved then
+    job.reserved, counters.get().reserved = true, counters.get().reserved + old.reserved
+    db.put({name = job.name, left = old.reserved}, key.reservations, job.id)
+  end
+  if job.run then
+    job.run.scheduled_for = job.scheduled_for
+    db.put(old.steps and job.run, key.run_of, job.id)
+  end
+end
+
+function old_jobs.convert(id)
+  if redis.call('TYPE', key.job .. id).ok ~= 'hash' then
+    return 0
+  end
+  local old = cjson.decode(db.read('HGET', key.job .. id, 'record'))
+  local work, has_more_errors = number_errors(id, old)
+  if has_more_errors then
+    db.write('HSET', key.job .. id, 'record', cjson.encode(old))
+    return work, true
+  end
+
+  local job = {order = tonumber(old.order)}
+  for _, name in ipairs(UNCHANGED) do
+    job[name] = old[name] or nil
+  end
+  move_payloads(id, job)
+  jobs.add(id, job, jobs.filed_status(job))
+  chain.link(job, old.skipped and 1, old.next_in_chain and {old.next_in_chain})
+  file_holdings(job, old)
+  for _, step in pairs(old.steps or {}) do
+    convert_step(job, step)
+    work = work + 0.5
+  end
+  return work + 1
+end

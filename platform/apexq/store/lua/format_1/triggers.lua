@@ -1,0 +1,32 @@
+-- In format 1, a trigger's record and its runs were JSON, with the fields that they have now.
+
+local old_triggers = ...
+local db = require('runtime.db')
+local key = require('runtime.keys')
+
+function old_triggers.convert(id)
+  local stored = db.read('HGET', key.trigger .. id, 'record')
+  local is_json, trigger = pcall(cjson.decode, stored)
+  if not (is_json and type(trigger) == 'table') then
+    return 0
+  end
+  db.put(trigger, key.trigger .. id, 'record')
+  return 1
+end
+
+function old_triggers.convert_runs(name)
+  local hash = key.runs .. name
+  if db.read('HEXISTS', hash, 'last') == 0 then
+    return 0
+  end
+  local stored, work = db.as_table(db.read('HGETALL', hash)), 1
+  db.write('DEL', hash)
+  db.put({last = tonumber(stored.last), succeeded = tonumber(stored.succeeded)}, hash, 'history')
+  for field, run in pairs(stored) do
+    if tonumber(field) then
+      db.put(cjson.decode(run), hash, field)
+      work = work + 0.2
+    end
+  end
+  return work
+end

@@ -1,0 +1,179 @@
+-- A job's life: it is created, finishes, may be reopened, and is deleted.
+
+local jobs = ...
+local batches = require('jobs.batches')
+local call = require('runtime.call')
+local chain = require('waits.chain')
+local counters = require('runtime.counters')
+local db = require('runtime.db')
+local definitions = require('queues.definitions')
+local hooks = require('jobs.hooks')
+local key = require('runtime.keys')
+local payloads = require('jobs.payloads')
+local reservation = require('waits.reservation')
+local runs = require('schedules.runs')
+local shapes = require('shapes')
+local slot = require('waits.slot')
+local steps = require('jobs.steps')
+local unique = require('jobs.unique')
+
+jobs.BATCH = 'BatchApex'
+
+-- Its status as the indexes have it, which tell apart the two ways of being Completed.
+function jobs.filed_status(job)
+  return job.status == 'Completed' and job.errors and 'CompletedWithErrors' or job.status
+end
+
+function jobs.is_ok(job)
+  return job.status == 'Completed' and not job.errors
+end
+
+-- The state of its open step or, among chunks, the one that says most about the batch.
+function jobs.state(job)
+  local chunks = job.chunks
+  if chunks then
+    return chunks.running and 'running' or chunks.quota and 'quota' or chunks.ready and 'ready'
+      or 'delay'
+  end
+  return job.step and job.step.state
+end
+
+local function open_status(job)
+  local state = jobs.state(job)
+  if state == 'running' then
+    return job.step.kind == 'start' and 'Preparing' or 'Processing'
+  elseif state ~= 'ready' and state ~= 'delay' then
+    return 'Holding'
+  end
+  return job.total and 'Processing' or 'Queued'
+end
+
+-- An open job's status follows from its steps, so no transition can leave it wrong.
+local function file(job, filed_as)
+  if not job.ended then
+    job.status = open_status(job)
+  end
+  local status = jobs.filed_status(job)
+  if status ~= filed_as then
+    if filed_as then
+      db.write('ZREM', key.by_status .. filed_as .. ':' .. job.name, job.id)
+    end
+    db.write('ZADD', key.by_status .. status .. ':' .. job.name, job.order, job.id)
+  end
+  job.id = nil
+end
+
+---@return Job?
+function jobs.get(id)
+  local job = db.record(shapes.job, key.job .. id)
+  if job and not job.id then
+    job.id = id
+    db.finally(file, job, jobs.filed_status(job))
+  end
+  return job
+end
+
+---@param job Job
+---@param filed_as? string the status under which the indexes already have it
+function jobs.add(id, job, filed_as)
+  job.id = id
+  db.finally(file, job, filed_as)
+  return db.put(job, key.job .. id)
+end
+
+-- `spec` says what to run and `job` where it comes from. Its first step is yet to be admitted.
+function jobs.create(id, spec, arguments, job)
+  spec = definitions.resolve(spec)
+  job.name, job.type, job.queue = spec.name, spec.type, spec.queue
+  job.by_ref, job.scope, job.concurrency = spec.by_ref or nil, spec.scope, spec.concurrency
+  job.priority, job.tenant = spec.priority, spec.tenant
+  job.order, job.created = counters.next_order(), call.now
+  jobs.add(id, job)
+  payloads.set(job, 'args', arguments)
+  if db.memo.last_name ~= job.name then
+    db.memo.last_name = job.name
+    db.write('SADD', key.names, job.name)
+  end
+  if job.parent then
+    db.write('ZADD', key.by_parent .. job.parent, job.order, id)
+  end
+  if job.trigger then
+    db.write('ZADD', key.by_trigger .. job.trigger, job.order, id)
+  end
+  return job, steps.open_first(job)
+end
+
+-- What a job hands down to the jobs that it starts. A finalizer stands in for the job it finalizes.
+function jobs.lineage(parent)
+  return {
+    parent = parent.subject or parent.id,
+    depth = (parent.depth or 1) + 1,
+    max_depth = parent.max_depth,
+    trigger = parent.trigger,
+    scheduled_for = parent.scheduled_for,
+    zone = parent.zone,
+    from_handler = parent.from_handler,
+    failures = parent.free and parent.failures,
+  }
+end
+
+local function ended_index(job)
+  return key.ended .. (jobs.is_ok(job) and 'ok' or 'not-ok')
+end
+
+-- Gives the job its final status. Steps that are running are left to end, with no effect.
+function jobs.finish(job, status, note)
+  job.status, job.note, job.ended, job.put_back_since = status, note, call.now, nil
+  if job.step and job.step.state ~= 'running' then
+    steps.close(job, job.step)
+  end
+  batches.stop(job)
+  reservation.refund(job)
+  db.write('HINCRBY', key.outcomes, jobs.filed_status(job) .. ':' .. job.name, 1)
+  chain.tell_successors(job)
+  jobs.close_if_idle(job)
+end
+
+-- An ended job keeps its slot, its unique key and its place in a run until its last step has ended.
+function jobs.close_if_idle(job)
+  if job.step or job.chunks then
+    return
+  end
+  if job.type == jobs.BATCH and not batches.can_go_on(job) then
+    batches.free_records(job)
+  end
+  unique.free(job)
+  hooks.finalize(job)
+  db.write('ZADD', ended_index(job), job.ended, job.id)
+  slot.give_back(job)
+  runs.leave(job)
+end
+
+-- The caller goes on to open a step, or to finish the job again.
+function jobs.reopen(job)
+  db.write('ZREM', ended_index(job), job.id)
+  job.ended, job.note, job.skipped = nil, nil, nil
+  job.generation = (job.generation or 0) + 1
+  unique.take(job)
+  runs.rejoin(job)
+  chain.tell_successors(job)
+end
+
+function jobs.delete(job)
+  local id = job.id
+  db.write('ZREM', ended_index(job), id)
+  db.write('ZREM', key.by_status .. jobs.filed_status(job) .. ':' .. job.name, id)
+  if job.parent then
+    db.write('ZREM', key.by_parent .. job.parent, id)
+  end
+  if job.trigger then
+    db.write('ZREM', key.by_trigger .. job.trigger, id)
+  end
+  if job.has_successors then
+    db.put(nil, key.successors, id)
+  end
+  for _, prefix in ipairs({key.payloads, key.counts, key.errors, key.chunks}) do
+    db.write('UNLINK', prefix .. id)
+  end
+  db.put(nil, key.job .. id)
+end

@@ -1,0 +1,160 @@
+-- What becomes of a running step. Each function here is one way for it to stop running.
+
+local outcomes = ...
+local batches = require('jobs.batches')
+local call = require('runtime.call')
+local calls = require('jobs.calls')
+local chunks = require('waits.chunks')
+local db = require('runtime.db')
+local definitions = require('queues.definitions')
+local errors = require('jobs.errors')
+local jobs = require('jobs.jobs')
+local key = require('runtime.keys')
+local payloads = require('jobs.payloads')
+local steps = require('jobs.steps')
+local unique = require('jobs.unique')
+
+local MAX_LOSSES = 3
+local PUT_BACK_FOR = 15 * call.MINUTE
+
+local ways = {}
+
+-- Doubles with each try, and varies by a quarter either way so that retries do not come in waves.
+local function backoff(job, step, first, tries, longest)
+  local seed = redis.sha1hex(steps.id(job, step) .. ':' .. tries)
+  local jitter = 0.75 + tonumber(seed:sub(1, 4), 16) / 0x20000
+  return math.floor(math.min(first * 2 ^ math.min(tries - 1, 40), longest) * jitter)
+end
+
+local function run_again_after(job, step, delay)
+  step.due = call.now + delay
+  steps.admit(job, step)
+end
+
+local function fail(job, step, failure)
+  steps.close(job, step)
+  if step.kind == 'chunk' then
+    batches.end_chunk(job, step, failure)
+    chunks.release(job)
+  else
+    errors.fail_job(job, step.kind, failure)
+  end
+end
+
+local function take_effect(job, step, outcome)
+  for name, amount in pairs(outcome.counts or {}) do
+    db.write('HINCRBY', key.counts .. job.id, name, amount)
+    job.has_counts = true
+  end
+  if outcome.result then
+    payloads.set(job, 'result', outcome.result)
+  end
+  if outcome.fields then
+    payloads.set(job, 'fields', outcome.fields)
+  end
+  if step.kind == 'start' then
+    job.total, job.concurrency = outcome.chunks, outcome.concurrency
+    job.processed, job.opened = 0, 0
+  elseif step.kind == 'chunk' then
+    batches.end_chunk(job, step)
+  end
+  if outcome.calls then
+    calls.apply_accepted(outcome.calls, job, step)
+  end
+end
+
+function ways.success(job, step, outcome)
+  job.note = nil
+  take_effect(job, step, outcome)
+  steps.close(job, step)
+  if job.ended then -- it aborted itself
+    jobs.close_if_idle(job)
+  elseif step.kind == 'start' then
+    batches.go_on(job)
+  elseif step.kind == 'chunk' then
+    chunks.release(job)
+  else
+    local first_error = job.errors and errors.first(job)
+    jobs.finish(job, 'Completed', first_error and errors.summary(first_error))
+  end
+end
+
+function ways.error(job, step, outcome)
+  local definition = not outcome.final and definitions.of(job)
+  step.retried = (step.retried or 0) + 1
+  if not definition or step.retried > definition.retries then
+    return fail(job, step, outcome.error)
+  end
+  job.note, step.paid = 'Retrying after ' .. errors.summary(outcome.error), nil
+  local longest = math.max(definition.backoff, call.HOUR)
+  run_again_after(job, step, backoff(job, step, definition.backoff, step.retried, longest))
+end
+
+-- The job raised Retry.
+function ways.later(job, step, outcome)
+  step.paid = nil
+  run_again_after(job, step, outcome.delay)
+end
+
+-- It was claimed along with others, and the worker did not get to it. It keeps its place.
+function ways.unstarted(job, step)
+  steps.move(job, step, 'ready')
+end
+
+-- This worker does not know the job, or its fields. Another may, after a deploy.
+function ways.put_back(job, step, outcome)
+  job.put_back_since, step.put_back = job.put_back_since or call.now, (step.put_back or 0) + 1
+  local is_hopeless = call.now - job.put_back_since >= PUT_BACK_FOR
+  job.note = 'Waiting for a worker that can run it. ' .. outcome.error.message
+  run_again_after(job, step, backoff(job, step, 250, step.put_back, 10000))
+  if is_hopeless and jobs.state(job) ~= 'running' then
+    errors.fail_job(job, step.kind, outcome.error)
+  end
+end
+
+function ways.lost(job, step)
+  step.losses = (step.losses or 0) + 1
+  if step.losses < MAX_LOSSES then
+    return steps.move(job, step, 'ready')
+  end
+  local message = 'The step lost its worker %d times. '
+    .. 'Look for a crash, an exit or a lack of memory in it.'
+  fail(job, step, {type = 'WorkerLost', message = message:format(MAX_LOSSES)})
+end
+
+function outcomes.begin(job, step)
+  steps.move(job, step, 'running')
+  step.attempt, job.attempts = (step.attempt or 0) + 1, (job.attempts or 0) + 1
+  job.started = job.started or call.now
+  if job.unique_until == 'started' then
+    unique.free(job)
+  end
+end
+
+local function undo_beginning(job, step)
+  step.attempt, job.attempts = step.attempt - 1, job.attempts - 1
+  if job.attempts == 0 then
+    job.started = nil
+    unique.take(job)
+  end
+end
+
+-- False if the job was aborted while the step ran, so that its outcome counts for nothing.
+function outcomes.record(job, step, outcome)
+  local way = outcome.outcome
+  if way == 'unstarted' or way == 'put_back' then
+    undo_beginning(job, step)
+  else
+    job.put_back_since, step.put_back = nil, nil
+  end
+  if step.kind == 'start' and way ~= 'success' then
+    batches.free_records(job)
+  end
+  if job.ended then
+    steps.close(job, step)
+    jobs.close_if_idle(job)
+    return false
+  end
+  ways[way](job, step, outcome)
+  return true
+end

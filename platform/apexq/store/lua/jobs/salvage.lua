@@ -1,0 +1,86 @@
+-- A job whose records are lost or damaged ends Failed, and so frees whatever it held: its slot, its
+-- reservation, its trigger and its chain. Those are filed under its id for that reason.
+
+local salvage = ...
+local call = require('runtime.call')
+local counters = require('runtime.counters')
+local damage = require('runtime.damage')
+local db = require('runtime.db')
+local errors = require('jobs.errors')
+local jobs = require('jobs.jobs')
+local key = require('runtime.keys')
+local shapes = require('shapes')
+
+local STATUSES = {
+  'Queued', 'Holding', 'Preparing', 'Processing',
+  'Completed', 'CompletedWithErrors', 'Failed', 'Aborted',
+}
+
+-- The indexes are all that still knows its name and its age.
+local function look_up(id)
+  for _, name in ipairs(db.read('SMEMBERS', key.names)) do
+    for _, status in ipairs(STATUSES) do
+      local order = db.read('ZSCORE', key.by_status .. status .. ':' .. name, id)
+      if order then
+        return name, tonumber(order), status
+      end
+    end
+  end
+  return 'unknown', counters.next_order()
+end
+
+local function stand_in(id)
+  local name, order, filed_as = look_up(id)
+  return jobs.add(id, {
+    name = name, type = 'Queueable', queue = '', args = '{}',
+    order = order, created = math.floor(order / 1000),
+    slot = db.read('SISMEMBER', key.slots, id) == 1 or nil,
+    reserved = db.read('HEXISTS', key.reservations, id) == 1 or nil,
+    has_successors = db.read('HEXISTS', key.successors, id) == 1 or nil,
+    run = db.record(shapes.run_ref, key.run_of, id),
+  }, filed_as)
+end
+
+function salvage.fail(job, problem)
+  damage.report(('Job %s (%s) was set aside as Failed. %s'):format(job.id, job.name, problem))
+  job.damaged, job.chunks = true, nil
+  db.write('UNLINK', key.steps .. job.id)
+  db.write('UNLINK', key.chunks .. job.id)
+  if job.ended then
+    return jobs.close_if_idle(job)
+  end
+  local failure = {type = 'DamagedRecord', message = problem .. ' Submit the job again.'}
+  errors.fail_job(job, job.step and job.step.kind or 'execute', failure)
+end
+
+-- The job of an id that some index has, and that must therefore exist.
+---@return Job
+function salvage.expect(id)
+  local job = jobs.get(id)
+  if not job then
+    job = stand_in(id)
+    salvage.fail(job, 'Its record is missing or cannot be read.')
+  end
+  return job
+end
+
+-- The same for a job that may have ended and been deleted, which leaves it in no index.
+---@return Job?
+function salvage.expect_unless_deleted(id)
+  return jobs.get(id) or select(3, look_up(id)) and salvage.expect(id) or nil
+end
+
+-- Deletes a page of ended jobs, and what is left of any whose record is gone.
+function salvage.delete_ended(index, ids)
+  for _, id in ipairs(ids) do
+    local job = jobs.get(id)
+    if not job then
+      local name, _, status = look_up(id)
+      damage.report(('The record of the ended job %s (%s) was missing.'):format(id, name))
+      db.write('ZREM', index, id)
+      job = {id = id, name = name, status = status or 'Failed', has_successors = true}
+    end
+    jobs.delete(job)
+  end
+  return #ids == call.PAGE
+end

@@ -1,0 +1,26 @@
+-- What is used of each limit.
+--
+-- Out: now, limits, the four figures, and what finds the quota's use by job
+
+local call = require('runtime.call')
+local db = require('runtime.db')
+local key = require('runtime.keys')
+local ledger = require('jobs.ledger')
+local shapes = require('shapes')
+
+return function()
+  local totals, reserved_by = ledger.expire(), {}
+  for _, reservation in pairs(db.records(shapes.reservation, key.reservations)) do
+    reserved_by[reservation.name] = (reserved_by[reservation.name] or 0) + reservation.left
+  end
+  return {
+    now = call.now,
+    limits = call.state.limits,
+    daily_executions = ledger.used(),
+    scheduled_jobs = totals.scheduled_jobs,
+    active_batches = totals.active_batches,
+    holding_batches = db.read('LLEN', key.flex),
+    reserved_by = reserved_by,
+    oldest_charge = totals.charged > 0 and totals.oldest_bucket * call.MINUTE or nil,
+  }
+end

@@ -1,0 +1,89 @@
+-- What workers know about their jobs: each one's queue, timeout, retries and hooks.
+--
+-- A worker publishes its set under a digest, and names that digest when it calls. A script that
+-- acts for no worker uses the set that was last published with the job's name.
+
+local definitions = ...
+local call = require('runtime.call')
+local db = require('runtime.db')
+local key = require('runtime.keys')
+
+local MOST_REMEMBERED = 32
+local remembered, remembered_count = {}, 0
+
+-- A digest always stands for the same set, so it is decoded once.
+---@return Definitions?
+function definitions.under(digest)
+  if not remembered[digest] then
+    local is_readable, decoded = pcall(cjson.decode, db.text(key.definitions, digest))
+    if not (is_readable and type(decoded) == 'table' and decoded.jobs) then
+      return nil
+    elseif remembered_count == MOST_REMEMBERED then
+      remembered, remembered_count = {}, 0
+    end
+    remembered[digest], remembered_count = decoded, remembered_count + 1
+  end
+  return remembered[digest]
+end
+
+---@return Definitions?
+function definitions.latest(name)
+  local digest = db.text(key.defined_by, name)
+  return digest and definitions.under(digest)
+end
+
+-- A job's definition, and the set that it is from.
+---@return Definition?, Definitions?
+function definitions.of(job)
+  local known = call.definitions
+  if not (known and known.jobs[job.name]) then
+    known = definitions.latest(job.name)
+  end
+  return known and known.jobs[job.name], known
+end
+
+-- A producer that sends only a job's name cannot know its type and queue. This fills them in.
+function definitions.resolve(spec)
+  local definition = spec.by_ref and definitions.of(spec)
+  if not definition then
+    return spec
+  end
+  local resolved = {}
+  for name, value in pairs(spec) do
+    resolved[name] = value
+  end
+  resolved.type, resolved.queue, resolved.by_ref = definition.type, definition.queue, nil
+  return resolved
+end
+
+function definitions.publish(digest, text)
+  db.set_text(key.definitions, digest, text)
+  db.write('ZADD', key.published, call.now, digest)
+  for name in pairs(definitions.under(digest).jobs) do
+    db.set_text(key.defined_by, name, digest)
+  end
+end
+
+-- Notes that a worker still has this set. False if the store does not.
+function definitions.keep(digest)
+  local is_stored = db.read('HEXISTS', key.definitions, digest) == 1
+  if is_stored then
+    db.write('ZADD', key.published, call.now, digest)
+  end
+  return is_stored
+end
+
+-- Forgets one set that no worker has had since a time. True if there may be more.
+function definitions.forget(unused_since)
+  local digest = db.first(key.published, '-inf', unused_since)
+  if digest then
+    for name in pairs((definitions.under(digest) or {jobs = {}}).jobs) do
+      if db.text(key.defined_by, name) == digest then
+        db.set_text(key.defined_by, name, nil)
+      end
+    end
+    db.set_text(key.definitions, digest, nil)
+    db.write('ZREM', key.published, digest)
+  end
+  return digest ~= nil
+end

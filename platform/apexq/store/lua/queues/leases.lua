@@ -1,0 +1,68 @@
+-- Leases. Each turn holds one, under a token that is never used again. Only a step that its lease
+-- lists can be committed, and that is the fence that keeps out a worker which was given up on.
+
+local leases = ...
+local call = require('runtime.call')
+local db = require('runtime.db')
+local definitions = require('queues.definitions')
+local key = require('runtime.keys')
+local outcomes = require('jobs.outcomes')
+local shapes = require('shapes')
+local steps = require('jobs.steps')
+
+---@return Lease?
+function leases.get(token)
+  return db.record(shapes.lease, key.leases, token)
+end
+
+function leases.extend(token, duration)
+  db.write('ZADD', key.expiries, call.now + duration, token)
+end
+
+-- A lease exists only while it has steps.
+function leases.save(token, lease)
+  db.put(lease.steps[1] and lease or nil, key.leases, token)
+end
+
+function leases.drop(token)
+  db.put(nil, key.leases, token)
+  db.write('ZREM', key.expiries, token)
+end
+
+function leases.was_taken_away(token)
+  return db.read('ZSCORE', key.lost, token) ~= false
+end
+
+-- Takes a step off the lease and records its outcome. False if that counted for nothing.
+function leases.commit(lease, id, outcome)
+  for place, held in ipairs(lease.steps) do
+    if held == id then
+      table.remove(lease.steps, place)
+      local job, step = steps.find(id, 'running')
+      return job ~= nil and outcomes.record(job, step, outcome)
+    end
+  end
+  return false
+end
+
+-- Recovery: from here on the token can neither renew nor commit. Returns the ids of its steps.
+function leases.take_away(token)
+  local lease = leases.get(token)
+  if not lease then
+    db.write('ZREM', key.expiries, token)
+    return {}
+  end
+  local outcome, ids = {outcome = 'lost'}, {unpack(lease.steps)}
+  if lease.overdue and #ids == 1 then
+    local message = 'The step ran past its timeout and could not be stopped, '
+      .. 'so its process was killed.'
+    outcome = {outcome = 'error', error = {type = 'StepTimeout', message = message}}
+  end
+  call.definitions = definitions.under(lease.definitions)
+  for _, id in ipairs(ids) do
+    leases.commit(lease, id, outcome)
+  end
+  leases.drop(token)
+  db.write('ZADD', key.lost, call.now, token)
+  return ids
+end

@@ -1,0 +1,165 @@
+-- Where ready steps wait for a worker, and which goes next.
+--
+-- The steps of one job name, priority and tenant are a line, oldest first. The lines of one
+-- priority and tenant are a lane, in which the line with the oldest step goes first. A queue's
+-- lanes go by priority, and within that take turns. So finding the next step is three look-ups.
+
+local lines = ...
+local call = require('runtime.call')
+local counters = require('runtime.counters')
+local db = require('runtime.db')
+local key = require('runtime.keys')
+local steps = require('jobs.steps')
+
+local TURNS_PER_PRIORITY = 2 ^ 44
+
+---@class Line
+---@field queue string
+---@field lane string <priority>:<tenant>
+---@field name string
+---@field key string
+---@field lane_key string
+local latest = {} -- the next one asked for is usually the same
+
+---@return Line
+local function line_at(queue, lane, name)
+  local is_same_queue = queue == latest.queue and call.app == latest.app
+  if not (is_same_queue and name == latest.name and lane == latest.lane) then
+    latest = {
+      app = call.app, queue = queue, lane = lane, name = name,
+      key = key.line .. queue .. ':' .. name .. ':' .. lane,
+      lane_key = key.lane .. queue .. ':' .. lane,
+    }
+  end
+  return latest
+end
+
+local function line_of(job)
+  return line_at(job.queue, (job.priority or '0') .. ':' .. (job.tenant or ''), job.name)
+end
+
+local function last_place(lane)
+  local totals = counters.get()
+  totals.turn = totals.turn + 1
+  return totals.turn - lane:match('^[^:]+') * TURNS_PER_PRIORITY
+end
+
+local function file_arrivals(arrivals)
+  local oldest = {}
+  for _, arrival in ipairs(arrivals) do
+    local line, order = arrival.line, arrival.step.order
+    if arrivals[arrival.step] == arrival then
+      db.write('ZADD', line.key, order, arrival.id)
+      db.write('HINCRBY', key.backlog, line.queue, 1)
+      if order < (oldest[line.key] or math.huge) then
+        oldest[line.key], call.to_wake[line.queue] = order, true
+        db.write('ZADD', line.lane_key, 'LT', order, line.name)
+        db.write('ZADD', key.lanes .. line.queue, 'NX', last_place(line.lane), line.lane)
+      end
+    end
+  end
+end
+
+-- A step is filed only at the flush, since the turn that made it ready may claim it before that.
+function lines.park(job, step)
+  local arrivals = db.memo.arrivals
+  if not arrivals then
+    arrivals = {}
+    db.memo.arrivals = arrivals
+    db.finally(file_arrivals, arrivals)
+  end
+  local arrival = {job = job, step = step, id = steps.id(job, step), line = line_of(job)}
+  arrivals[#arrivals + 1], arrivals[step] = arrival, arrival
+end
+
+-- Files a line under its first step, or drops it, and then perhaps its lane, if it is empty.
+local function refile(line)
+  local first = db.read('ZRANGE', line.key, '0', '0', 'WITHSCORES')
+  if first[1] then
+    return db.write('ZADD', line.lane_key, first[2], line.name)
+  end
+  local names = db.read('ZRANGE', line.lane_key, '0', '1')
+  db.write('ZREM', line.lane_key, line.name)
+  if not names[2] and (names[1] or line.name) == line.name then
+    db.write('ZREM', key.lanes .. line.queue, line.lane)
+  end
+end
+
+function lines.drop(line, id)
+  db.write('ZREM', line.key, id)
+  db.write('HINCRBY', key.backlog, line.queue, -1)
+  if line ~= db.memo.unrivalled_line then
+    db.afterwards(line.key, refile, line)
+  end
+end
+
+function lines.withdraw(job, step)
+  local arrivals = db.memo.arrivals
+  if arrivals and arrivals[step] then
+    arrivals[step] = nil
+  else
+    lines.drop(line_of(job), steps.id(job, step))
+  end
+end
+
+function lines.has_ready(queue)
+  return db.read('EXISTS', key.lanes .. queue) == 1
+end
+
+-- Whether `next` would see all that is ready, without a flush.
+function lines.are_filed()
+  return not (db.memo.arrivals or db.has_follow_ups())
+end
+
+-- The step that has just become ready, if no other is in its queue.
+---@return Job?, Step?
+function lines.sole_arrival(queue)
+  local arrivals = db.memo.arrivals
+  local arrival = arrivals and #arrivals == 1 and arrivals[arrivals[1].step]
+  if arrival and arrival.line.queue == queue and not db.has_follow_ups() then
+    if not lines.has_ready(queue) then
+      return arrival.job, arrival.step
+    end
+  end
+end
+
+-- The line that goes next, and the ids of the steps that may be claimed from it in a row: as many
+-- as `wanted(job name)` at most. There may be none, if the line was filed too far ahead.
+---@return Line?, string[]?
+function lines.next(queue, wanted)
+  local lanes = db.read('ZRANGE', key.lanes .. queue, '0', '1')
+  if not lanes[1] then
+    return nil
+  end
+  local names = db.read('ZRANGE', key.lane .. queue .. ':' .. lanes[1], '0', '1')
+  local line = line_at(queue, lanes[1], names[1] or '')
+  local count = lanes[2] and 1 or wanted(line.name)
+  local up_to = names[2] and db.read('ZSCORE', line.lane_key, names[2]) or '+inf'
+  local ids = db.read('ZRANGE', line.key, '-inf', up_to, 'BYSCORE', 'LIMIT', '0', count + 1)
+  if ids[count + 1] and not names[2] then
+    db.memo.unrivalled_line = line -- alone in its lane, so its place there can wait
+  else
+    db.afterwards(line.key, refile, line)
+  end
+  ids[count + 1] = nil
+  if lanes[2] and ids[1] then
+    db.write('ZADD', key.lanes .. queue, last_place(line.lane), line.lane)
+  end
+  return line, ids
+end
+
+function lines.backlog(queue)
+  return tonumber(db.read('HGET', key.backlog, queue)) or 0
+end
+
+-- The order of the step that has waited longest, among the lanes that are next.
+function lines.oldest(queue)
+  local oldest
+  for _, lane in ipairs(db.read('ZRANGE', key.lanes .. queue, 0, call.PAGE - 1)) do
+    for _, name in ipairs(db.read('ZRANGE', key.lane .. queue .. ':' .. lane, 0, 1)) do
+      local _, order = db.first(line_at(queue, lane, name).key)
+      oldest = order and math.min(order, oldest or order) or oldest
+    end
+  end
+  return oldest
+end

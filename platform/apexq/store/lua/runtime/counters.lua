@@ -1,0 +1,44 @@
+-- The app's running totals.
+
+local counters = ...
+local call = require('runtime.call')
+local damage = require('runtime.damage')
+local db = require('runtime.db')
+local key = require('runtime.keys')
+local shapes = require('shapes')
+
+function counters.create()
+  return db.put({
+    order = 0, turn = 0, charged = 0, reserved = 0, scheduled_jobs = 0, active_batches = 0,
+    memory_checked = 0, unchecked_bytes = 0, fires = 0, lateness = 0, lateness_total = 0,
+  }, key.counters)
+end
+
+-- Starts again from what can be counted. The quota's past use is forgiven.
+local function recount()
+  damage.report(('The key %s was lost, so the quota counts from zero.'):format(key.counters))
+  local totals = counters.create()
+  totals.scheduled_jobs = db.read('ZCARD', key.live)
+  totals.active_batches = db.read('SCARD', key.slots)
+  for _, reservation in pairs(db.records(shapes.reservation, key.reservations)) do
+    totals.reserved = totals.reserved + reservation.left
+  end
+  return totals
+end
+
+---@return Counters
+function counters.get()
+  return db.record(shapes.counters, key.counters) or recount()
+end
+
+-- A number that only grows and, divided by 1000, is about the time. It has too many digits for
+-- cjson and for `..`, so `as_text` is the way to write one.
+function counters.next_order()
+  local totals = counters.get()
+  totals.order = math.max(totals.order + 1, call.now * 1000)
+  return totals.order
+end
+
+function counters.as_text(order)
+  return string.format('%d', order)
+end

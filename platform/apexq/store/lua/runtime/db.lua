@@ -1,0 +1,233 @@
+-- The one way to read and write.
+--
+-- Redis cannot roll back, so nothing is written until `flush`, and a script that fails or refuses
+-- leaves nothing half done. Until then `record` and `text` see the changes made, and `read` does
+-- not. Work that must see all of them asks to run `afterwards`.
+
+local db = ...
+local call = require('runtime.call')
+local damage = require('runtime.damage')
+local key = require('runtime.keys')
+
+local pack, unpack_record, send = cmsgpack.pack, cmsgpack.unpack, redis.pcall
+local MERGEABLE = {ZADD = true, ZREM = true, HSET = true, HDEL = true, SADD = true, RPUSH = true}
+local LONGEST_COMMAND = 2000
+
+local writes, last_write, rows, texts, finishers, follow_ups
+
+local function start_afresh()
+  writes, last_write, rows, texts, finishers = {}, {}, {}, {}, {}
+  db.memo = {} -- for a module to remember what it has written since the last flush
+end
+
+local function is_untouched()
+  return not (writes[1] or rows[1] or finishers[1] or next(db.memo))
+end
+
+start_afresh()
+
+function db.begin()
+  if not is_untouched() then
+    start_afresh()
+  end
+  follow_ups = {}
+end
+
+-- A key of the wrong type is set aside and counts as empty, so a flush cannot fail halfway on one.
+function db.read(command, name, ...)
+  local reply = send(command, name, ...)
+  if type(reply) ~= 'table' or not reply.err then
+    return reply
+  elseif not reply.err:find('WRONGTYPE') then
+    error(('%s %s: %s'):format(command, name, reply.err), 2)
+  end
+  damage.set_aside('had the wrong type', name)
+  return redis.call(command, call.may_write and name or key.nothing, ...)
+end
+
+local read = db.read
+
+-- Like writes to one key go out as one command, which halves the cost of a large submit.
+function db.write(command, name, a, b, c)
+  local last = not c and last_write[name]
+  if last and last[1] == command then
+    local length = #last
+    if MERGEABLE[command] and length < LONGEST_COMMAND then
+      last[length + 1], last[length + 2] = a, b
+      return
+    elseif command == 'HINCRBY' and last[3] == a then
+      last[4] = last[4] + b
+      return
+    end
+  end
+  last = {command, name, a, b, c}
+  writes[#writes + 1], last_write[name] = last, not c and last
+end
+
+local write = db.write
+
+local function decoded(stored, shape)
+  local is_readable, record = pcall(unpack_record, stored)
+  if not is_readable or type(record) ~= 'table' then
+    return nil
+  end
+  for field, kind in pairs(shape) do
+    if type(record[field]) ~= kind then
+      return nil
+    end
+  end
+  return record
+end
+
+local function row_at(name, field)
+  local address = field and name .. '\0' .. field or name
+  local row = rows[address]
+  if row then
+    return row
+  end
+  row = {name = name, field = field, stored = false, record = false}
+  rows[address], rows[#rows + 1] = row, row
+  return row, true
+end
+
+-- The record at a key, or at one field of it; nil if it is missing or damaged. Whatever the script
+-- changes in it is written.
+function db.record(shape, name, field)
+  local row, is_new = row_at(name, field)
+  if is_new then
+    local stored = field and read('HGET', name, field) or not field and read('GET', name)
+    row.record = stored and decoded(stored, shape) or false
+    row.stored = row.record and stored
+    if stored and not row.record then
+      damage.set_aside('could not be read', name, field)
+    end
+  end
+  return row.record or nil
+end
+
+-- Stores a record, or with nil deletes one.
+function db.put(record, name, field)
+  local row, is_new = row_at(name, field)
+  row.record, row.stored = record or false, is_new or row.stored
+  return record
+end
+
+-- All the records of a hash, by field, only to be read.
+function db.records(shape, name)
+  local stored, found = read('HGETALL', name), {}
+  for i = 1, #stored, 2 do
+    found[stored[i]] = decoded(stored[i + 1], shape)
+  end
+  return found
+end
+
+-- The fields of a hash of records. Some may have been deleted since the last flush.
+function db.fields(name)
+  local fields = read('HKEYS', name)
+  for _, row in ipairs(rows) do
+    if row.name == name and row.stored == true then
+      table.insert(fields, row.field)
+    end
+  end
+  return fields
+end
+
+function db.text(name, field)
+  local written = texts[name] and texts[name][field]
+  if written == nil then
+    return read('HGET', name, field) or nil
+  end
+  return written or nil
+end
+
+-- Stores text in a hash, or with nil deletes it.
+function db.set_text(name, field, text)
+  texts[name] = texts[name] or {}
+  texts[name][field] = text or false
+  write(text and 'HSET' or 'HDEL', name, field, text)
+end
+
+-- Has `finish(...)` called just before the next flush, to draw the consequences of its changes.
+function db.finally(finish, subject, detail)
+  finishers[#finishers + 1] = {finish, subject, detail}
+end
+
+local function write_row(row)
+  local packed = row.record and pack(row.record)
+  if packed == row.stored then
+    return
+  elseif row.field then
+    write(packed and 'HSET' or 'HDEL', row.name, row.field, packed or nil)
+  else
+    writes[#writes + 1] = {packed and 'SET' or 'DEL', row.name, packed or nil}
+  end
+end
+
+-- Writes all changes. Records that were read before it must be read again.
+function db.flush()
+  if is_untouched() then
+    return
+  end
+  for i = 1, #finishers do
+    local finisher = finishers[i]
+    finisher[1](finisher[2], finisher[3])
+  end
+  for i = 1, #rows do
+    write_row(rows[i])
+  end
+  for i = 1, #writes do
+    local reply = send(unpack(writes[i]))
+    if type(reply) == 'table' and reply.err then
+      read(unpack(writes[i])) -- which deals with the error
+    end
+  end
+  start_afresh()
+end
+
+-- Has `work(subject)` run once the present changes are written. Asking again, before it has
+-- returned, adds nothing: `label` tells one piece of work from another.
+function db.afterwards(label, work, subject)
+  if not follow_ups[label] then
+    follow_ups[label], follow_ups[#follow_ups + 1] = true, {label, work, subject}
+  end
+end
+
+function db.has_follow_ups()
+  return follow_ups[1] ~= nil
+end
+
+-- Writes all changes, and does all that follows from them.
+function db.settle()
+  db.flush()
+  local done = 0
+  while follow_ups[done + 1] do
+    done = done + 1
+    local label, work, subject = unpack(follow_ups[done])
+    work(subject)
+    db.flush()
+    follow_ups[label] = nil
+  end
+  if done > 0 then
+    follow_ups = {}
+  end
+end
+
+-- A hash's flat list of pairs, as a table.
+function db.as_table(list)
+  local map = {}
+  for i = 1, #list, 2 do
+    map[list[i]] = list[i + 1]
+  end
+  return map
+end
+
+-- The lowest member of a zset, perhaps within some scores; and its score.
+function db.first(zset, from, to)
+  local found =
+    read('ZRANGE', zset, from or '-inf', to or '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
+  return found[1], tonumber(found[2])
+end
+
+function db.page_up_to(zset, score)
+  return read('ZRANGE', zset, '-inf', score, 'BYSCORE', 'LIMIT', 0, call.PAGE)
+end

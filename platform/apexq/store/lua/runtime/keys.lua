@@ -1,0 +1,79 @@
+-- The key map. Each key is under `apexq:<app>:`, with dashes for underscores. One that ends in ':'
+-- is completed as its comment says. The capitalised types are in shapes.lua.
+
+local key = ...
+
+local KEYS = {
+  'state', -- State
+  'counters', -- Counters
+  'damage', -- zset: JSON about something that was set aside, by when
+  'set_aside:', -- <when>:<its former key>, of any type
+  'nothing', -- never exists
+
+  'job:', -- <id> Job
+  'payloads:', -- <job id> hash: args, fields or result -> JSON too long for the record
+  'counts:', -- <job id> hash: what ctx.count added up
+  'errors:', -- <job id> zset: Failure by its number
+  'chunks:', -- <job id> hash: chunk number -> its records, until it has ended
+  'steps:', -- <job id> hash: chunk number -> Step, while it is open
+  'successors', -- hash: job id -> Successors
+  'unique', -- hash: <job name>:<unique key> -> job id
+
+  'names', -- set of job names
+  'by_status:', -- <filed status>:<job name> zset: job id by order
+  'by_parent:', -- <job id> zset: job id by order
+  'by_trigger:', -- <trigger id> zset: job id by order
+  'ended:', -- ok, not-ok or triggers; zset: id by time of ending
+  'outcomes', -- hash: <filed status>:<job name> -> how many jobs ended so
+
+  'delayed', -- zset: step id by due time
+  'chained', -- zset: ids of jobs that ended or were reopened, until their successors have heard
+  'overlapping:', -- <trigger name> zset: step id by order, waiting for that trigger's open run
+  'flex', -- list of batch ids that wait for a slot
+  'slots', -- set of batch ids that hold one
+  'reserving', -- zset: batch id by the executions that it needs
+  'reservations', -- hash: batch id -> Reservation
+  'held', -- zset: step id by order, waiting for one execution
+  'quota:', -- <minute since the epoch> hash: job name -> executions
+
+  'backlog', -- hash: queue -> how many steps are ready
+  'lanes:', -- <queue> zset: lane by priority and turn
+  'lane:', -- <queue>:<lane> zset: job name by the order of its line's first step
+  'line:', -- <queue>:<job name>:<lane> zset: step id by order
+  'leases', -- hash: token -> Lease
+  'expiries', -- zset: token by the end of its lease
+  'lost', -- zset: token by when recovery took its lease away
+
+  'definitions', -- hash: digest -> Definitions
+  'published', -- zset: digest by when a worker last had it
+  'defined_by', -- hash: job name -> the digest that was last published with it
+
+  'trigger:', -- <id> hash: record (Trigger), name, timing, args
+  'trigger_ids', -- hash: name -> id of its latest trigger
+  'live', -- zset of live triggers' names, in name order
+  'declared', -- set of live declared triggers' names
+  'due', -- zset: trigger id by next fire time
+  'runs:', -- <trigger name> hash: run number -> Run, and history -> History
+  'running:', -- <trigger name> set: the job ids of its open runs
+  'run_of', -- hash: job id -> RunRef, while the job is open
+
+  'lock', -- Lock
+  'pulse', -- Pulse
+  'beats', -- hash: id -> Process
+  'workers', -- hash: id -> Process
+  'wake', -- not a key: the channel on which beats sleep
+}
+
+local by_app = {}
+
+function key.switch_to(app)
+  if not by_app[app] then
+    by_app[app] = {root = 'apexq:' .. app .. ':'}
+    for _, name in ipairs(KEYS) do
+      by_app[app][name:match('[^:]+')] = by_app[app].root .. name:gsub('_', '-')
+    end
+  end
+  for name, full in pairs(by_app[app]) do
+    key[name] = full
+  end
+end

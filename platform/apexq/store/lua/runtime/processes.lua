@@ -1,0 +1,53 @@
+-- The beats and workers: which are alive, which beat holds the lock, and whether they could reach
+-- Redis all along.
+
+local processes = ...
+local call = require('runtime.call')
+local db = require('runtime.db')
+local key = require('runtime.keys')
+local shapes = require('shapes')
+
+-- Each beat and worker reports several times per lease. A gap in all their reports means that Redis
+-- was out of reach, so that nobody could renew anything. Returns how long there has been none.
+function processes.pulse(lease)
+  local pulse = db.record(shapes.pulse, key.pulse)
+  if not pulse or call.now - pulse.at > lease / 3 then
+    pulse = db.put({steady_since = call.now}, key.pulse)
+  end
+  pulse.at = call.now
+  return call.now - pulse.steady_since
+end
+
+function processes.report(hash, id, about)
+  about.seen = call.now
+  db.put(about, hash, id)
+end
+
+---@return table<string, Process>
+function processes.live(hash)
+  local found = db.records(shapes.process, hash)
+  for id, process in pairs(found) do
+    if call.now - process.seen > process.silence then
+      found[id] = nil
+    end
+  end
+  return found
+end
+
+---@return Lock?
+function processes.lock()
+  return db.record(shapes.lock, key.lock)
+end
+
+function processes.lock_holder()
+  local lock = processes.lock()
+  return lock and lock.ends > call.now and lock.holder or nil
+end
+
+-- Beats look at the store every second, so only what is due sooner needs to wake one.
+function processes.wake_beat(due)
+  if not call.has_woken_beat and due <= call.now + 1000 then
+    call.has_woken_beat = true
+    db.write('PUBLISH', key.wake, 'due')
+  end
+end

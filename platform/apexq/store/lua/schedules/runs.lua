@@ -1,0 +1,128 @@
+-- Runs: a fired job and all that it starts without a delay. They are filed under the trigger's
+-- name, so they outlast a trigger that is replaced, or that aborts and schedules itself.
+
+local runs = ...
+local call = require('runtime.call')
+local db = require('runtime.db')
+local jobs = require('jobs.jobs')
+local key = require('runtime.keys')
+local overlap = require('waits.overlap')
+local shapes = require('shapes')
+local triggers = require('schedules.triggers')
+
+local RUNS_KEPT = 100
+
+function runs.is_open(name)
+  return db.memo[key.running .. name] or db.read('EXISTS', key.running .. name) == 1
+end
+
+---@return History
+local function history(name)
+  return db.record(shapes.history, key.runs .. name, 'history') or {last = 0}
+end
+
+---@return Run?
+local function numbered(name, number)
+  return db.record(shapes.run, key.runs .. name, number)
+end
+
+function runs.last_success(name)
+  return history(name).succeeded
+end
+
+function runs.latest(name, count)
+  local found, last = {}, history(name).last
+  for number = last, last - math.min(count, last, RUNS_KEPT) + 1, -1 do
+    found[#found + 1] = numbered(name, number)
+  end
+  return found
+end
+
+function runs.append(name, run)
+  local kept = db.put(history(name), key.runs .. name, 'history')
+  kept.last = kept.last + 1
+  db.put(run, key.runs .. name, kept.last)
+  if kept.last > RUNS_KEPT then
+    db.put(nil, key.runs .. name, kept.last - RUNS_KEPT)
+  end
+  return kept.last
+end
+
+-- Times missed in a row share one entry, or they would push the real runs out of the history.
+function runs.record_missed(name, times, latest)
+  local last = numbered(name, history(name).last)
+  if last and last.missed then
+    last.scheduled_for, last.missed = latest, last.missed + times
+  else
+    runs.append(name, {scheduled_for = latest, missed = times})
+  end
+end
+
+-- Nil once it has left the history.
+local function run_of(job)
+  local run = numbered(job.run.name, job.run.number)
+  return run and run.open and run.scheduled_for == job.run.scheduled_for and run or nil
+end
+
+local function update(job, open, not_ok)
+  local run = run_of(job)
+  if run then
+    run.open, run.not_ok = run.open + open, run.not_ok + not_ok
+    run.ended = run.open == 0 and call.now or nil
+    if run.ended and run.not_ok == 0 then
+      history(job.run.name).succeeded = call.now
+    end
+  end
+end
+
+local function enter(job, not_ok)
+  db.memo[key.running .. job.run.name] = true
+  db.write('SADD', key.running .. job.run.name, job.id)
+  db.put(job.run, key.run_of, job.id)
+  update(job, 1, not_ok)
+end
+
+---@param run? RunRef
+function runs.join(job, run)
+  if run then
+    job.run = run
+    enter(job, 0)
+  end
+end
+
+function runs.begin(name, job)
+  local run = {scheduled_for = job.scheduled_for, job_id = job.id, open = 0, not_ok = 0}
+  runs.join(job, {name = name, number = runs.append(name, run), scheduled_for = run.scheduled_for})
+end
+
+-- A job that is retried reopens its run, and can still make it ok.
+function runs.rejoin(job)
+  if job.run then
+    enter(job, -1)
+  end
+end
+
+function runs.would_overlap(job)
+  local trigger, run = triggers.live(job.run.name), run_of(job)
+  local is_still_open = run and not run.ended
+  return trigger and trigger.overlap ~= 'allow' and not is_still_open and runs.is_open(trigger.name)
+end
+
+-- A run that was asked for by hand goes before the trigger's own next one.
+local function let_the_next_begin(name)
+  if not runs.is_open(name) then
+    overlap.release(name)
+    if not runs.is_open(name) then
+      triggers.run_ended(name)
+    end
+  end
+end
+
+function runs.leave(job)
+  if job.run then
+    db.write('SREM', key.running .. job.run.name, job.id)
+    db.put(nil, key.run_of, job.id)
+    update(job, -1, jobs.is_ok(job) and 0 or 1)
+    db.afterwards('run:' .. job.run.name, let_the_next_begin, job.run.name)
+  end
+end

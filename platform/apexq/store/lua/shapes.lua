@@ -1,0 +1,224 @@
+-- Every record that is stored. Times are in milliseconds. Users' JSON stays inside strings, since
+-- cjson would round its numbers and turn [] into {}.
+--
+-- The table under each class names the fields without which such a record counts as damaged.
+
+local shapes = ...
+
+---@alias Payload string|true JSON; or true, if it is so long that it is kept beside its job
+
+---@class Job
+---@field id string its key has it, so it is not stored
+---@field name string
+---@field type string
+---@field queue string
+---@field order integer its place among all jobs
+---@field status string
+---@field args Payload
+---@field fields? Payload as the last step of a stateful batch left them
+---@field result? Payload
+---@field note? string what last went wrong
+---@field created integer
+---@field started? integer
+---@field ended? integer
+---@field step? Step its open step; for a batch that is running chunks, the finish that follows them
+---@field attempts? integer the starts of all its steps
+---@field generation? integer how often it was reopened
+---@field retry_request? string the last call that reopened it
+---@field by_ref? true its producer did not know its queue
+---@field priority? integer
+---@field tenant? string
+---@field unique? string
+---@field unique_until? 'started'|'ended'
+---@field has_counts? true
+---@field put_back_since? integer since when no worker has been able to run it
+---@field damaged? true it was set aside, and cannot be retried
+--- Its errors:
+---@field errors? integer how many, not counting a batch's failed start or finish
+---@field last_error? integer the number of its latest error
+---@field failure? integer the number of the error that made it Failed
+---@field conflicts? integer[] the numbers of the errors that are schedules it could not make
+--- Where it comes from:
+---@field parent? string
+---@field depth? integer
+---@field max_depth? integer
+---@field trigger? string
+---@field scheduled_for? integer
+---@field zone? string
+---@field run? RunRef
+---@field requested_of? string the name of the trigger whose run_now made it
+--- In a chain:
+---@field awaits? integer how many of its predecessors are not ok yet
+---@field has_successors? true
+---@field skipped? true it was aborted because a predecessor was not ok
+--- Finalizers and error handlers:
+---@field free? true it costs no quota
+---@field subject? string the job that it finalizes
+---@field cause? Failure what ended that job
+---@field from_handler? true it is a handler, or descends from one
+---@field failures? integer how many failures in a row led to it
+--- Batches:
+---@field scope? integer
+---@field concurrency? integer
+---@field total? integer its chunks, once start has succeeded
+---@field opened? integer chunks up to this number have become steps
+---@field processed? integer chunks that have ended at least once
+---@field chunks? table<string, integer> how many open chunks are in each state
+---@field unfinished? integer[] chunks that were open when it failed
+---@field rerun? {after: integer, upto: integer, left: integer} the errors whose chunks run again
+---@field slot? true
+---@field needs? integer executions that it has yet to reserve
+---@field reserved? true
+shapes.job = {name = 'string', type = 'string', queue = 'string', order = 'number'}
+
+---@class Step
+---@field kind 'execute'|'start'|'chunk'|'finish'|'finalize'
+---@field state? string the name of a wait, or ready, or running; nil only in the midst of a script
+---@field chunk? integer
+---@field error? integer the error whose chunk it runs again, which also has its records
+---@field order? integer its place in its line
+---@field due? integer
+---@field paid? true
+---@field prepaid? true its batch's reservation will pay for it
+---@field has_waited? true for quota, so it goes before newcomers
+---@field attempt? integer
+---@field retried? integer
+---@field losses? integer how often it lost its worker
+---@field put_back? integer how often in a row a worker could not run it
+shapes.step = {kind = 'string', state = 'string'}
+
+---@class Failure Stored as JSON, since Python reads it whole.
+---@field type string
+---@field message string
+---@field traceback? string
+---@field number integer
+---@field job_id string
+---@field job string
+---@field phase string
+---@field at integer
+---@field chunk? integer
+---@field records? string those of a failed chunk
+---@field call? table the schedule call that met a conflict
+
+---@class Lease A turn's hold on the steps that it has claimed and not yet committed.
+---@field queue string
+---@field definitions string the digest of its worker's
+---@field serial integer how many exchanges the turn has made
+---@field steps string[]
+---@field timeout integer the longest among its steps
+---@field deadline integer when that ends
+---@field overdue? true its process is being killed for that
+shapes.lease = {queue = 'string', serial = 'number', steps = 'table'}
+
+---@class Reservation
+---@field name string its batch's
+---@field left integer
+shapes.reservation = {name = 'string', left = 'number'}
+
+---@class Successors
+---@field ids string[]
+shapes.successors = {ids = 'table'}
+
+---@class Trigger
+---@field id string stored beside the record, as is its name
+---@field name string
+---@field revision integer grows with each change
+---@field job? {name: string, type: string, queue: string} nil if the record was damaged
+---@field zone string
+---@field overlap 'wait'|'skip'|'allow'
+---@field misfire 'once'|'skip'|'all'
+---@field next? integer
+---@field previous? integer
+---@field gap? integer of a fixed delay
+---@field start_at? integer
+---@field end_at? integer
+---@field paused? true
+---@field blocked? true a fire is due, and waits for the open run
+---@field unblocked? integer when that run ended
+---@field owed_until? integer fire times up to this one must each run
+---@field times_triggered? integer
+---@field times_missed? integer
+---@field declared? string the digest of its declaration
+---@field celery? true it is an entry of Celery's beat_schedule
+---@field error? string
+---@field ended? integer
+---@field final_state? 'COMPLETE'|'DELETED'
+shapes.trigger = {revision = 'number'}
+
+---@class Run
+---@field scheduled_for integer
+---@field job_id? string
+---@field open? integer its jobs that have not ended
+---@field not_ok? integer
+---@field ended? integer
+---@field missed? integer in place of a run: so many fire times in a row
+shapes.run = {scheduled_for = 'number'}
+
+---@class RunRef
+---@field name string its trigger's
+---@field number integer
+---@field scheduled_for integer
+shapes.run_ref = {name = 'string', number = 'number'}
+
+---@class History
+---@field last integer the number of the latest run
+---@field succeeded? integer
+shapes.history = {last = 'number'}
+
+---@class State What rarely changes. Stored as JSON, in which every release can read `format`.
+---@field format integer
+---@field born string tells this store from an earlier one at the same address
+---@field limits table<string, integer|boolean>
+---@field paused table<string, true> by queue, or '*'
+---@field list_prefix string what kombu puts before the name of a list
+---@field declared? string the digest of all that the beats declare
+---@field upgrade? table how far a migration has come
+
+---@class Counters What changes with nearly every submit.
+---@field order integer
+---@field turn integer the place of the lane that last went to the back of its queue
+---@field charged integer the sum of the quota's buckets
+---@field oldest_bucket? integer
+---@field reserved integer
+---@field scheduled_jobs integer
+---@field active_batches integer
+---@field last_returned? string the batch that last returned to the front of the flex queue
+---@field memory_checked integer
+---@field unchecked_bytes integer
+---@field fires integer
+---@field lateness integer
+---@field lateness_total integer
+shapes.counters = {order = 'number', charged = 'number', reserved = 'number'}
+
+---@class Lock
+---@field holder string
+---@field since integer its last renewal
+---@field ends integer
+shapes.lock = {holder = 'string', ends = 'number'}
+
+---@class Pulse
+---@field at integer when a beat or a worker last reached Redis
+---@field steady_since integer
+shapes.pulse = {at = 'number', steady_since = 'number'}
+
+---@class Process A beat or a worker. The rest of its fields are for operators.
+---@field seen integer
+---@field silence integer how long it may go unseen and still count as live
+---@field queues? string[] a worker's
+---@field digest? string of a beat's declarations
+shapes.process = {seen = 'number', silence = 'number'}
+
+---@class Definitions What a worker knows. Stored as JSON, under its digest.
+---@field jobs table<string, Definition>
+---@field handlers string[] the names of its error handlers
+
+---@class Definition
+---@field name string
+---@field type string
+---@field queue string
+---@field timeout integer
+---@field start_timeout integer
+---@field retries integer
+---@field backoff integer
+---@field burst boolean
+---@field finalizer? string its name

@@ -1,0 +1,11 @@
+-- A worker says what it knows about its jobs.
+--
+-- In:  digest, definitions (JSON)
+-- Twice: the same
+
+local definitions = require('queues.definitions')
+
+return function(args)
+  definitions.publish(args.digest, args.definitions)
+  return {}
+end

@@ -1,0 +1,35 @@
+-- A batch's finish waits for its chunks, and keeps `concurrency` of them open meanwhile.
+
+local chunks = ...
+local batches = require('jobs.batches')
+local salvage = require('jobs.salvage')
+local steps = require('jobs.steps')
+
+function chunks.try(job, step)
+  return step.kind ~= 'finish' or not batches.has_chunks_to_run(job)
+end
+
+function chunks.park(job)
+  local room = job.concurrency
+  for _, open in pairs(job.chunks or {}) do
+    room = room - open
+  end
+  for _ = 1, room do
+    local number, error_number = batches.next_chunk(job)
+    if not number then
+      break
+    end
+    local chunk = {kind = 'chunk', chunk = number, error = error_number, prepaid = true}
+    steps.admit(job, steps.open(job, chunk))
+  end
+  if not job.chunks then
+    salvage.fail(job, 'The records of its failed chunks are missing.')
+  end
+end
+
+function chunks.withdraw() end
+
+-- Called as each chunk ends.
+function chunks.release(job)
+  steps.admit(job, job.step)
+end

@@ -1,0 +1,166 @@
+"""A worker's side of the store: publish definitions, exchange steps, and keep leases."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, NotRequired, TypedDict
+
+from apexq.jobs.registry import Published
+from apexq.store.connection import Connection, Reply, log
+from apexq.store.jobs import Call
+
+
+@dataclass(slots=True, kw_only=True)
+class Claim:
+    """All that a worker needs to run one step."""
+
+    job_id: str
+    name: str
+    kind: Literal["execute", "start", "chunk", "finish", "finalize"]
+    attempt: int
+    fields: str
+    chunk: int | None = None
+    records: str | None = None
+    generation: int = 0
+    counts: dict[str, str] = field(default_factory=dict)
+    counts_cursor: str | None = None  # if there are more counts than those
+    number_of_errors: int = 0
+    scope: int | None = None
+    concurrency: int | None = None
+    depth: int = 1
+    max_depth: int | None = None
+    trigger_id: str | None = None
+    scheduled_for: int | None = None
+    zone: str | None = None
+    failures: int = 0  # how many in a row led to this job
+    # Only for a finalizer: its job, and what ended that.
+    subject_id: str | None = None
+    cause: Reply | None = None
+
+    @property
+    def step_id(self) -> str:
+        return f"{self.chunk}/{self.job_id}" if self.chunk else self.job_id
+
+    @property
+    def label(self) -> str:
+        """What tells this step from its job's others."""
+        return str(self.chunk or self.kind)
+
+
+class Failure(TypedDict):
+    type: str
+    message: str
+    traceback: NotRequired[str]
+
+
+class Outcome(TypedDict, total=False):
+    """See exchange.lua for which keys go with which outcome."""
+
+    step: str
+    outcome: Literal["success", "error", "later", "put_back", "unstarted"]
+    calls: Sequence[Call]
+    counts: dict[str, str]
+    result: str
+    fields: str
+    chunks: int
+    concurrency: int
+    error: Failure
+    final: bool
+    delay: int
+
+
+class Receipt(NamedTuple):
+    claims: list[Claim]
+    dropped: Sequence[str]  # the ids of steps whose job was aborted while they ran
+    is_lost: bool  # the lease was taken away, so nothing was recorded
+    store_born: str | None  # changes if Redis loses its data
+
+
+class WorkerReport(TypedDict):
+    queues: Sequence[str]
+    concurrency: int
+
+
+class Renewal(NamedTuple):
+    doomed: list[str]  # the tokens whose processes must be killed
+    has_backlog: bool
+
+
+class TurnStore:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def publish(self, definitions: Published) -> None:
+        digest, text = definitions
+        self._connection.transition("publish", digest=digest, definitions=text)
+
+    def exchange(
+        self,
+        token: str,
+        serial: int,
+        queue: str,
+        definitions: Published,
+        lease: int,
+        outcomes: Sequence[Outcome],
+        take: int,
+    ) -> Receipt:
+        while "unpublished" in (
+            reply := self._connection.transition(
+                "exchange",
+                token=token,
+                serial=serial,
+                queue=queue,
+                definitions=definitions.digest,
+                lease=lease,
+                outcomes=outcomes,
+                take=take,
+            )
+        ):
+            self.publish(definitions)
+        claims = [Claim(**claim) for claim in reply.get("claims", ())]
+        return Receipt(claims, reply.get("dropped", ()), "lost" in reply, self._connection.born)
+
+    def stage(self, token: str, claim: Claim, first: int, chunks: Sequence[str]) -> bool:
+        """Store chunks, numbered from `first`. False if `start` should stop."""
+        return "stop" not in self._connection.transition(
+            "stage", token=token, id=claim.job_id, attempt=claim.attempt, first=first, chunks=chunks
+        )
+
+    def renew(
+        self,
+        worker: str,
+        about: WorkerReport,
+        definitions: Published,
+        tokens: Sequence[str],
+        lease: int,
+    ) -> Renewal:
+        reply = self._connection.transition(
+            "renew",
+            worker=worker,
+            about={**about, "silence": lease // 2},
+            tokens=tokens,
+            lease=lease,
+            definitions=definitions.digest,
+            list_prefix=self._connection.address.list_prefix,
+        )
+        if reply["unpublished"]:
+            self.publish(definitions)
+        return Renewal(list(reply["kill"]), reply["has_backlog"])
+
+    def forfeit(self, tokens: Sequence[str]) -> None:
+        """Give up the leases of turns that have died."""
+        self._recover(tokens=tokens)
+
+    def recover_expired(self, lease: int) -> bool:
+        """Take away one page of expired leases. True if there are more."""
+        return self._recover(lease=lease)
+
+    def next_queue(self) -> str | None:
+        """The queue whose next step has waited longest, if any has one that may start."""
+        return self._connection.query("next_queue").get("queue")
+
+    def _recover(self, **which: object) -> bool:
+        reply = self._connection.transition("recover", **which)
+        for chunk, _, job_id in (each.rpartition("/") for each in reply["recovered"]):
+            log(logging.WARNING, "step.recovered", job_id=job_id, chunk=int(chunk or 0) or None)
+        return bool(reply["more"])

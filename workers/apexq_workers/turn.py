@@ -1,0 +1,157 @@
+"""A turn: a process runs one queue's steps, one after another, under one lease."""
+
+import logging
+import math
+import os
+import threading
+import time
+from collections import deque
+from typing import Literal
+
+from apexq import App
+from apexq.logs import EventLog
+from apexq.store.connection import patience
+from apexq.store.turns import Outcome
+from apexq_workers.step import Step
+
+log = EventLog("apexq.worker")
+
+# The outcome that the store recorded, or why it recorded none.
+Verdict = Literal["success", "error", "later", "put_back", "lost", "dropped"]
+
+SLOW_SECONDS = 0.05  # a step that takes longer must not keep anything waiting
+_BURST_SECONDS = 0.01
+_LARGEST_BURST = 64
+_LOGGED = {
+    "success": (logging.INFO, "step.succeeded"),
+    "later": (logging.INFO, "step.postponed"),
+    "dropped": (logging.INFO, "step.aborted"),
+    "put_back": (logging.WARNING, "step.put_back"),
+    "lost": (logging.WARNING, "step.lease_lost"),
+    "error": (logging.ERROR, "step.failed"),
+}
+
+
+class Turn:
+    """Each exchange commits the steps that have run, hands back the rest, and claims more.
+
+    A subclass says when the turn is over, and may add to `perform`, `report` and `look_in`.
+    """
+
+    logs_tracebacks = True
+
+    def __init__(self, app: App, queue: str) -> None:
+        self.app, self.queue, self.token = app, queue, os.urandom(12).hex()
+        self._serial, self._claimed_at = 0, 0.0
+        self._store_born: str | None = None
+        self._unstarted: deque[Step] = deque()
+        self._finished: list[Step] = []
+        self._exchanging = threading.Lock()
+        self._lookout: _Lookout | None = None
+
+    def run(self) -> None:
+        # An outage must not fail a step that is healthy, so everything here waits for Redis.
+        with patience(math.inf):
+            try:
+                self._exchange(take=1)
+                step = self._unstarted.popleft() if self._unstarted else None
+                while step:
+                    step = self._after(self.perform(step))
+            finally:
+                if self._lookout:
+                    self._lookout.stop()
+
+    def is_over(self) -> bool:
+        """Asked after each step."""
+        raise NotImplementedError
+
+    def perform(self, step: Step) -> Step:
+        if self._unstarted:
+            self.keep_looking_in()
+        if step.load():
+            self.run_loaded(step)
+        return step
+
+    def run_loaded(self, step: Step) -> None:
+        step.run()
+
+    def report(self, step: Step, verdict: Verdict) -> None:
+        level, event = _LOGGED[verdict]
+        if log.is_enabled_for(level):
+            claim, error = step.claim, step.outcome.get("error")
+            about = {"job_id": claim.job_id, "job": claim.name, "step": claim.label}
+            cause = {"error": f"{error['type']}: {error['message']}"} if error else {}
+            trace = step.error if verdict == "error" and self.logs_tracebacks else None
+            log.with_trace(level, event, {**about, "attempt": claim.attempt, **cause}, trace)
+
+    def keep_looking_in(self) -> None:
+        """Have another thread call `look_in` every so often, for the rest of the turn."""
+        self._lookout = self._lookout or _Lookout(self)
+
+    def look_in(self) -> None:
+        """If a step of a burst is slow, commit those before it and hand back those after it."""
+        with self._exchanging, patience(math.inf):
+            if (self._finished or self._unstarted) and self._is_slow():
+                self._exchange(take=0)
+
+    def _is_slow(self) -> bool:
+        return time.monotonic() - self._claimed_at > SLOW_SECONDS
+
+    def _after(self, step: Step) -> Step | None:
+        with self._exchanging:
+            if self._lookout and self._lookout.error:
+                raise self._lookout.error
+            self._finished.append(step)
+            if self.is_over():
+                self._exchange(take=0)
+            elif not self._unstarted or self._is_slow():
+                self._exchange(take=self._burst_size())
+            return self._unstarted.popleft() if self._unstarted else None
+
+    def _burst_size(self) -> int:
+        """As many as would take a moment at the last ones' pace. Only `burst=True` gets over 1."""
+        seconds_each = (time.monotonic() - self._claimed_at) / len(self._finished)
+        return max(1, min(int(_BURST_SECONDS / (seconds_each or 1e-6)), _LARGEST_BURST))
+
+    def _exchange(self, take: int) -> None:
+        app, finished = self.app, self._finished
+        outcomes: list[Outcome] = [
+            {**step.outcome, "step": step.claim.step_id} for step in (*finished, *self._unstarted)
+        ]
+        receipt = app.store.turns.exchange(
+            self.token,
+            self._serial,
+            self.queue,
+            app.registry.published,
+            app.settings.lease,
+            outcomes,
+            take,
+        )
+        is_lost = receipt.is_lost or (self._serial and receipt.store_born != self._store_born)
+        self._store_born = self._store_born or receipt.store_born
+        self._serial, self._claimed_at, self._finished = self._serial + 1, time.monotonic(), []
+        self._unstarted = deque(Step(app, self.token, claim) for claim in receipt.claims)
+        for step in finished:
+            is_dropped = step.claim.step_id in receipt.dropped
+            verdict = "lost" if is_lost else "dropped" if is_dropped else step.outcome["outcome"]
+            assert verdict != "unstarted"
+            self.report(step, verdict)
+
+
+class _Lookout(threading.Thread):
+    def __init__(self, turn: Turn) -> None:
+        super().__init__(name="apexq-lookout", daemon=True)
+        self.error: Exception | None = None
+        self._turn, self._is_over = turn, threading.Event()
+        self.start()
+
+    def run(self) -> None:
+        try:
+            while not self._is_over.wait(SLOW_SECONDS):
+                self._turn.look_in()
+        except Exception as error:
+            self.error = error
+
+    def stop(self) -> None:
+        self._is_over.set()
+        self.join()
