@@ -8,8 +8,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 demo: .venv/product
 	cd examples && ../$(BIN)/python -m crm.demo $(if $(STAY),--stay)
 
+# make test OPTIONS=--cov also reports branch coverage.
 test: .venv/tools
-	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal --quiet
+	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal --quiet $(OPTIONS)
 
 # make chaos SECONDS=600 SEED=2
 SECONDS ?= 120
@@ -21,11 +22,13 @@ chaos: .venv/tools
 bench: .venv/peers
 	$(BIN)/python -m benchmarks $(ONLY)
 
+# Needs luacheck, which Debian has as lua-check.
 lint: .venv/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	luacheck --quiet platform
 
 # Pins every package to its newest version.
 constraints:

@@ -45,18 +45,21 @@ ROWS = {
         }),
     ],
     "jobs": [
-        ("Empty jobs, default settings", "/s", MORE, {
-            "apexq": partial(m.jobs_per_second, "apexq", "enqueue_many", 10_000),
-            "apexq, `appendfsync always`": partial(m.jobs_per_second, "apexq", "enqueue_many", 5000, "always"),
-            "apexq, Flower attached": partial(m.jobs_per_second, "apexq", "enqueue_many", 5000, with_flower=True),
-            "Celery, `acks_late` and results": partial(m.jobs_per_second, "celery", "enqueue_recorded", 10_000),
+        ("Empty jobs", "/s", MORE, {
+            "apexq": partial(m.jobs_per_second, "apexq", "enqueue_many", 40_000),
+            "apexq, `appendfsync always`": partial(m.jobs_per_second, "apexq", "enqueue_many", 10_000, "always"),
+            "apexq, `burst=True`": partial(m.jobs_per_second, "apexq", "enqueue_bursts", 60_000),
+            "Celery": partial(m.jobs_per_second, "celery_defaults", "enqueue", 10_000),
+            "Celery, `acks_late` and results": partial(m.jobs_per_second, "celery", "enqueue_recorded", 5000),
+            "Dramatiq": partial(m.jobs_per_second, "dramatiq", "enqueue", 20_000),
+            "Huey": partial(m.jobs_per_second, "huey", "enqueue", 30_000),
+            "Taskiq": partial(m.jobs_per_second, "taskiq", "enqueue", 40_000),
         }),
     ],
-    "bursts": [
-        ("Empty jobs, at their fastest", "/s", MORE, {
-            "apexq, `burst=True`": partial(m.jobs_per_second, "apexq", "enqueue_bursts", 40_000),
-            "Dramatiq": partial(m.jobs_per_second, "dramatiq", "enqueue", 40_000),
-            "Huey": partial(m.jobs_per_second, "huey", "enqueue", 40_000),
+    "flower": [
+        ("Empty jobs, each shown in Flower", "/s", MORE, {
+            "apexq": partial(m.jobs_per_second, "apexq", "enqueue_many", 20_000, with_flower=True),
+            "Celery": partial(m.jobs_per_second, "celery_defaults", "enqueue", 5000, with_flower=True),
         }),
     ],
     "costs": [
@@ -77,7 +80,7 @@ SCALES = {
     "Triggers due at once": (scale.triggers, 10_000),
     "Records in a batch": (scale.records, 10**6),
     "Backlog, `burst=True`": (scale.backlog, 100_000),
-    "Backlog, default settings": (partial(scale.backlog, how="enqueue_many"), 3000),
+    "Backlog, default settings": (partial(scale.backlog, how="enqueue_many"), 30_000),
 }
 
 

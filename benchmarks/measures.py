@@ -67,7 +67,7 @@ def jobs_per_second(system, how, count, fsync="everysec", with_flower=False):
         rig.call(how, count)
         worker = rig.get("WORKER")
         if with_flower:
-            dashboard = rig.start([*rig.get("APEXQ"), "dashboard", "--port", "0"])
+            dashboard = rig.start(rig.get("FLOWER"))
             wait_for(lambda: "Connected to" in dashboard.log)
             worker.append("--task-events")
         rig.start(worker)

@@ -54,9 +54,9 @@ class Rig:
         """Returns the function's value, when it was called, and how many seconds it took."""
         return self._producer.submit(_call, self.module, name, arguments).result()
 
-    def start(self, command):
+    def start(self, command, **environment):
         log_path = self.directory / f"{time.time_ns()}.log"
-        process = Process(command, log_path, self.directory, self.environment)
+        process = Process(command, log_path, self.directory, self.environment | environment)
         self._cleanup.callback(process.kill)
         return process
 

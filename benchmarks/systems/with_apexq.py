@@ -7,6 +7,7 @@ from benchmarks.systems import REDIS_URL, work
 APEXQ = ["apexq", "-A", __name__]
 WORKER = [*APEXQ, "worker", "--concurrency", "2", "--loglevel", "warning"]
 BEAT = [*APEXQ, "beat", "--loglevel", "warning"]
+FLOWER = [*APEXQ, "dashboard", "--port", "0"]
 QUEUE = "bench.queueable"
 
 app = App("bench", redis_url=REDIS_URL, limits={"daily_executions": 10**9, "scheduled_jobs": 10**6})

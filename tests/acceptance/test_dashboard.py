@@ -1,4 +1,4 @@
-"""The dashboard over HTTP: its guards, its metrics, and what Flower itself shows."""
+"""The dashboard over HTTP: its guards and its metrics."""
 
 import re
 import signal
@@ -119,25 +119,3 @@ def test_after_five_replacements_only_the_live_worker_shows(cluster):
         wait_for(lambda worker=worker: worker.pid in in_flower())
     wait_for(lambda: in_flower() == [worker.pid], timeout=60)
     wait_for(lambda: client.fetch("/apexq/limits")[1].count("Worker for") == 1)
-
-
-def test_flower_lists_jobs_by_name_with_their_failures_and_revoking_aborts(cluster):
-    client = Client(cluster.dashboard(FLOWER_BASIC_AUTH="ops:pw"), b"ops:pw")
-    app, worker = cluster.app, cluster.worker()
-    wait_for(lambda: "Events of group {task} enabled" in worker.log)
-    app.enqueue(cluster.jobs.Quick(fails=True))
-    ids = [app.enqueue(cluster.jobs.Note(gate="go")) for _ in range(2)]
-
-    def tasks():
-        return {
-            task["uuid"]: (task["name"], task["state"])
-            for task in client.json("/api/tasks").values()
-        }
-
-    wait_for(lambda: sorted(tasks().values()) == [("Note", "STARTED")] * 2 + [("Quick", "FAILURE")])
-    for job_id, terminate in zip(ids, ("true", "false"), strict=True):
-        [task_id] = [uuid for uuid in tasks() if uuid.startswith(job_id)]
-        assert client.fetch(f"/api/task/revoke/{task_id}", {"terminate": terminate})[0] == 200
-        assert app.jobs.wait(job_id, timeout=30).status == "Aborted"
-    wait_for(lambda: app.health().queues["queueable"].running == 1)
-    assert len(cluster.journal("began")) == 2

@@ -1,4 +1,5 @@
 import itertools
+import json
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Generic, TypeVar
@@ -6,7 +7,9 @@ from typing import Generic, TypeVar
 import pytest
 from pydantic import BaseModel
 
-from apexq import Batchable, InvalidJob, InvalidState, JobRef, LimitExceeded, NotFound, Retry
+from apexq import App, Batchable, InvalidJob, InvalidState, JobRef, LimitExceeded, NotFound, Retry
+from tests.support.audit import audit
+from tests.support.waiting import finished
 
 
 @pytest.fixture
@@ -337,3 +340,87 @@ def test_batches_that_waited_for_quota_keep_their_order(app, harness, Items):
     ids = [app.execute_batch(Items(waits=True), on_quota="hold") for _ in range(4)]
     harness.advance("24h1m")
     assert [job.id for job in app.flex_queue.list()] == ids[1:]
+
+
+@pytest.mark.parametrize("concurrency", [1, 3])
+def test_a_batch_that_no_worker_fits_fails_after_15_minutes_and_a_retry_goes_on(
+    app, harness, stored, Items, trace, concurrency
+):
+    newer = App("crm")
+
+    @newer.job(name="Items")
+    class WithRegion(Items):
+        region: str
+
+    job_id = app.execute_batch(Items(count=20), concurrency=concurrency)
+    for _ in range(3):
+        run_one_step(harness)
+    fitting, app.registry = app.registry, newer.registry
+    job = finished(harness, job_id, "16m")
+    assert (job.status, job.job_items_processed, job.number_of_errors) == ("Failed", 2, 0)
+    assert "region: Field required" in job.extended_status
+    assert app.usage().active_batches.used == 0
+
+    app.registry = fitting
+    app.jobs.retry(job_id)
+    assert finished(harness, job_id).result == {"sum": sum(range(20)), "errors": 0}
+    assert (trace, app.jobs.errors(job_id)) == (["start", *range(1, 11), "finish"], [])
+    audit(stored)
+
+
+def test_a_count_name_per_record_is_not_read_again_for_each_chunk(app, harness, raw):
+    @app.job(scope=100)
+    class PerCustomer(Batchable[int]):
+        count: int
+
+        def start(self, ctx):
+            return range(self.count)
+
+        def execute(self, ctx, scope):
+            for record in scope:
+                ctx.count(f"customer {record}")
+            ctx.count("chunks")
+            assert (ctx.counts["chunks"], ctx.counts["nobody"]) == (ctx.chunk, 0)
+            assert (ctx.counts.get("customer 0"), ctx.counts.get("nobody")) == (1, None)
+            if ctx.chunk == 10:
+                assert len(ctx.counts) == len(dict(ctx.counts)) == 1001
+
+        def finish(self, ctx):
+            return len(json.loads(json.dumps(ctx.counts)))
+
+    def bytes_sent_for(count):
+        before = raw.info("stats")["total_net_output_bytes"]
+        job = run(harness, PerCustomer(count=count))
+        assert (job.ok, job.result, len(job.counts)) == (True, count + 1, count + 1)
+        return raw.info("stats")["total_net_output_bytes"] - before
+
+    assert bytes_sent_for(20_000) < 5 * bytes_sent_for(5000)
+
+
+def test_progress_counts_only_the_chunks_that_a_retry_has_got_through(app, harness, Items, broken):
+    broken.update({1, 2, 3, 4})
+    job = run(harness, Items(count=10))
+    app.jobs.retry(job.id)
+    run_one_step(harness)
+    assert app.jobs.get(job.id).job_items_processed == 2
+
+
+def test_long_fields_and_results_come_back_whole_and_leave_no_key(app, harness, raw):
+    @app.job(stateful=True, scope=1)
+    class Growing(Batchable[int]):
+        text: str
+
+        def start(self, ctx):
+            return [1, 1000, 0]
+
+        def execute(self, ctx, scope):
+            self.text = self.text[0] * (scope[0] + 1)
+
+        def finish(self, ctx):
+            return self.text * 2000
+
+    job = run(harness, Growing(text="é" * 3000))
+    assert (job.args, job.result) == ({"text": "é" * 3000}, "é" * 2000)
+    harness.advance("1s")
+    app.jobs.purge(older_than="0s")
+    assert not raw.keys(f"*{job.id}")

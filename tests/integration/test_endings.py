@@ -11,10 +11,12 @@ import apexq
 from apexq import (
     Batchable,
     Fail,
+    JobRef,
     LimitExceeded,
     Queueable,
     Retry,
 )
+from tests.support.audit import audit
 from tests.support.waiting import finished
 
 
@@ -153,3 +155,67 @@ def test_a_result_that_cannot_be_stored_is_dropped_and_the_job_is_ok(app, harnes
     assert finished(harness, answer.enqueue(True)).result == {"big": 10**30, "empty": []}
     job = finished(harness, answer.enqueue(False))
     assert (job.ok, job.result) == (True, None)
+
+
+@pytest.mark.parametrize("hook", ["finalizer", "handler"])
+def test_a_hook_that_retries_its_job_is_capped_too_until_a_person_retries(app, harness, ran, hook):
+    def retry(job_id):
+        try:
+            app.jobs.retry(job_id)
+        except LimitExceeded:
+            ran.append("gave up")
+
+    @app.job
+    class Stubborn(Queueable):
+        def execute(self, ctx):
+            ran.append("try")
+            raise OSError
+
+        def finalize(self, ctx, error):
+            if hook == "finalizer":
+                retry(ctx.job_id)
+
+    if hook == "handler":
+        app.on_error(lambda error: retry(error.job_id), name="handler")
+    job_id = app.enqueue(Stubborn())
+    harness.drain()
+    app.jobs.retry(job_id)
+    harness.drain()
+    assert ran == (["try"] * 6 + ["gave up"]) * 2
+
+
+@pytest.mark.parametrize("is_freed", [False, True])
+def test_a_name_taken_in_mid_step_is_told_and_a_retry_lets_the_chain_go_on(
+    app, harness, other, work, ran, is_freed
+):
+    app.on_error(lambda error: ran.append(error.type), name="alert")
+
+    @app.future
+    def first():
+        ran.append("first")
+        app.schedule("Follow-up", "@yearly", work.job("inside"))
+        other.schedule("Follow-up", "@yearly", JobRef("work", {"name": "outside"}))
+
+    ids = app.chain(first.job(), work.job("second"))
+    assert (finished(harness, ids[1]).status, ran) == ("Aborted", ["first", "DuplicateName"])
+    if is_freed:
+        app.abort("Follow-up")
+    app.jobs.retry(ids[0])
+    assert (finished(harness, ids[1]).ok, ran[2:]) == (True, ["second"])
+    assert app.triggers.get("Follow-up").args["name"] == ("inside" if is_freed else "outside")
+    assert ("given up" in (app.jobs.get(ids[0]).extended_status or "")) != is_freed
+
+
+def test_the_news_of_a_failure_and_of_its_retry_travels_down_a_long_chain(
+    app, harness, stored, work, ran, broken
+):
+    broken.add("0")
+    ids = app.chain(*(work.job(str(number)) for number in range(700)))
+    harness._run_next_step()
+    assert app.jobs.get(ids[-1]).status == "Holding"  # one script does only a page
+    app.jobs.retry(ids[0])
+    assert (finished(harness, ids[-1]).status, ran) == ("Aborted", ["0", "0"])
+    broken.clear()
+    app.jobs.retry(ids[0])
+    assert (finished(harness, ids[-1]).ok, len(ran)) == (True, 702)
+    audit(stored)

@@ -271,3 +271,23 @@ def test_a_job_that_could_never_run_is_refused_when_it_is_registered(app):
     for model, cause in [(Yields, "yields"), (Period, "must define execute"), (Dated, "start")]:
         with pytest.raises(InvalidJob, match=cause):
             app.job(model)
+
+
+def test_a_job_ref_goes_straight_to_the_queue_that_workers_published(app, harness, other, work):
+    app.future(name="mail", queue="mail")(lambda: None)
+    finished(harness, work.enqueue())
+    assert app.jobs.get(other.enqueue(JobRef("mail"))).queue == "mail"
+
+
+def test_the_steps_of_several_jobs_start_oldest_first(app, harness, work, ran):
+    @app.future
+    def other_work(name: str):
+        ran.append(name)
+
+    kinds = [work, work, work, other_work, work, other_work, other_work, work]
+    ids = [kind.enqueue(str(number)) for number, kind in enumerate(kinds[:3])]
+    harness._run_next_step()
+    ids += [kind.enqueue(str(number)) for number, kind in enumerate(kinds[3:], 3)]
+    app.abort(ids[1])
+    harness.drain()
+    assert ran == list("0234567")

@@ -199,3 +199,15 @@ def test_aborting_by_name_sees_the_transactions_own_trigger(app, harness, jobs):
         app.schedule("Name", "@daily", jobs.Fire(), replace=True)
         app.abort("Name")
     assert not list(app.triggers.list())
+
+
+@pytest.mark.parametrize(("overlap", "fired"), [("allow", [1, 2, 3]), ("skip", [1])])
+def test_replacing_a_blocked_trigger_applies_the_new_overlap(app, harness, jobs, overlap, fired):
+    app.schedule("Hourly", HOURLY, jobs.Fire(takes="1d"))
+    harness.advance("150m")
+    requested = app.triggers.run_now("Hourly", scheduled_for=at())
+    app.schedule("Hourly", HOURLY, jobs.Fire(), overlap=overlap, replace=True)
+    harness.advance("1h")
+    assert [time.hour for time in jobs.fired if time.hour] == fired
+    assert app.triggers.get("Hourly").next_fire_time == at(hours=4)
+    assert app.jobs.get(requested).ok == (overlap == "allow")

@@ -85,9 +85,14 @@ def build(**settings):
     @app.job(burst=True)
     class Quick(Queueable):
         fails: bool = False
+        dies: bool = False
+        gate: str = ""
 
         def execute(self, ctx):
             note("quick")
+            wait_at(self.gate)
+            if self.dies:
+                os.kill(os.getpid(), signal.SIGKILL)
             if self.fails:
                 raise ValueError("it failed")
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +17,7 @@ from apexq.store.connection import patience
 from apexq.store.jobs import AbortCall
 from apexq_workers.events import job_id_of
 from apexq_workers.roster import Roster
+from apexq_workers.turn import SLOW_SECONDS
 
 log = EventLog("apexq.worker")
 
@@ -48,7 +50,12 @@ class Revocations:
                 abort = AbortCall(op="abort", id=job_id, reason="One of its steps was revoked.")
                 self._app.store.jobs.submit([abort])
                 log(logging.INFO, "step.revoked", job_id=job_id)
-        for turn in self._roster.turns() if signal else ():
+        if signal:
+            self._terminate(task_ids, signal)
+
+    def _terminate(self, task_ids: list[str], signal: int) -> None:
+        time.sleep(3 * SLOW_SECONDS)  # for a burst to commit the steps before this one
+        for turn in self._roster.turns():
             if (step := self._roster.step_at(turn.seat)) and step.task_id in task_ids:
                 self.terminated.add(turn.token)
                 with suppress(ProcessLookupError):

@@ -67,6 +67,15 @@ function batches.end_chunk(job, step, failure)
   end
 end
 
+---@return Step[]
+function batches.open_chunks(job)
+  local open = {}
+  for _, number in ipairs(db.fields(key.steps .. job.id)) do
+    open[#open + 1] = steps.chunk(job, number)
+  end
+  return open
+end
+
 -- Closes the chunks of an ended batch that are not running, and notes them for a retry.
 function batches.stop(job)
   job.rerun, job.needs = nil, nil
@@ -74,9 +83,8 @@ function batches.stop(job)
     return
   end
   local unfinished = job.unfinished or {}
-  for _, number in ipairs(db.fields(key.steps .. job.id)) do
-    local step = steps.chunk(job, number)
-    if step and step.state ~= 'running' then
+  for _, step in ipairs(batches.open_chunks(job)) do
+    if step.state ~= 'running' then
       steps.close(job, step)
       unfinished[#unfinished + 1] = not step.error and step.chunk or nil
     end

@@ -2,6 +2,7 @@
 -- reservation, its trigger and its chain. Those are filed under its id for that reason.
 
 local salvage = ...
+local batches = require('jobs.batches')
 local call = require('runtime.call')
 local counters = require('runtime.counters')
 local damage = require('runtime.damage')
@@ -10,6 +11,7 @@ local errors = require('jobs.errors')
 local jobs = require('jobs.jobs')
 local key = require('runtime.keys')
 local shapes = require('shapes')
+local steps = require('jobs.steps')
 
 local STATUSES = {
   'Queued', 'Holding', 'Preparing', 'Processing',
@@ -43,6 +45,9 @@ end
 
 function salvage.fail(job, problem)
   damage.report(('Job %s (%s) was set aside as Failed. %s'):format(job.id, job.name, problem))
+  for _, step in ipairs(job.chunks and batches.open_chunks(job) or {}) do
+    steps.close(job, step)
+  end
   job.damaged, job.chunks = true, nil
   db.write('UNLINK', key.steps .. job.id)
   db.write('UNLINK', key.chunks .. job.id)

@@ -125,7 +125,7 @@ end
 function db.fields(name)
   local fields = read('HKEYS', name)
   for _, row in ipairs(rows) do
-    if row.name == name and row.stored == true then
+    if row.name == name and row.record and read('HEXISTS', name, row.field) == 0 then
       table.insert(fields, row.field)
     end
   end

@@ -35,7 +35,7 @@ end
 
 return function(args)
   call.definitions = definitions.under(args.definitions)
-  if not call.definitions then
+  if not call.definitions or args.serial == 0 and not definitions.keep(args.definitions) then
     return {unpublished = true}
   end
   local token, lease = args.token, leases.get(args.token)
