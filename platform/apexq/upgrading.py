@@ -3,9 +3,12 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kombu.exceptions import OperationalError
 
 from apexq.app import App
-from apexq.errors import UpgradePending
+from apexq.errors import StoreUnavailable, UpgradePending
 from apexq.logs import EventLog
 
 log = EventLog("apexq.store")
@@ -22,26 +25,28 @@ def is_store_ready(app: App) -> bool:
 
 
 def _work_until(app: App, deadline: float) -> None:
-    reply: Mapping[str, object] = {}
-    while time.monotonic() < deadline:
-        reply = app.store.connection.setup(
-            "upgrade", lease=app.settings.lease, dismissed="dismiss" in reply
-        )
-        if "done" in reply:
-            log(logging.INFO, "upgrade.done")
-            return
-        if isinstance(old_workers := reply.get("dismiss"), dict):
-            _dismiss(app, old_workers)
+    def do_page(dismissed: bool = False) -> Mapping[str, Any]:
+        return app.store.connection.setup("upgrade", lease=app.settings.lease, dismissed=dismissed)
+
+    while "done" not in (reply := do_page()):
+        if "dismiss" in reply:
+            _dismiss(app, reply["dismiss"])
+            do_page(dismissed=True)
         if "running" in reply:
             time.sleep(0.1)
-    if running := reply.get("running"):
-        log(logging.INFO, "upgrade.waiting", steps_of_old_workers=running)
-    else:
-        log(logging.INFO, "upgrade.converting")
+        if time.monotonic() > deadline:
+            if "running" in reply:
+                log(logging.INFO, "upgrade.waiting", steps_of_old_workers=reply["running"])
+            else:
+                log(logging.INFO, "upgrade.converting")
+            return
+    log(logging.INFO, "upgrade.done")
 
 
 def _dismiss(app: App, queues_by_worker: Mapping[str, Sequence[str]]) -> None:
     """An old worker that is left running would take the messages that wake the new ones."""
-    for worker, queues in queues_by_worker.items():
-        for queue in queues:
-            app.celery.control.cancel_consumer(f"{app.name}.{queue}", destination=[worker])
+    try:
+        for queue in {queue for queues in queues_by_worker.values() for queue in queues}:
+            app.celery.control.cancel_consumer(f"{app.name}.{queue}", [*queues_by_worker])
+    except OperationalError as error:
+        raise StoreUnavailable(f"Celery cannot reach its broker: {error}") from None

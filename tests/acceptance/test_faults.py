@@ -41,7 +41,7 @@ def test_a_deleted_lock_or_a_stalled_redis_ends_no_beat_and_doubles_nothing(clus
     app.schedule("Tick", FixedRate("100ms"), cluster.jobs.Tick(), overlap="allow")
     for _ in range(5):
         cluster.raw.delete("apexq:crm:lock")
-        cluster.raw.publish("apexq:crm:wake", "lock")
+        cluster.raw.publish("apexq:crm:alarm", "lock")
         wait_for_more_fires(app)
     server.process.send_signal(signal.SIGSTOP)
     try:

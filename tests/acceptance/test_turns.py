@@ -146,6 +146,7 @@ def test_sigterm_ends_a_turn_after_its_running_step(cluster):
     wait_for(cluster.journal)
     worker.popen.send_signal(signal.SIGTERM)
     assert worker.wait() == 0
+    assert not cluster.raw.exists("apexq:crm:workers")  # it checked out
     queue = cluster.app.health().queues["schedulable"]
     assert (queue.running, queue.waiting) == (0, len(ids) - len(cluster.journal("tock")))
 

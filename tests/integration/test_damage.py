@@ -177,3 +177,15 @@ def test_a_failing_duty_stops_no_other_and_is_shown(
     health = app.health()
     assert health.queues["queueable"].waiting == 2
     assert re.match(rf"{duty} fails: .*{script}\.lua:\d+", health.beats[0].problem)
+
+
+@pytest.mark.harness(limits={"active_batches": 1})
+def test_the_steps_of_a_lost_lease_run_again(app, harness, stored, Slow):
+    batch, turns, published = app.execute_batch(Slow()), app.store.turns, app.registry.published
+    turns.exchange("token", 0, "batch", published, 3000, [], take=1)
+    stored.raw.hset(ROOT + "leases", "token", "garbage")
+    outcome = {"step": batch, "outcome": "later", "delay": 0}
+    assert turns.exchange("token", 1, "batch", published, 3000, [outcome], take=0).is_lost
+    turns.forfeit(["token"])
+    assert finished(harness, batch, "1h").ok
+    assert "lease token was lost" in reports(app)

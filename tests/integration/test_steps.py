@@ -1,6 +1,7 @@
 """What a step can do, and what becomes of it."""
 
 import asyncio
+import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import date, timedelta
@@ -9,6 +10,7 @@ import pytest
 
 import apexq
 from apexq import (
+    App,
     Batchable,
     DuplicateJob,
     DuplicateName,
@@ -291,3 +293,59 @@ def test_the_steps_of_several_jobs_start_oldest_first(app, harness, work, ran):
     app.abort(ids[1])
     harness.drain()
     assert ran == list("0234567")
+
+
+def test_after_a_rollback_the_running_workers_definitions_count_again(app, harness, other):
+    app.future(name="mail", queue="old")(lambda: None)
+    withdrawn = App("crm")
+    withdrawn.future(name="mail", queue="new")(lambda: None)
+
+    def heartbeat(version):
+        about = {"queues": [], "concurrency": 1}
+        app.store.turns.renew("worker", about, version.registry.published, [], 15_000)
+        return app.jobs.get(other.enqueue(JobRef("mail"), delay="1d")).queue
+
+    assert [heartbeat(app), heartbeat(withdrawn), heartbeat(app)] == ["old", "new", "new"]
+    harness.advance("10s")
+    assert heartbeat(app) == "old"
+
+
+def test_large_counts_of_one_burst_add_up_exactly(app, harness):
+    @app.job(burst=True, scope=1, concurrency=9)
+    class Cents(Batchable[int]):
+        def start(self, ctx):
+            return [2**53 - 1, 2, 1]
+
+        def execute(self, ctx, scope): ...
+
+    job_id, turns, published = app.execute_batch(Cents()), app.store.turns, app.registry.published
+    harness._run_next_step()
+    claims = turns.exchange("token", 0, "batch", published, 3000, [], take=9).claims
+    outcomes = [
+        {"step": each.step_id, "outcome": "success", "counts": {"cents": each.records[1:-1]}}
+        for each in claims
+    ]
+    turns.exchange("token", 1, "batch", published, 3000, outcomes, take=0)
+    assert app.jobs.get(job_id).counts == {"cents": 2**53 + 2}
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+@pytest.mark.parametrize(("ending", "status"), [(None, 0), (SystemExit(3), 3), (KeyError(), 1)])
+def test_a_forked_child_ends_with_the_jobs_method(app, harness, ending, status):
+    @app.future
+    def forks():
+        if child := os.fork():
+            return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if ending:
+            raise ending
+        return None
+
+    job = finished(harness, forks.enqueue())
+    assert (job.ok, job.result, job.attempts) == (True, status, 1)
+
+
+def test_a_task_of_celerys_own_on_the_list_does_not_stand_for_a_wake(app, raw, work):
+    raw.lpush("crm.queueable", "another task")
+    app.enqueue_many([work.job()] * 2)
+    work.enqueue()
+    assert ["apexq.turn" in each for each in raw.lrange("crm.queueable", 0, -1)] == [True, False]

@@ -211,3 +211,13 @@ def test_replacing_a_blocked_trigger_applies_the_new_overlap(app, harness, jobs,
     assert [time.hour for time in jobs.fired if time.hour] == fired
     assert app.triggers.get("Hourly").next_fire_time == at(hours=4)
     assert app.jobs.get(requested).ok == (overlap == "allow")
+
+
+def test_allowing_overlap_lets_any_number_of_requested_runs_go(app, harness, jobs):
+    app.schedule("Hourly", HOURLY, jobs.Fire(takes="1d"))
+    harness.advance("1h")
+    app.schedule("Hourly", "@yearly", jobs.Fire(), replace=True)
+    ids = [app.triggers.run_now("Hourly") for _ in range(250)]
+    app.schedule("Hourly", "@yearly", jobs.Fire(), overlap="allow", replace=True)
+    harness.drain()
+    assert app.jobs.get(ids[-1]).ok

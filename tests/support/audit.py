@@ -82,7 +82,7 @@ def _audit_places(stored, steps):
     assert sorted(leases) == stored.ranked("expiries")
     assert those("ready") == stored.ranked("line:*")
     assert those("delay") == stored.ranked("delayed")
-    assert those("quota") == stored.ranked("held")
+    assert those("quota") == stored.ranked("awaiting-quota")
     assert those("reservation") == stored.ranked("reserving")
     assert those("overlap") == stored.ranked("overlapping:*")
     assert those("slot") == sorted(stored.raw.lrange(ROOT + "flex", 0, -1))

@@ -160,3 +160,18 @@ def test_a_damaged_record_is_set_aside_and_the_rest_is_upgraded(cluster):
     assert cluster.app.jobs.wait("sound", timeout=30).ok
     [damage] = cluster.app.inspection.damage()[1]
     assert "job:damaged could not be upgraded" in damage.problem
+
+
+@pytest.mark.parametrize("is_paused", [True, False])
+def test_an_operators_pause_made_during_the_wait_is_told_from_its_own(cluster, is_paused):
+    old = {"PYTHONPATH": first_release.check_out(cluster.directory / "old")}
+    cluster.worker(**old)
+    assert cluster.apexq("enqueue", "Note", "gate=go", **old).wait() == 0
+    wait_for(cluster.journal)
+    beat = cluster.apexq("beat")
+    wait_for(lambda: "upgrade.waiting" in beat.log)
+    if is_paused:
+        assert cluster.apexq("pause", "--all", **old).wait() == 0
+    (cluster.directory / "go").touch()
+    wait_for(lambda: "upgrade.done" in beat.log)
+    assert cluster.app.health().paused == is_paused

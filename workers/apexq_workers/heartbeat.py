@@ -44,17 +44,17 @@ class Heartbeat(threading.Thread):
         self._file, self._begun = HeartbeatFile(app.settings), -1
         self._revocations = Revocations(app, roster)
         self._events = StepEvents(worker.app, worker.hostname)
-        self._is_stopped = threading.Event()
+        self._must_stop = threading.Event()
 
     def stop(self) -> None:
-        self._is_stopped.set()
+        self._must_stop.set()
         self.join(timeout=2 * self._interval)
 
     def run(self) -> None:
         with patience(self._interval):
-            while not self._is_stopped.is_set():
+            while not self._must_stop.is_set():
                 succeeded = self._attempt(self._beat)
-                self._is_stopped.wait(self._interval if succeeded else 0.1)
+                self._must_stop.wait(self._interval if succeeded else 0.1)
         with patience(0):
             self._attempt(lambda: self._app.store.upkeep.check_out(self._id))
 

@@ -35,10 +35,13 @@ class Revocations:
 
         def revoke(state: Any, task_id: Any, terminate: bool = False, **options: Any) -> Any:
             signal = platforms.signals.signum(options.get("signal") or "TERM") if terminate else 0
-            if steps := [each for each in maybe_list(task_id) or () if job_id_of(each)]:
+            task_ids = list(maybe_list(task_id) or ())
+            if steps := [each for each in task_ids if job_id_of(each)]:
                 # Not on the consumer's thread, which must not wait for Redis.
                 threading.Thread(target=self._revoke, args=(steps, signal), daemon=True).start()
-            return celerys_revoke(state, task_id, terminate, **options)
+            if tasks := [each for each in task_ids if not job_id_of(each)]:
+                return celerys_revoke(state, tasks, terminate, **options)
+            return {"ok": f"aborting the jobs of {', '.join(steps)}"}
 
         commands["revoke"] = revoke
         commands["terminate"] = lambda state, **options: revoke(state, terminate=True, **options)

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import os
+import sys
 import time
 import traceback
 from collections.abc import Sequence
@@ -52,8 +54,12 @@ class Step:
         return self.error is None
 
     def run(self) -> None:
-        started = time.monotonic()
-        self.outcome = self._run()
+        started, pid = time.monotonic(), os.getpid()
+        try:
+            self.outcome = self._run()
+        finally:
+            if os.getpid() != pid:  # the job forked, and its child must not go on as the worker
+                os._exit(_exit_status(sys.exception() or self.error))
         self.seconds = time.monotonic() - started
 
     def _load(self) -> None:
@@ -168,6 +174,12 @@ class Step:
                 f"not enqueue another. Check ctx.depth first, or raise max_depth."
             )
         return reason_to_give_up(claim.failures) if claim.kind == "finalize" else None
+
+
+def _exit_status(error: BaseException | None) -> int:
+    if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+        return error.code or 0
+    return int(error is not None)
 
 
 def _failure(error: BaseException) -> Failure:

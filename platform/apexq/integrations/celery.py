@@ -123,9 +123,10 @@ def _add_queues(instance: Any, **_: object) -> None:
     celery = instance.app
     if "apexq" in vars(celery):
         app = app_of(celery)
+        # A wake needs no acknowledging. But that is what limits prefetch, and a task of the app's
+        # own that shares the queue may rely on it.
+        acks_late = any(task.acks_late for task in celery.tasks.values())
+        no_ack = bool(celery.conf.worker_disable_prefetch) and not acks_late
         for name in (f"{app.name}.{queue}" for queue in app.registry.queues):
-            # Recovery never relies on the broker, so its bookkeeping of unacknowledged messages is
-            # waste. But with prefetch on, that bookkeeping is what limits the prefetch.
-            no_ack = bool(celery.conf.worker_disable_prefetch)
             queue = Queue(name, Exchange(name), routing_key=name, no_ack=no_ack)
             celery.amqp.queues.select_add(queue)

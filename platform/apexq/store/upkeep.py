@@ -109,7 +109,7 @@ class Alarm:
     """A sleep that scripts can end early. Pub/sub, as Redis times blocking pops only to 100 ms."""
 
     def __init__(self, connection: Connection) -> None:
-        self._channel = f"apexq:{connection.app_name}:wake"
+        self._channel = f"apexq:{connection.app_name}:alarm"
         self._pubsub: Any = redis.Redis(connection_pool=connection.pool).pubsub()
 
     def sleep(self, seconds: float, holds_lock: bool) -> None:

@@ -38,6 +38,7 @@ local shapes = ...
 ---@field last_error? integer the number of its latest error
 ---@field failure? integer the number of the error that made it Failed
 ---@field conflicts? integer[] the numbers of the errors that are schedules it could not make
+---@field gave_up_schedule? true a retry could not make one of those either
 --- Where it comes from:
 ---@field parent? string
 ---@field depth? integer
@@ -176,7 +177,7 @@ shapes.history = {last = 'number'}
 
 ---@class Counters What changes with nearly every submit.
 ---@field order integer
----@field turn integer the place of the lane that last went to the back of its queue
+---@field rotation integer the place of the lane that last went to the back of its queue
 ---@field charged integer the sum of the quota's buckets
 ---@field oldest_bucket? integer
 ---@field reserved integer

@@ -7,14 +7,13 @@ local db = require('runtime.db')
 local key = require('runtime.keys')
 local state = require('runtime.state')
 
+local FOR_THE_UPGRADE = 'upgrade' -- pauses as `true` does, and tells this pause from an operator's
+
 -- Pauses all queues, so that old workers finish their steps and start no more. Returns how many
 -- they still run. One whose lease has run out, with Redis in reach all along, has lost its worker.
 function handover.wait_for_old_workers(lease)
   local old = state.change()
-  if not (old.paused['*'] and old.upgrade) then
-    old.upgrade = {was_paused = old.paused['*']}
-  end
-  old.paused['*'] = true
+  old.paused['*'] = old.paused['*'] or FOR_THE_UPGRADE
   if call.now - old.pulse > lease / 3 then
     old.steady_since = call.now
   end
@@ -55,7 +54,7 @@ function handover.shut_out_old_processes()
     db.write('HINCRBY', key.backlog, queue, 0)
     db.write('UNLINK', key.root .. 'queued:' .. queue)
   end
-  old.paused['*'] = old.upgrade.was_paused
+  old.paused['*'] = old.paused['*'] == true or nil
   call.state = {
     format = 2, born = call.nonce, limits = old.limits, paused = old.paused,
     list_prefix = old.list_prefix, declared = old.declared,

@@ -53,12 +53,12 @@ end
 function batches.end_chunk(job, step, failure)
   if failure then
     failure.chunk, failure.records = step.chunk, batches.records(job, step)
-    errors.count(job, 1)
+    errors.add_to_count(job, 1)
     errors.record(job, step.kind, failure)
   end
   if step.error then
     errors.remove(job, step.error)
-    errors.count(job, -1)
+    errors.add_to_count(job, -1)
     job.rerun.left = job.rerun.left - 1
     job.rerun = job.rerun.left > 0 and job.rerun or nil
   else

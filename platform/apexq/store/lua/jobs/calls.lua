@@ -76,7 +76,7 @@ function check.abort(request, seen)
       return {refused = 'declared', name = trigger.name}
     elseif trigger and not trigger.ended then
       subject = 'name:' .. trigger.name
-    elseif job and job.unique and jobs.state(job) ~= 'running'
+    elseif job and job.unique and jobs.step_state(job) ~= 'running'
       and unique.holder(job.unique) == job.id then
       subject = 'unique:' .. job.unique
     end
@@ -129,7 +129,7 @@ function apply.abort(request)
   if trigger then
     triggers.delete(trigger)
   elseif job and not job.ended then
-    jobs.finish(job, 'Aborted', request.reason)
+    jobs.conclude(job, 'Aborted', request.reason)
   end
 end
 
@@ -146,7 +146,7 @@ local function record_conflict(job, step, request)
     type = 'DuplicateName', message = message:format(request.name),
     chunk = step.chunk, call = request,
   }
-  errors.count(job, 1)
+  errors.add_to_count(job, 1)
   job.conflicts = job.conflicts or {}
   table.insert(job.conflicts, errors.record(job, step.kind, conflict))
 end
@@ -158,7 +158,7 @@ function calls.apply_accepted(requests, parent, step)
     local refusal = calls.check(request, {}) or {}
     if refusal.refused == 'duplicate' then
       local note = ('Not run: it duplicates %s.'):format(refusal.id)
-      jobs.finish(create_job(request, parent), 'Aborted', note)
+      jobs.conclude(create_job(request, parent), 'Aborted', note)
     elseif refusal.refused == 'name' then
       record_conflict(parent, step, request)
     else
@@ -168,19 +168,16 @@ function calls.apply_accepted(requests, parent, step)
 end
 
 -- On a retry: makes the schedules whose names have come free, and gives up the others.
--- Returns a note if it gave any up.
 function calls.settle_conflicts(job)
-  local note
   for _, number in ipairs(job.conflicts or {}) do
     local request = (errors.between(job, number, number) or {}).call
     if request and (calls.check(request, {}) or {}).refused ~= 'name' then
       calls.apply(request)
     else
-      note = 'A schedule that it asked for was given up, since its name was still taken.'
+      job.gave_up_schedule = true
     end
     errors.remove(job, number)
-    errors.count(job, -1)
+    errors.add_to_count(job, -1)
   end
   job.conflicts = nil
-  return note
 end

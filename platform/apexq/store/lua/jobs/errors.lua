@@ -32,7 +32,7 @@ function errors.between(job, from, to)
   return stored and cjson.decode(stored)
 end
 
-function errors.count(job, by)
+function errors.add_to_count(job, by)
   local total = (job.errors or 0) + by
   job.errors = total > 0 and total or nil
 end
@@ -63,16 +63,16 @@ end
 -- A batch counts failed chunks; that it failed as a whole shows in its status.
 function errors.fail_job(job, phase, failure)
   if job.type ~= jobs.BATCH then
-    errors.count(job, 1)
+    errors.add_to_count(job, 1)
   end
   job.failure = errors.record(job, phase, failure)
-  jobs.finish(job, 'Failed', errors.summary(failure))
+  jobs.conclude(job, 'Failed', errors.summary(failure))
 end
 
 function errors.clear_failure(job)
   if job.failure then
     errors.remove(job, job.failure)
-    errors.count(job, job.type == jobs.BATCH and 0 or -1)
+    errors.add_to_count(job, job.type == jobs.BATCH and 0 or -1)
     job.failure = nil
   end
 end

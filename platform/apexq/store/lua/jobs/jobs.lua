@@ -1,4 +1,4 @@
--- A job's life: it is created, finishes, may be reopened, and is deleted.
+-- A job's life: it is created, concludes, may be reopened, and is deleted.
 
 local jobs = ...
 local batches = require('jobs.batches')
@@ -7,6 +7,7 @@ local chain = require('waits.chain')
 local counters = require('runtime.counters')
 local db = require('runtime.db')
 local definitions = require('queues.definitions')
+local errors = require('jobs.errors')
 local hooks = require('jobs.hooks')
 local key = require('runtime.keys')
 local payloads = require('jobs.payloads')
@@ -29,7 +30,7 @@ function jobs.is_ok(job)
 end
 
 -- The state of its open step or, among chunks, the one that says most about the batch.
-function jobs.state(job)
+function jobs.step_state(job)
   local chunks = job.chunks
   if chunks then
     return chunks.running and 'running' or chunks.quota and 'quota' or chunks.ready and 'ready'
@@ -39,7 +40,7 @@ function jobs.state(job)
 end
 
 local function open_status(job)
-  local state = jobs.state(job)
+  local state = jobs.step_state(job)
   if state == 'running' then
     return job.step.kind == 'start' and 'Preparing' or 'Processing'
   elseif state ~= 'ready' and state ~= 'delay' then
@@ -68,7 +69,7 @@ function jobs.get(id)
   local job = db.record(shapes.job, key.job .. id)
   if job and not job.id then
     job.id = id
-    db.finally(file, job, jobs.filed_status(job))
+    db.before_flush(file, job, jobs.filed_status(job))
   end
   return job
 end
@@ -77,7 +78,7 @@ end
 ---@param filed_as? string the status under which the indexes already have it
 function jobs.add(id, job, filed_as)
   job.id = id
-  db.finally(file, job, filed_as)
+  db.before_flush(file, job, filed_as)
   return db.put(job, key.job .. id)
 end
 
@@ -122,7 +123,7 @@ local function ended_index(job)
 end
 
 -- Gives the job its final status. Steps that are running are left to end, with no effect.
-function jobs.finish(job, status, note)
+function jobs.conclude(job, status, note)
   job.status, job.note, job.ended, job.put_back_since = status, note, call.now, nil
   if job.step and job.step.state ~= 'running' then
     steps.close(job, job.step)
@@ -132,6 +133,13 @@ function jobs.finish(job, status, note)
   db.write('HINCRBY', key.outcomes, jobs.filed_status(job) .. ':' .. job.name, 1)
   chain.tell_successors(job)
   jobs.close_if_idle(job)
+end
+
+function jobs.complete(job)
+  local first_error = job.errors and errors.first(job)
+  local note = first_error and errors.summary(first_error) or job.gave_up_schedule
+    and 'A schedule that it asked for was given up, since its name was still taken.'
+  jobs.conclude(job, 'Completed', note)
 end
 
 -- An ended job keeps its slot, its unique key and its place in a run until its last step has ended.
@@ -149,7 +157,7 @@ function jobs.close_if_idle(job)
   runs.leave(job)
 end
 
--- The caller goes on to open a step, or to finish the job again.
+-- The caller goes on to open a step, or to conclude the job again.
 function jobs.reopen(job)
   db.write('ZREM', ended_index(job), job.id)
   job.ended, job.note, job.skipped = nil, nil, nil

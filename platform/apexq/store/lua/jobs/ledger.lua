@@ -48,7 +48,7 @@ end
 
 local function is_awaited()
   if db.memo.is_quota_awaited == nil then
-    db.memo.is_quota_awaited = db.read('EXISTS', key.held, key.reserving) > 0
+    db.memo.is_quota_awaited = db.read('EXISTS', key.awaiting_quota, key.reserving) > 0
   end
   return db.memo.is_quota_awaited
 end
@@ -57,7 +57,7 @@ end
 function ledger.spare()
   local room = ledger.room()
   if room > 0 and room < math.huge and is_awaited() then
-    room = room - db.read('ZCARD', key.held)
+    room = room - db.read('ZCARD', key.awaiting_quota)
     local fitting =
       db.read('ZRANGE', key.reserving, 0, room, 'BYSCORE', 'LIMIT', 0, call.PAGE, 'WITHSCORES')
     for i = 2, #fitting, 2 do
@@ -100,7 +100,8 @@ function ledger.refusal(needed)
   local refusal = {refused = 'quota', needed = needed, used = ledger.used(), limit = limit}
   if needed <= limit then
     local bucket = totals.charged > 0 and totals.oldest_bucket or this_minute()
-    local missing = needed - ledger.room() + db.read('ZCARD', key.held) - bucket_total(bucket)
+    local missing = needed - ledger.room() + db.read('ZCARD', key.awaiting_quota)
+    missing = missing - bucket_total(bucket)
     while missing > 0 and bucket < this_minute() do
       bucket = bucket + 1
       missing = missing - bucket_total(bucket)

@@ -15,7 +15,7 @@ local steps = require('jobs.steps')
 local unique = require('jobs.unique')
 
 local MAX_LOSSES = 3
-local PUT_BACK_FOR = 15 * call.MINUTE
+local PUT_BACK_FOR, PUT_BACKS = 15 * call.MINUTE, 10 -- not time alone, which a pause uses up
 
 local ways = {}
 
@@ -74,8 +74,7 @@ function ways.success(job, step, outcome)
   elseif step.kind == 'chunk' then
     chunks.release(job)
   else
-    local first_error = job.errors and errors.first(job)
-    jobs.finish(job, 'Completed', first_error and errors.summary(first_error))
+    jobs.complete(job)
   end
 end
 
@@ -104,10 +103,10 @@ end
 -- This worker does not know the job, or its fields. Another may, after a deploy.
 function ways.put_back(job, step, outcome)
   job.put_back_since, step.put_back = job.put_back_since or call.now, (step.put_back or 0) + 1
-  local is_hopeless = call.now - job.put_back_since >= PUT_BACK_FOR
+  local is_hopeless = call.now - job.put_back_since >= PUT_BACK_FOR and step.put_back >= PUT_BACKS
   job.note = 'Waiting for a worker that can run it. ' .. outcome.error.message
   run_again_after(job, step, backoff(job, step, 250, step.put_back, 10000))
-  if is_hopeless and jobs.state(job) ~= 'running' then
+  if is_hopeless and jobs.step_state(job) ~= 'running' then
     errors.fail_job(job, step.kind, outcome.error)
   end
 end

@@ -31,9 +31,9 @@ function retries.start(job)
   local has_steps_to_run = job.status == 'Failed' or errors.failed_chunks(job) > 0
   jobs.reopen(job)
   errors.clear_failure(job)
-  local note = calls.settle_conflicts(job)
+  calls.settle_conflicts(job)
   if not has_steps_to_run then
-    jobs.finish(job, 'Completed', note)
+    jobs.complete(job)
   elseif job.total then
     batches.go_on(job)
   else

@@ -75,6 +75,43 @@ function salvage.expect_unless_deleted(id)
   return jobs.get(id) or select(3, look_up(id)) and salvage.expect(id) or nil
 end
 
+local function running_steps(job)
+  local running = {}
+  for _, step in ipairs(job.chunks and batches.open_chunks(job) or {job.step}) do
+    running[#running + 1] = step.state == 'running' and steps.id(job, step) or nil
+  end
+  return running
+end
+
+-- Lists of the ids of the jobs that may have a running step.
+local function busy_jobs()
+  local lists = {db.read('SMEMBERS', key.slots), db.read('HKEYS', key.run_of)}
+  for _, name in ipairs(db.read('SMEMBERS', key.names)) do
+    table.insert(lists, db.read('ZRANGE', key.by_status .. 'Processing:' .. name, 0, -1))
+  end
+  return lists
+end
+
+-- In place of a lease whose record is lost: one with all the running steps that no other has.
+---@return Lease
+function salvage.lease(token)
+  damage.report(('The lease %s was lost, so its steps run again.'):format(token))
+  local is_listed, orphans = {}, {}
+  for _, lease in pairs(db.records(shapes.lease, key.leases)) do
+    for _, id in ipairs(lease.steps) do
+      is_listed[id] = true
+    end
+  end
+  for _, job_ids in ipairs(busy_jobs()) do
+    for _, job_id in ipairs(job_ids) do
+      for _, id in ipairs(running_steps(salvage.expect(job_id))) do
+        orphans[#orphans + 1], is_listed[id] = not is_listed[id] and id or nil, true
+      end
+    end
+  end
+  return {definitions = '', steps = orphans}
+end
+
 -- Deletes a page of ended jobs, and what is left of any whose record is gone.
 function salvage.delete_ended(index, ids)
   for _, id in ipairs(ids) do

@@ -6,7 +6,7 @@
 --   try(job, step)        true if the step may pass, having taken what it needs for that
 --   park(job, step)       puts it where the wait will find it again
 --   withdraw(job, step)   takes it out of there
---   release()             admits again the steps that may now pass
+--   release(...)          admits again the steps that may now pass; perhaps of one job or trigger
 
 local steps = ...
 local call = require('runtime.call')

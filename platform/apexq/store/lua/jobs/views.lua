@@ -35,7 +35,7 @@ local function due(job)
 end
 
 local function wait(job)
-  local reason = not job.ended and jobs.state(job)
+  local reason = not job.ended and jobs.step_state(job)
   if not reason or reason == 'running' then
     return nil
   elseif reason == 'ready' then

@@ -30,7 +30,7 @@ return function()
     queues = queues(),
     paused = call.state.paused,
     delayed = db.read('ZCARD', key.delayed),
-    held = db.read('ZCARD', key.held) + db.read('ZCARD', key.reserving),
+    held = db.read('ZCARD', key.awaiting_quota) + db.read('ZCARD', key.reserving),
     beats = processes.live(key.beats),
     workers = processes.live(key.workers),
     lock_holder = processes.lock_holder(),

@@ -110,20 +110,26 @@ local function take_from_lines(token, lease, taken, most)
   local function wanted(name)
     return is_burst(name) and most - #taken or 1
   end
-  for tries = 1, call.PAGE do
-    if tries > 1 or not lines.are_filed() then
+  local looked_at = 0
+  while looked_at < call.PAGE do
+    if looked_at > 0 or not lines.are_filed() then
       leases.save(token, lease)
       db.settle()
     end
-    local line, ids = lines.next(lease.queue, wanted)
+    local line, ids, has_rivals = lines.next(lease.queue, wanted)
     if not line then
       return
     end
+    looked_at = looked_at + math.max(#ids, 1)
     for _, id in ipairs(ids) do
-      local job, step = steps.find(id, 'ready')
+      local before, job, step = #taken, steps.find(id, 'ready')
+      local is_full = job and offer(lease, taken, job, step) or #taken == most
       if not job then
         lines.drop(line, id)
-      elseif offer(lease, taken, job, step) or #taken == most then
+      elseif has_rivals and #taken > before then
+        lines.send_lane_to_the_back(line)
+      end
+      if is_full then
         return
       end
     end

@@ -66,11 +66,26 @@ end
 
 -- Notes that a worker still has this set. False if the store does not.
 function definitions.keep(digest)
-  local is_stored = db.read('HEXISTS', key.definitions, digest) == 1
+  local is_stored = db.read('HEXISTS', key.definitions, digest) == 1 and definitions.under(digest)
   if is_stored then
     db.write('ZADD', key.published, call.now, digest)
   end
-  return is_stored
+  return is_stored and true or false
+end
+
+-- After a rollback, what was published last may be a set that no worker has any more.
+function definitions.take_over_from_the_dead(digest, silent_since)
+  local own, is_dead = definitions.under(digest), {[digest] = false}
+  local holders = db.as_table(db.read('HGETALL', key.defined_by))
+  for name in pairs(own.jobs) do
+    local holder = holders[name] or ''
+    if is_dead[holder] == nil then
+      is_dead[holder] = (tonumber(db.read('ZSCORE', key.published, holder)) or 0) < silent_since
+    end
+    if is_dead[holder] then
+      db.set_text(key.defined_by, name, digest)
+    end
+  end
 end
 
 -- Forgets one set that no worker has had since a time. True if there may be more.

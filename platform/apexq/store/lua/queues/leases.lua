@@ -7,6 +7,7 @@ local db = require('runtime.db')
 local definitions = require('queues.definitions')
 local key = require('runtime.keys')
 local outcomes = require('jobs.outcomes')
+local salvage = require('jobs.salvage')
 local shapes = require('shapes')
 local steps = require('jobs.steps')
 
@@ -33,6 +34,11 @@ function leases.was_taken_away(token)
   return db.read('ZSCORE', key.lost, token) ~= false
 end
 
+-- For a token that has no lease: true if it should have one.
+function leases.is_missing(token)
+  return db.read('ZSCORE', key.expiries, token) ~= false
+end
+
 -- Takes a step off the lease and records its outcome. False if that counted for nothing.
 function leases.commit(lease, id, outcome)
   for place, held in ipairs(lease.steps) do
@@ -47,9 +53,8 @@ end
 
 -- Recovery: from here on the token can neither renew nor commit. Returns the ids of its steps.
 function leases.take_away(token)
-  local lease = leases.get(token)
+  local lease = leases.get(token) or leases.is_missing(token) and salvage.lease(token)
   if not lease then
-    db.write('ZREM', key.expiries, token)
     return {}
   end
   local outcome, ids = {outcome = 'lost'}, {unpack(lease.steps)}

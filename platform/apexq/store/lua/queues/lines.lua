@@ -11,7 +11,7 @@ local db = require('runtime.db')
 local key = require('runtime.keys')
 local steps = require('jobs.steps')
 
-local TURNS_PER_PRIORITY = 2 ^ 44
+local PLACES_PER_PRIORITY = 2 ^ 44
 
 ---@class Line
 ---@field queue string
@@ -40,8 +40,8 @@ end
 
 local function last_place(lane)
   local totals = counters.get()
-  totals.turn = totals.turn + 1
-  return totals.turn - lane:match('^[^:]+') * TURNS_PER_PRIORITY
+  totals.rotation = totals.rotation + 1
+  return totals.rotation - lane:match('^[^:]+') * PLACES_PER_PRIORITY
 end
 
 local function file_arrivals(arrivals)
@@ -66,7 +66,7 @@ function lines.park(job, step)
   if not arrivals then
     arrivals = {}
     db.memo.arrivals = arrivals
-    db.finally(file_arrivals, arrivals)
+    db.before_flush(file_arrivals, arrivals)
   end
   local arrival = {job = job, step = step, id = steps.id(job, step), line = line_of(job)}
   arrivals[#arrivals + 1], arrivals[step] = arrival, arrival
@@ -125,7 +125,8 @@ end
 
 -- The line that goes next, and the ids of the steps that may be claimed from it in a row: as many
 -- as `wanted(job name)` at most. There may be none, if the line was filed too far ahead.
----@return Line?, string[]?
+-- Also whether other lanes wait.
+---@return Line?, string[]?, boolean?
 function lines.next(queue, wanted)
   local lanes = db.read('ZRANGE', key.lanes .. queue, '0', '1')
   if not lanes[1] then
@@ -142,10 +143,11 @@ function lines.next(queue, wanted)
     db.afterwards(line.key, refile, line)
   end
   ids[count + 1] = nil
-  if lanes[2] and ids[1] then
-    db.write('ZADD', key.lanes .. queue, last_place(line.lane), line.lane)
-  end
-  return line, ids
+  return line, ids, lanes[2] ~= nil
+end
+
+function lines.send_lane_to_the_back(line)
+  db.write('ZADD', key.lanes .. line.queue, last_place(line.lane), line.lane)
 end
 
 function lines.backlog(queue)

@@ -16,8 +16,9 @@ local function list(queue)
   return call.state.list_prefix .. call.app .. '.' .. queue
 end
 
+-- An app's own Celery tasks may share the list.
 function wakes.is_pending(queue)
-  return db.read('LLEN', list(queue)) > 0
+  return (db.read('LINDEX', list(queue), '0') or ''):find('"apexq.turn"', 1, true) ~= nil
 end
 
 -- Comes last in a script, so that no worker is woken for a step that the script itself claimed.

@@ -1,4 +1,4 @@
--- The function call that is under way. entry.lua fills it in.
+-- The call of a script that is under way. entry.lua fills it in.
 
 ---@class Call
 ---@field app string

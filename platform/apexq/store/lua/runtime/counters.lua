@@ -9,7 +9,7 @@ local shapes = require('shapes')
 
 function counters.create()
   return db.put({
-    order = 0, turn = 0, charged = 0, reserved = 0, scheduled_jobs = 0, active_batches = 0,
+    order = 0, rotation = 0, charged = 0, reserved = 0, scheduled_jobs = 0, active_batches = 0,
     memory_checked = 0, unchecked_bytes = 0, fires = 0, lateness = 0, lateness_total = 0,
   }, key.counters)
 end

@@ -1,8 +1,9 @@
 -- The one way to read and write.
 --
--- Redis cannot roll back, so nothing is written until `flush`, and a script that fails or refuses
--- leaves nothing half done. Until then `record` and `text` see the changes made, and `read` does
--- not. Work that must see all of them asks to run `afterwards`.
+-- Redis cannot roll back, so nothing is written until `flush`, at which the store is always
+-- consistent. A script that fails or refuses loses only what came after its last flush. Until
+-- then `record` and `text` see the changes made, and `read` does not. Work that must see all of
+-- them asks to run `afterwards`.
 
 local db = ...
 local call = require('runtime.call')
@@ -13,15 +14,15 @@ local pack, unpack_record, send = cmsgpack.pack, cmsgpack.unpack, redis.pcall
 local MERGEABLE = {ZADD = true, ZREM = true, HSET = true, HDEL = true, SADD = true, RPUSH = true}
 local LONGEST_COMMAND = 2000
 
-local writes, last_write, rows, texts, finishers, follow_ups
+local writes, last_write, rows, texts, derivations, follow_ups
 
 local function start_afresh()
-  writes, last_write, rows, texts, finishers = {}, {}, {}, {}, {}
+  writes, last_write, rows, texts, derivations = {}, {}, {}, {}, {}
   db.memo = {} -- for a module to remember what it has written since the last flush
 end
 
 local function is_untouched()
-  return not (writes[1] or rows[1] or finishers[1] or next(db.memo))
+  return not (writes[1] or rows[1] or derivations[1] or next(db.memo))
 end
 
 start_afresh()
@@ -47,7 +48,8 @@ end
 
 local read = db.read
 
--- Like writes to one key go out as one command, which halves the cost of a large submit.
+-- Like writes to one key go out as one command, which halves the cost of a large submit. Amounts
+-- that come as text are left for Redis to add, since they may not fit a Lua number.
 function db.write(command, name, a, b, c)
   local last = not c and last_write[name]
   if last and last[1] == command then
@@ -55,7 +57,7 @@ function db.write(command, name, a, b, c)
     if MERGEABLE[command] and length < LONGEST_COMMAND then
       last[length + 1], last[length + 2] = a, b
       return
-    elseif command == 'HINCRBY' and last[3] == a then
+    elseif command == 'HINCRBY' and last[3] == a and type(b) == 'number' then
       last[4] = last[4] + b
       return
     end
@@ -147,9 +149,9 @@ function db.set_text(name, field, text)
   write(text and 'HSET' or 'HDEL', name, field, text)
 end
 
--- Has `finish(...)` called just before the next flush, to draw the consequences of its changes.
-function db.finally(finish, subject, detail)
-  finishers[#finishers + 1] = {finish, subject, detail}
+-- Has `derive(...)` called just before the next flush, to draw the consequences of its changes.
+function db.before_flush(derive, subject, detail)
+  derivations[#derivations + 1] = {derive, subject, detail}
 end
 
 local function write_row(row)
@@ -168,9 +170,9 @@ function db.flush()
   if is_untouched() then
     return
   end
-  for i = 1, #finishers do
-    local finisher = finishers[i]
-    finisher[1](finisher[2], finisher[3])
+  for i = 1, #derivations do
+    local derivation = derivations[i]
+    derivation[1](derivation[2], derivation[3])
   end
   for i = 1, #rows do
     write_row(rows[i])

@@ -29,7 +29,7 @@ local function is_as_known(born)
   return found and found.format == state.FORMAT and found.born == born and not found.upgrade
 end
 
-local function finish(reply)
+local function save_and_answer(reply)
   if not reply.refused then
     db.settle()
     wakes.send()
@@ -40,7 +40,7 @@ end
 
 function entry.transitions(script, argv)
   local args = begin(argv, true)
-  return finish(is_as_known(argv[3]) and script(args) or {unfamiliar = true})
+  return save_and_answer(is_as_known(argv[3]) and script(args) or {unfamiliar = true})
 end
 
 function entry.queries(script, argv)
@@ -50,5 +50,5 @@ end
 
 -- These few run on a store in any format, or an empty one.
 function entry.setup(script, argv)
-  return finish(script(begin(argv, true)))
+  return save_and_answer(script(begin(argv, true)))
 end

@@ -33,7 +33,7 @@ local KEYS = {
   'slots', -- set of batch ids that hold one
   'reserving', -- zset: batch id by the executions that it needs
   'reservations', -- hash: batch id -> Reservation
-  'held', -- zset: step id by order, waiting for one execution
+  'awaiting_quota', -- zset: step id by order, waiting for one execution
   'quota:', -- <minute since the epoch> hash: job name -> executions
 
   'backlog', -- hash: queue -> how many steps are ready
@@ -61,7 +61,7 @@ local KEYS = {
   'pulse', -- Pulse
   'beats', -- hash: id -> Process
   'workers', -- hash: id -> Process
-  'wake', -- not a key: the channel on which beats sleep
+  'alarm', -- not a key: the channel on which beats sleep
 }
 
 local by_app = {}

@@ -48,6 +48,6 @@ end
 function processes.wake_beat(due)
   if not call.has_woken_beat and due <= call.now + 1000 then
     call.has_woken_beat = true
-    db.write('PUBLISH', key.wake, 'due')
+    db.write('PUBLISH', key.alarm, 'due')
   end
 end

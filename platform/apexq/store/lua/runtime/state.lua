@@ -32,7 +32,7 @@ end
 ---@return State
 function state.change()
   last_stored = nil
-  db.finally(write, call.state)
+  db.before_flush(write, call.state)
   return call.state
 end
 

@@ -110,11 +110,9 @@ end
 
 -- A run that was asked for by hand goes before the trigger's own next one.
 local function let_the_next_begin(name)
+  overlap.release(name)
   if not runs.is_open(name) then
-    overlap.release(name)
-    if not runs.is_open(name) then
-      triggers.run_ended(name)
-    end
+    triggers.run_ended(name)
   end
 end
 

@@ -20,7 +20,7 @@ end
 
 local function identify(trigger, id, name)
   trigger.id, trigger.name = id, name
-  db.finally(forget_identity, trigger)
+  db.before_flush(forget_identity, trigger)
   return trigger
 end
 

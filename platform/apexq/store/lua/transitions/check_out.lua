@@ -12,7 +12,7 @@ return function(args)
   db.put(nil, key.workers, args.id)
   if processes.lock_holder() == args.id then
     processes.lock().ends = 0
-    db.write('PUBLISH', key.wake, 'lock')
+    db.write('PUBLISH', key.alarm, 'lock')
   end
   return {}
 end

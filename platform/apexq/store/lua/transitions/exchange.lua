@@ -41,7 +41,7 @@ return function(args)
   local token, lease = args.token, leases.get(args.token)
   if lease and lease.serial ~= args.serial then
     return repeat_reply(lease, args)
-  elseif not lease and leases.was_taken_away(token) then
+  elseif not lease and (leases.was_taken_away(token) or leases.is_missing(token)) then
     return {lost = true}
   elseif not lease and args.serial > 0 then
     return {}

@@ -35,6 +35,9 @@ return function(args)
 
   local reply = {kill = {}, has_backlog = false}
   reply.unpublished = not definitions.keep(args.definitions)
+  if not reply.unpublished then
+    definitions.take_over_from_the_dead(args.definitions, call.now - args.lease / 2)
+  end
   for _, token in ipairs(args.tokens) do
     if must_die(token, args.lease, is_steady) then
       table.insert(reply.kill, token)

@@ -43,7 +43,7 @@ local function follow(job, predecessor)
     if not job.ended then
       job.skipped = true
       local note = SKIPPED:format(predecessor.name, predecessor.id)
-      jobs.finish(job, 'Aborted', predecessor.skipped and predecessor.note or note)
+      jobs.conclude(job, 'Aborted', predecessor.skipped and predecessor.note or note)
     end
     return
   end

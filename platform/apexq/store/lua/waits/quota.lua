@@ -9,7 +9,7 @@ local slot = require('waits.slot')
 local steps = require('jobs.steps')
 
 local function drop(id)
-  db.write('ZREM', key.held, id)
+  db.write('ZREM', key.awaiting_quota, id)
 end
 
 function quota.try(job, step)
@@ -24,7 +24,7 @@ end
 
 function quota.park(job, step)
   step.has_waited = true
-  db.write('ZADD', key.held, job.order, steps.id(job, step))
+  db.write('ZADD', key.awaiting_quota, job.order, steps.id(job, step))
   if step.kind == 'start' then
     slot.give_back(job)
   end
@@ -36,7 +36,7 @@ end
 
 function quota.release()
   return steps.release('quota', function()
-    local id = db.first(key.held)
+    local id = db.first(key.awaiting_quota)
     return id and ledger.room() > 0 and id
   end, drop)
 end

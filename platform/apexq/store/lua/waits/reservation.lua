@@ -66,7 +66,7 @@ end
 -- Steps that wait for one execution go first.
 function reservation.release()
   return fail_one_too_large() and true or steps.release('reservation', function()
-    return db.read('EXISTS', key.held) == 0 and db.first(key.reserving, 0, ledger.room())
+    return db.read('EXISTS', key.awaiting_quota) == 0 and db.first(key.reserving, 0, ledger.room())
   end, drop)
 end
 
