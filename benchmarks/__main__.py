@@ -4,8 +4,8 @@ import statistics
 import sys
 from functools import partial
 
+from benchmarks import claims, scale
 from benchmarks import measures as m
-from benchmarks import scale
 
 ROUNDS = 3
 LESS, MORE = "less is better", "more is better"
@@ -54,6 +54,13 @@ ROWS = {
             "Dramatiq": partial(m.jobs_per_second, "dramatiq", "enqueue", 20_000),
             "Huey": partial(m.jobs_per_second, "huey", "enqueue", 30_000),
             "Taskiq": partial(m.jobs_per_second, "taskiq", "enqueue", 40_000),
+        }),
+    ],
+    "claims": [
+        ("Redis time for a claim and its commit", "µs", LESS, {
+            "10,000 tenants": partial(claims.redis_microseconds, tenants=10_000),
+            "A million steps parked": partial(claims.redis_microseconds, parked=10**6),
+            "Neither": claims.redis_microseconds,
         }),
     ],
     "flower": [

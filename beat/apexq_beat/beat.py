@@ -15,6 +15,7 @@ from apexq_beat.duties import Duty
 from apexq_beat.duties.firing import Firing, MessagesFor
 from apexq_beat.duties.recovering import Recovering
 from apexq_beat.duties.releasing import Releasing
+from apexq_beat.duties.rewinding import Rewinding
 from apexq_beat.duties.syncing import Syncing
 from apexq_beat.duties.trimming import Trimming
 
@@ -32,6 +33,7 @@ class Beat:
         self._interval = min(SECOND, lease // 5)
         self._syncing = Syncing(store, self.id, declarations)
         self._duties: list[Duty] = [
+            Rewinding(store, lease),
             Firing(store, self.id, celery_messages),
             Recovering(store, self._interval, lease),
             Releasing(store, self._interval),

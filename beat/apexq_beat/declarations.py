@@ -1,4 +1,4 @@
-"""What a beat declares: the schedules and limits of its code and its settings."""
+"""What a beat declares: the schedules, limits and throttles of its code and its settings."""
 
 import hashlib
 import logging
@@ -51,10 +51,11 @@ class Declarations:
         declared = self._app.timetable.declarations(settings, self._config.path)
         for name in {each.name for each in declared} & {each.name for each in self._celery_entries}:
             raise InvalidSettings(f"{name!r} is both a schedule and an entry of beat_schedule.")
+        self.throttles = self._app.registry.rules(settings)
         if settings.schedules_enabled:
             declared += self._celery_entries
         self.settings, self.schedules = settings, sorted(declared, key=lambda each: each.name)
-        self.digest = digest_of([settings.limits, self.schedules])
+        self.digest = digest_of([settings.limits, self.throttles, self.schedules])
 
     def _look_at_file(self) -> object:
         try:

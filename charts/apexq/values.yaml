@@ -14,6 +14,8 @@ settings: {}
 #  timezone: Europe/Paris
 limits: {}
 #  daily_executions: 500000
+throttles: {}
+#  crm-api: {rate: 5/s, concurrency: 2}
 schedules: {}
 #  nightly_cleanup: {job: CloseStaleCases, args: {days: 30}, cron: "0 0 2 * * ?"}
 

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from apexq import JobRecord, JobStatus, Run, TriggerState
-from apexq.records import Gauge
+from apexq.records import Gauge, ThrottleHealth
 from apexq.times import MILLISECOND, format_duration
 
 # Named as in Bootstrap.
@@ -30,9 +30,16 @@ _WAITS = {
     "overlap": "It waits for its trigger's open run to end.",
     "slot": "It waits in the flex queue for a batch slot.",
     "quota": "It waits for room in the daily quota.",
+    "memory": "It waits for Redis to have more free memory.",
+    "job_pause": "The job {name} is paused.",
+    "throttle": "It waits for the throttle {limit!r}, which opens {opens}.",
     "pause": "The queue {queue!r} is paused.",
     "worker": "No worker is running for the queue {queue!r}.",
     "turn": "It is one of {backlog:,} steps that wait in the queue {queue!r}.",
+}
+_SHARES_OF_QUOTA = {
+    "kept_for_schedules": " What is left is kept for schedules (limits.kept_for_schedules).",
+    "set_aside": " What is left is set aside for a batch that has waited longer.",
 }
 
 
@@ -57,11 +64,35 @@ def run_outcome(run: Run) -> tuple[str, Tone]:
 
 
 def why_waiting(job: JobRecord, now: datetime) -> str | None:
-    if job.wait is None:
+    if (wait := job.wait) is None:
         return None
-    facts = {"due": since(job.delayed_until, now), "queue": job.queue, "backlog": job.wait.backlog}
-    no_beat = " No beat is running to release it." if job.wait.needs_beat else ""
-    return _WAITS[job.wait.reason].format(**facts) + no_beat
+    sentence = _WAITS[wait.reason].format(
+        name=job.name,
+        queue=job.queue,
+        due=since(job.delayed_until, now),
+        backlog=wait.backlog,
+        limit=wait.limit,
+        opens=since(wait.opens_at, now) or "when one of its running steps ends",
+    )
+    share = _SHARES_OF_QUOTA[wait.limit] if wait.reason == "quota" and wait.limit else ""
+    return sentence + share + (" No beat is running to release it." if wait.needs_beat else "")
+
+
+def throttle_row(name: str, throttle: ThrottleHealth, now: datetime) -> list[str]:
+    """Its name, what runs, what has started, and a note."""
+    running, started = throttle.running, throttle.started
+    window = format_duration(round((throttle.window_seconds or 0) * 1000))
+    fullest = f"; the fullest is {throttle.tenant}" if throttle.tenant else ""
+    notes = [
+        f"Closed; opens {since(throttle.closed_until, now)}." if throttle.closed_until else "",
+        f"Per tenant{fullest}." if throttle.per_tenant else "",
+    ]
+    return [
+        name,
+        f"{running.used:,} of {limit_of(running)}",
+        f"{started.used:,} of {started.limit:,} in {window}" if started.limit else "unlimited",
+        " ".join(filter(None, notes)),
+    ]
 
 
 def plural(count: int, noun: str) -> str:

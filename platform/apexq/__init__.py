@@ -19,6 +19,7 @@ from apexq.errors import (
 from apexq.jobs.context import Context, Fail, Retry, StepTimeout, current
 from apexq.jobs.futures import Future
 from apexq.jobs.kinds import Batchable, Job, JobRef, Queueable, Schedulable
+from apexq.jobs.throttles import Throttle
 from apexq.records import (
     JobError,
     JobRecord,
@@ -64,6 +65,7 @@ __all__ = [
     "Schedulable",
     "StepTimeout",
     "StoreUnavailable",
+    "Throttle",
     "TriggerRecord",
     "TriggerState",
     "UnsuitableStore",

@@ -43,6 +43,8 @@ class SettingsKeywords(TypedDict, total=False):
     limits: Mapping[str, int | bool | str]
     retention: Mapping[str, int | Duration]
     schedules: Mapping[str, Mapping[str, Any]]
+    throttles: Mapping[str, Mapping[str, int | bool | str]]
+    queues: Sequence[str]
 
 
 class App(Producer):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from uuid import UUID
 
 from apexq.errors import InvalidJob
 
@@ -43,6 +44,20 @@ def label(value: str, what: str) -> str:
     if not (isinstance(value, str) and value.strip() and len(value) <= 255 and value.isprintable()):
         raise InvalidJob(f"{what} is {value!r:.80}; expected 1 to 255 printable characters.")
     return value
+
+
+def tenant(value: object, what: str = "tenant") -> str:
+    if isinstance(value, str):
+        return label(str.__str__(value), what)
+    if isinstance(value, UUID):
+        return str(value)
+    if isinstance(value, int) and not isinstance(value, bool) and abs(value) < 10**254:
+        return f"{value:d}"
+    raise InvalidJob(f"{what} is {type(value).__name__}; expected text, an integer or a UUID.")
+
+
+def priority(value: int) -> int:
+    return whole_number(value, "priority", -100, 100)
 
 
 def whole_number(value: int, what: str, lowest: int, highest: int = 10**9) -> int:

@@ -5,6 +5,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal
 
+HeldFor = Literal["quota", "slot", "chain", "overlap", "memory"]
+
 
 class Counts(dict[str, int]):
     """Named counts. A name that was never counted reads 0."""
@@ -53,9 +55,11 @@ class TriggerState(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Wait:
-    """Why none of a job's steps is running. The last three reasons are those of a ready step."""
+    """Why none of a job's steps is running."""
 
-    reason: Literal["delay", "chain", "overlap", "slot", "quota", "pause", "worker", "turn"]
+    reason: HeldFor | Literal["delay", "pause", "job_pause", "throttle", "worker", "turn"]
+    limit: str | None = None  # the throttle's name, or the part of the quota that is not for it
+    opens_at: datetime | None = None  # the throttle, unless that takes the end of a running step
     backlog: int = 0  # the ready steps of its queue
     needs_beat: bool = False  # only a beat can end this wait, and none is running
 
@@ -69,8 +73,10 @@ class JobRecord:
     args: dict[str, Any]
     job_type: JobType
     queue: str
+    priority: int
+    tenant: str | None
     status: JobStatus
-    held_for: Literal["quota", "slot", "chain", "overlap"] | None
+    held_for: HeldFor | None
     wait: Wait | None
     can_retry: bool
     delayed_until: datetime | None
@@ -120,6 +126,8 @@ class TriggerRecord:
     name: str
     job_name: str
     args: dict[str, Any]
+    priority: int | None
+    tenant: str | None
     cron_expression: str | None
     description: str
     zone: str
@@ -162,10 +170,14 @@ class Gauge:
 
 @dataclass(frozen=True)
 class Quota(Gauge):
-    """`used` and `by_job` include what batches have reserved; `by_hour` does not."""
+    """`used` and `by_job` include what batches have reserved; `by_hour` does not.
+
+    `by_tenant` has the ten that used the most, to the hour.
+    """
 
     by_job: Counts = field(default_factory=Counts)
     by_hour: dict[datetime, dict[str, int]] = field(default_factory=dict)
+    by_tenant: Counts = field(default_factory=Counts)
 
 
 @dataclass(frozen=True)
@@ -178,10 +190,25 @@ class Usage:
 
 @dataclass(frozen=True, kw_only=True)
 class QueueHealth:
+    """`startable` and `oldest_seconds` leave out the steps that a pause or a throttle holds."""
+
     waiting: int = 0
+    startable: int = 0
     running: int = 0
     oldest_seconds: float = 0.0
     paused: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThrottleHealth:
+    """Of a throttle per tenant, the figures are those of the fullest among the busiest tenants."""
+
+    running: Gauge
+    started: Gauge  # in the last window
+    window_seconds: float | None
+    closed_until: datetime | None
+    per_tenant: bool
+    tenant: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -215,9 +242,14 @@ class Health:
 
     now: datetime
     paused: bool
+    paused_jobs: list[str]
     queues: dict[str, QueueHealth]
+    throttles: dict[str, ThrottleHealth]
+    waiting_by_job: Counts
+    waiting_by_tenant: Counts  # the ten with the most
     delayed: int
     held_for_quota: int
+    held_for_memory: int
     beats: list[LiveBeat]
     workers: list[LiveWorker]
     last_tick_at: datetime | None

@@ -149,11 +149,15 @@ class Harness:
 
     def _do_the_beats_duties(self) -> str | None:
         """Returns the queue that then has the next step, if any does."""
-        while (due := self._check_in().next_fire) is not None and due <= self._now:
-            Firing(self._store, _BEAT, lambda name: None).fire(self._now)
+        self._fire()
         while self._store.upkeep.release():
             pass
+        self._fire()  # those that waited for memory
         return self._store.turns.next_queue()
+
+    def _fire(self) -> None:
+        while (due := self._check_in().next_fire) is not None and due <= self._now:
+            Firing(self._store, _BEAT, lambda name: None).fire(self._now)
 
 
 class _OneStep(Turn):

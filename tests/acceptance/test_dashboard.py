@@ -119,3 +119,21 @@ def test_after_five_replacements_only_the_live_worker_shows(cluster):
         wait_for(lambda worker=worker: worker.pid in in_flower())
     wait_for(lambda: in_flower() == [worker.pid], timeout=60)
     wait_for(lambda: client.fetch("/apexq/limits")[1].count("Worker for") == 1)
+
+
+def test_throttles_tenants_and_a_paused_job_show_on_the_pages_and_in_the_metrics(cluster):
+    app, client = cluster.app, Client(cluster.dashboard())
+    app.store.turns.publish(app.registry.published)
+    app.pause(job="Note")
+    paused = app.enqueue(cluster.jobs.Note(), tenant="<b>acme</b>", priority=7)
+    app.enqueue_many([cluster.jobs.CallApi(url="")] * 50, tenant="big")
+
+    metrics = client.metrics()
+    assert metrics["apexq_queue_waiting", "queueable"] == 51
+    assert metrics["apexq_queue_startable", "queueable"] == 3
+    assert metrics["apexq_throttle_started_limit", "api"] == 10
+    assert metrics["apexq_tenant_waiting", "big"] == metrics["apexq_tenant_quota_used", "big"] == 50
+    assert metrics["apexq_job_paused", "Note"] == 1
+    limits, job = client.fetch("/apexq/limits")[1], client.fetch(f"/apexq/job/{paused}")[1]
+    assert all(each in limits for each in ("0 of 10 in 1s", "Resume job", "&lt;b&gt;acme"))
+    assert all(each in job for each in ("The job Note is paused.", "&lt;b&gt;acme", "<dd>7</dd>"))

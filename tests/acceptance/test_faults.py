@@ -194,7 +194,7 @@ def test_sigterm_lets_a_running_step_finish_on_its_lease_and_takes_no_more(clust
 
 NEWER_APP = """
 from apexq import App, Queueable
-from tests.support.sample_jobs import note
+from tests.support.journal import note
 
 app = App("crm")
 

@@ -92,21 +92,26 @@ def test_a_full_redis_refuses_new_work_and_still_drains(tmp_path):
         app, raw, accepted = cluster.app, cluster.raw, []
         cluster.beat()
         cluster.worker()
-        too_large = app.jobs.wait(app.execute_batch(cluster.jobs.Numbers(count=None)), timeout=60)
-        assert "80% of maxmemory" in too_large.extended_status
+        too_large = app.execute_batch(cluster.jobs.Numbers(count=None))
+        wait_for(lambda: app.jobs.get(too_large).held_for == "memory")
+        assert "did not fit in Redis" in app.jobs.get(too_large).extended_status
         wait_for(lambda: raw.info("memory")["used_memory"] < 6 * 2**20)
 
         app.pause()
-        accepted.append(app.execute_batch(cluster.jobs.Numbers(count=0)))
+        batch = app.execute_batch(cluster.jobs.Numbers(count=1))
         with pytest.raises(LimitExceeded, match="80% of maxmemory"):  # noqa: PT012
             for _ in range(1000):
                 accepted.append(app.enqueue(cluster.jobs.Note(text="x" * 50_000)))
         raw.setrange("another tenant's data", 8 * 2**20, "x")
         assert raw.info("memory")["used_memory"] > 12 * 2**20
+        wait_for(lambda: '"pressure":95' in raw.get("apexq:crm:state"))
 
         app.resume()
         assert all(app.jobs.wait(job_id, timeout=60).ok for job_id in accepted)
+        assert app.jobs.get(batch).held_for == "memory"
         assert app.jobs.purge(older_than="0s") >= len(accepted) - 1
+        raw.delete("another tenant's data")
+        assert app.jobs.wait(batch, timeout=60).ok
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,9 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
+
+from tests.chaos.load import AT_ONCE, RATE
 
 
 @dataclass
@@ -16,6 +18,8 @@ class Findings:
     fires_doubled: list
     steps_doubled: list
     outcomes_doubled: list
+    throttles_broken: list
+    starved: list
     quota_used: int
     quota_expected: int
     slowest_recovery: float
@@ -23,10 +27,11 @@ class Findings:
     @property
     def promises_hold(self):
         broken = self.lost or self.fires_doubled or self.steps_doubled or self.outcomes_doubled
+        broken = broken or self.throttles_broken or self.starved
         return not broken and self.quota_used == self.quota_expected
 
 
-def check(app, journal):
+def check(app, journal, starved):
     jobs = {job.id: job for job in app.jobs.list()}
     runs = defaultdict(list)  # by job id and step, in order of time
     fires = defaultdict(set)
@@ -77,10 +82,30 @@ def check(app, journal):
             if len({run["attempt"] for run in attempts}) < len(attempts)
         ],
         outcomes_doubled=outcomes_doubled,
+        throttles_broken=list(_broken_throttles(journal, jobs)),
+        starved=sorted(starved),
         quota_used=app.usage().daily_executions.used,
         quota_expected=sum(map(_cost_of, jobs.values())),
         slowest_recovery=max(reruns, default=0.0),
     )
+
+
+def _broken_throttles(journal, jobs):
+    calls = {job.id: job for job in jobs.values() if job.name == "Call" and job.started_at}
+    starts = sorted(job.started_at for job in calls.values())
+    for earlier, later in zip(starts, starts[RATE:], strict=False):
+        if (later - earlier).total_seconds() < 1:
+            yield f"over {RATE} starts in the second from {earlier}"
+    # An attempt that was committed held its permits all along. One that was given up on did not.
+    changes = defaultdict(list)
+    for entry in sorted(journal, key=lambda entry: entry["at"]):
+        job = calls.get(entry["job_id"])
+        if job and job.counts[f"execute#{entry['attempt']}"]:
+            for limited in (None, job.tenant):
+                changes[limited].append(1 if entry["event"] == "ran" else -1)
+    for tenant, steps in changes.items():
+        if (most := max(accumulate(steps))) > (1 if tenant else AT_ONCE):
+            yield f"{most} at once for the tenant {tenant}"
 
 
 def _unaccounted(app, journal, jobs):

@@ -1,5 +1,6 @@
 """The faults. Each runs on a thread of its own, and puts right what it broke."""
 
+import math
 import signal
 import time
 from contextlib import contextmanager, suppress
@@ -7,8 +8,10 @@ from contextlib import contextmanager, suppress
 import psutil
 import redis
 
-from apexq import StoreUnavailable
+from apexq import JobRef, StoreUnavailable
 from tests.chaos.system import LEASE_SECONDS
+from tests.support.audit import Stored
+from tests.support.waiting import wait_for
 
 FAULTS = {}
 
@@ -193,3 +196,36 @@ def run_out_of_quota(system, choices):
                 time.sleep(0.1)
         finally:
             system.set_quota(10**9)
+
+
+@fault(1)
+def crowd_out_the_schedules(system, choices):
+    """Leave the schedules only what is kept for them, and offer more work than the whole limit."""
+    app = system.app
+    with taking(system.quota_in_fault), suppress(StoreUnavailable, redis.RedisError, TimeoutError):
+        totals = Stored(system.server.url).record("counters")
+        used = totals["charged"] + totals["reserved"]
+        limit = used + 800
+        for_runs = totals["charged_to_runs"] + totals["reserved_by_runs"] + 500
+        system.set_quota(limit, kept=math.ceil(100 * for_runs / limit))
+        try:
+            wait_for(lambda: app.usage().daily_executions.limit == limit, 10)
+            since = app.now()
+            app.enqueue_many([JobRef("Tiny")] * 800, on_quota="hold", tenant="crowd")
+            for _ in range(30):
+                for job in app.jobs.list(status="Holding", name="Tick", since=since):
+                    if job.held_for == "quota":
+                        system.starved.add(job.id)
+                time.sleep(0.1)
+        finally:
+            system.set_quota(10**9)
+
+
+@fault(1)
+def run_out_of_memory(system, choices):
+    """Lower maxmemory until Redis is nearly full, or more than full."""
+    with taking(system.quota_in_fault), taking(system.redis_in_fault), suppress(redis.RedisError):
+        raw, share = system.cluster.raw, choices.choice([0.78, 0.85, 0.97, 1.5])
+        raw.config_set("maxmemory", int(raw.info("memory")["used_memory"] / share))
+        time.sleep(choices.uniform(2, 5))
+        raw.config_set("maxmemory", "256mb")

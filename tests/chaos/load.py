@@ -18,6 +18,7 @@ from apexq import (
     QuotaExceeded,
     Schedulable,
     StoreUnavailable,
+    Throttle,
 )
 from tests.chaos.mutations import mutate
 
@@ -27,6 +28,8 @@ if mutation := os.environ.get("MUTATION"):
     mutate(mutation)
 
 app = App("crm")
+RATE, AT_ONCE = 4, 2
+API = Throttle("api", rate=f"{RATE}/s", concurrency=AT_ONCE)
 
 
 def write(event, **facts):
@@ -47,10 +50,22 @@ def step(name, seconds=0.0):
 class Work(Queueable):
     seconds: float = 0
     children: int = 0
+    are_calls: bool = False
 
     def execute(self, ctx):
         step("execute", self.seconds)
-        app.enqueue_many(Tiny() for _ in range(self.children))
+        for number in range(self.children):
+            app.enqueue(Call(org=number % 4, seconds=number % 2 / 5) if self.are_calls else Tiny())
+
+
+@app.job(throttle=[API, Throttle("fair", concurrency=1, per_tenant=True)], tenant_field="org")
+class Call(Queueable):
+    org: int
+    seconds: float
+
+    def execute(self, ctx):
+        step("execute", self.seconds)
+        write("left", job_id=ctx.job_id, attempt=ctx.attempt)
 
 
 @app.job(burst=True)
@@ -97,18 +112,21 @@ class Tick(Schedulable):
 
 
 def submit_something(choices, job_id):
-    kind = choices.random()
+    kind, tenant = choices.random(), choices.choice([None, "a", "b", job_id])
+    options = {"job_id": job_id, "tenant": tenant, "priority": choices.choice([0, 0, 0, 1, -1])}
     if kind < 0.06:
         batch = Sum(count=choices.randrange(200), failing_chunk=choices.randrange(30))
-        app.execute_batch(batch, concurrency=choices.choice([1, 3]), job_id=job_id)
+        app.execute_batch(batch, concurrency=choices.choice([1, 3]), **options)
     elif kind < 0.12:
-        app.enqueue(Doomed(), job_id=job_id)
+        app.enqueue(Doomed(), **options)
     elif kind < 0.22:
-        app.enqueue(Work(), delay=f"{choices.randrange(3000)}ms", job_id=job_id)
+        app.enqueue(Work(), delay=f"{choices.randrange(3000)}ms", **options)
     elif kind < 0.37:
-        app.enqueue(Work(seconds=choices.uniform(0.3, 1.2), children=1), job_id=job_id)
+        app.enqueue(Work(seconds=choices.uniform(0.3, 1.2), children=1), **options)
+    elif kind < 0.39:
+        app.enqueue(Work(children=8, are_calls=True), **options)
     else:
-        app.enqueue(Work(children=choices.choice([0, 0, 5])), job_id=job_id)
+        app.enqueue(Work(children=choices.choice([0, 0, 5])), **options)
 
 
 def produce(name, seconds):

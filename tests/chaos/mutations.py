@@ -12,9 +12,12 @@ MUTATIONS = {
             )
         ],
     },
+    "throttles": {"claims.lua": [("throttles.take(permits, lease.queue)", "")]},
+    "kept-quota": {"shares.lua": [("call.state.limits.kept_for_schedules or 0", "0")]},
     "fire-guard": {
         "fire.lua": [
             ("trigger.revision == fire.revision", "true"),
+            ("if may_have_fired and", "if false and"),
             ("trigger.id .. fire.time", "counters.as_text(counters.next_order())"),
         ],
     },

@@ -42,6 +42,8 @@ class Report:
             "fire times doubled": _listed(found.fires_doubled),
             "attempts run twice": _listed(found.steps_doubled),
             "outcomes recorded twice": _listed(found.outcomes_doubled),
+            "throttles broken": _listed(found.throttles_broken),
+            "runs starved": _listed(found.starved),
             "quota used / expected": f"{found.quota_used} / {found.quota_expected}",
             "slowest recovery": f"{found.slowest_recovery:.1f} s",
             "other problems": _listed(self.problems),
@@ -68,7 +70,9 @@ def run(directory, seconds, seed, faults=tuple(FAULTS), mutation=None):
             audit(Stored(system.server.url))
         except (TimeoutError, AssertionError) as error:
             system.problems.append(repr(error))
-        return Report(applied, check(app, system.cluster.journal()), system.problems)
+        return Report(
+            applied, check(app, system.cluster.journal(), system.starved), system.problems
+        )
 
 
 def _hit(system, seconds, choices, names):

@@ -30,7 +30,7 @@ class System:
         self.server = LocalServer(directory / "redis")
         self.cluster = Cluster(self.server.url, directory, module="tests.chaos.load")
         self.redis_in_fault, self.quota_in_fault = threading.Lock(), threading.Lock()
-        self.problems = []
+        self.problems, self.starved = [], set()
         self._toml = directory / "apexq.toml"
 
     def __enter__(self):
@@ -71,7 +71,8 @@ class System:
         if not member.process.is_running:
             self.problems.append(f"a {member.role} exited by itself; see {member.process.log_path}")
 
-    def set_quota(self, limit):
+    def set_quota(self, limit, kept=10):
         draft = self.cluster.directory / "draft.toml"
-        draft.write_text(f'lease = "{LEASE_SECONDS}s"\n[limits]\ndaily_executions = {limit}\n')
+        limits = f"daily_executions = {limit}\nkept_for_schedules = {kept}"
+        draft.write_text(f'lease = "{LEASE_SECONDS}s"\n[limits]\n{limits}\n')
         draft.replace(self._toml)

@@ -3,7 +3,7 @@ import signal
 import pytest
 
 from apexq import JobRef
-from tests.chaos.faults import FAULTS, taking
+from tests.chaos.faults import FAULTS, crowd_out_the_schedules, taking
 from tests.chaos.run import run
 from tests.support.waiting import wait_for
 
@@ -14,7 +14,7 @@ def test_the_promises_hold_through_a_minute_of_faults(tmp_path):
     assert report.faults.total() >= 10
 
 
-# A short run of random faults can miss a guard, so each of these two is aimed at one.
+# A short run of random faults can miss a guard, so each of these is aimed at one.
 
 
 def freeze_a_worker_in_mid_step(system, choices):
@@ -41,11 +41,17 @@ def lose_the_reply_to_a_fire(system, choices):
     wait_for(lambda: any(beat.proxy.replies_lost for beat in beats))
 
 
+def call_the_api_all_at_once(system, choices):
+    system.app.enqueue(JobRef("Work", {"children": 12, "are_calls": True}))
+
+
 @pytest.mark.parametrize(
     ("guard", "fault", "finding"),
     [
         ("fencing", freeze_a_worker_in_mid_step, "outcomes_doubled"),
         ("fire-guard", lose_the_reply_to_a_fire, "fires_doubled"),
+        ("throttles", call_the_api_all_at_once, "throttles_broken"),
+        ("kept-quota", crowd_out_the_schedules, "starved"),
     ],
 )
 def test_the_checker_fails_without_a_guard(tmp_path, monkeypatch, guard, fault, finding):

@@ -7,13 +7,14 @@ from pathlib import Path
 import pytest
 import yaml
 
-from apexq.settings.schema import Limits, Retention, ScheduleEntry, Settings
+from apexq.settings.schema import Limits, Retention, ScheduleEntry, Settings, ThrottleEntry
 from tests.deployment.rendering import CHART, helm, pods_of, render
 
 pytestmark = pytest.mark.needs("helm")
 
 PEER = [{"namespaceSelector": {"matchLabels": {"team": "ops"}}}]
 EVERYTHING = {
+    "throttles": {"crm-api": {"rate": "5/s", "concurrency": 2}},
     "settings": {"timezone": "Europe/Paris", "retention": {"max_jobs": 2_000_000}},
     "limits": {
         "daily_executions": 5_000_000,
@@ -101,7 +102,9 @@ def test_values_reach_the_workers_and_the_config_file_unchanged():
     assert scaler["minReplicaCount"] == 0
 
     [config] = [each["data"]["apexq.toml"] for each in manifests if each["kind"] == "ConfigMap"]
-    given = EVERYTHING["settings"] | {key: EVERYTHING[key] for key in ("limits", "schedules")}
+    given = EVERYTHING["settings"] | {
+        key: EVERYTHING[key] for key in ("limits", "throttles", "schedules")
+    }
     assert json.dumps(tomllib.loads(config), sort_keys=True) == json.dumps(given, sort_keys=True)
     assert Settings.model_validate(tomllib.loads(config)).limits.daily_executions == 5_000_000
 
@@ -113,9 +116,18 @@ def test_the_schema_has_the_same_keys_as_the_settings():
         schema["schedules"]["additionalProperties"]["properties"].keys()
         == ScheduleEntry.model_fields.keys()
     )
+    throttle = schema["throttles"]["additionalProperties"]["properties"]
+    assert throttle.keys() == ThrottleEntry.model_fields.keys()
     settings = schema["settings"]["properties"]
     assert settings["retention"]["properties"].keys() == Retention.model_fields.keys()
-    set_elsewhere = {"redis_url", "sentinel_password", "heartbeat_file", "limits", "schedules"}
+    set_elsewhere = {
+        "redis_url",
+        "sentinel_password",
+        "heartbeat_file",
+        "limits",
+        "throttles",
+        "schedules",
+    }
     assert settings.keys() == Settings.model_fields.keys() - set_elsewhere
 
 

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 from pydantic import StrictInt
 
-from apexq import App, Batchable, FixedRate, JobRef, Queueable
+from apexq import App, Batchable, FixedRate, JobRef, Queueable, Throttle
 from apexq_console.main import main
 
 HOSTILE = "[red]\x1b[2Jgone"
@@ -187,3 +187,23 @@ def test_doctor_finds_what_is_missing_what_no_longer_fits_and_what_costs_too_muc
     }
     assert "about 144 of 100" in failed["quota"]
     assert "appendfsync is no" in apexq("doctor", 1)
+
+
+def test_priorities_tenants_throttles_and_a_paused_job(apexq, app, harness):
+    @app.future(throttle=Throttle("api", rate="1/m"))
+    def call(): ...
+
+    apexq("pause --job Pay")
+    paused = apexq("enqueue Pay --priority -5 --tenant acme --queue slow").strip()
+    waiting = app.enqueue_many([call.job()] * 2, tenant="big")[-1]
+    harness.drain()
+    job = app.jobs.get(paused)
+    assert (job.priority, job.tenant, job.queue) == (-5, "acme", "slow")
+    assert "The job Pay is paused." in apexq(f"show {paused}")
+    assert "the throttle 'api', which opens in 1m" in apexq(f"show {waiting}")
+    assert all(each in apexq("limits") for each in ("1 of 1 in 1m", "Paused job", "acme"))
+    assert apexq("limits --json")["throttles"]["api"]["started"]["used"] == 1
+    apexq("resume --job Pay")
+    harness.drain()
+    assert app.jobs.get(paused).ok
+    assert "from -100 to 100" in apexq("enqueue Pay --priority 500", status=1)

@@ -159,7 +159,7 @@ def test_a_script_that_fails_names_its_line_and_leaves_nothing(app, harness, raw
 @pytest.mark.parametrize(
     ("script", "line", "duty"),
     [
-        ("trim", "ledger.expire()", "Trimming"),
+        ("trim", "ledger.totals()", "Trimming"),
         ("recover", "local recovered", "Recovering"),
         ("declare", "local clashes", "Syncing"),
     ],

@@ -56,7 +56,7 @@ def test_stop_test_runs_what_exists_once_each_and_the_clock_stays(app, harness, 
     app.triggers.pause("Paused")
     app.enqueue(Work(name="delayed", again_after="1m"), delay="1d")
     harness.stop_test()
-    assert (ran, app.now()) == (["hourly", "once", "delayed"], MONDAY)
+    assert (ran, app.now()) == (["hourly", "delayed", "once"], MONDAY)
     assert app.triggers.get("Once").state == "COMPLETE"
     assert harness.enqueued(Work)[-1] == Work(name="delayed", again_after="1m")
 

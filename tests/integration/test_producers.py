@@ -91,6 +91,9 @@ def test_a_pause_accepts_work_and_resuming_runs_it_in_order(app, harness, work, 
         app.pause("mial")
     app.resume()
     harness.drain()
+    assert ran == ["mail"]
+    app.resume("queueable")
+    harness.drain()
     assert ran[1:] == [str(number) for number in range(450)]
 
 

@@ -127,7 +127,7 @@ def test_a_reservation_keeps_others_out_and_an_abort_returns_it(app, harness, It
     assert app.usage().daily_executions.by_job == {"Items": 10}
 
     app.abort(batch)
-    assert used(app) == 2  # start, and the chunk that had joined its queue
+    assert used(app) == 1  # only start has run
 
 
 @pytest.mark.harness(limits={"daily_executions": "unlimited"})

@@ -1,6 +1,7 @@
 """Drives the real store through random histories, as producers, workers and a beat would."""
 
 import itertools
+import operator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from unittest.mock import patch
@@ -20,6 +21,7 @@ from apexq import (
     NotFound,
     Queueable,
     QuotaExceeded,
+    Throttle,
 )
 from apexq.times import DAY, HOUR, MINUTE, SECOND
 from apexq_beat.duties.firing import Firing
@@ -47,13 +49,36 @@ class Many(Batchable[int]):
     def execute(self, ctx, scope): ...
 
 
+SHARED, FAIR = Throttle("shared", "2/m", 2), Throttle("fair", concurrency=1, per_tenant=True)
+
+
+@app.job(throttle=[SHARED, FAIR])
+class Limited(Queueable):
+    def execute(self, ctx): ...
+
+
+@app.job(throttle=SHARED, queue="queueable")
+class ManyLimited(Many):
+    pass
+
+
 @app.on_error
 def alert(error): ...
 
 
-JOBS = st.sampled_from([Single(), Many()])
-OPTIONS = st.sampled_from(
-    [{}, {}, {"delay": "1m"}, {"on_quota": "hold"}, {"unique_key": "k", "unique_until": "ended"}]
+JOBS = st.sampled_from([Single(), Many(), Single(), Many(), Limited(), ManyLimited()])
+OPTIONS = st.builds(
+    operator.or_,
+    st.sampled_from(
+        [
+            {},
+            {},
+            {"delay": "1m"},
+            {"on_quota": "hold"},
+            {"unique_key": "k", "unique_until": "ended"},
+        ]
+    ),
+    st.sampled_from([{}, {}, {"tenant": "a"}, {"tenant": "b"}, {"priority": 1}]),
 )
 PICK = st.integers(0, 50)
 
@@ -77,7 +102,8 @@ class History(RuleBasedStateMachine):
         ids = itertools.count()  # backoff's jitter derives from them
         self.cleanup.enter_context(patch("apexq.names.new_id", lambda kind: f"{kind}_{next(ids)}"))
         self.firing = Firing(app.store, "harness", None)
-        self.turns = []
+        self.cleanup.callback(self.raw.config_set, "maxmemory", 0)
+        self.turns, self.throttled_starts = [], []
         self.charges, self.executions = {}, 0
         self.send_everything_twice()
         app.now()
@@ -118,7 +144,8 @@ class History(RuleBasedStateMachine):
     @rule(job=JOBS, when=st.sampled_from([FixedRate("1m"), FixedDelay("1m")]), allow=st.booleans())
     def schedule(self, job, when, allow):
         overlap = "allow" if allow and isinstance(when, FixedRate) else "wait"
-        app.schedule("Trigger", when, job, overlap=overlap, replace=True)
+        with suppress(LimitExceeded):
+            app.schedule("Trigger", when, job, overlap=overlap, replace=True)
 
     @rule()
     def run_now(self):
@@ -134,6 +161,20 @@ class History(RuleBasedStateMachine):
     def retry(self, pick):
         with suppress(*REFUSALS):
             app.jobs.retry(self.pick_job(pick, status=["Failed", "Completed"]))
+
+    @rule(name=st.sampled_from(["Many", "Limited"]), pauses=st.booleans())
+    def pause_a_job(self, name, pauses):
+        (app.pause if pauses else app.resume)(job=name)
+
+    @rule(share=st.sampled_from([0, 0, 0, 0.85, 0.97]))
+    def fill_memory(self, share):
+        # Ballast makes the share the same whatever else the server holds, so a history repeats.
+        self.raw.delete("ballast")
+        self.raw.config_set("maxmemory", 0)
+        if share:
+            self.raw.setrange("ballast", 2**23, "x")
+            self.raw.config_set("maxmemory", int(self.raw.info("memory")["used_memory"] / share))
+        self.let_time_pass(SECOND)
 
     @rule(take=st.sampled_from([1, 3]))
     def wake_a_worker(self, take):
@@ -152,6 +193,9 @@ class History(RuleBasedStateMachine):
         receipt = app.store.turns.exchange(
             turn.token, turn.serial, turn.queue, published, LEASE, outcomes, take
         )
+        self.throttled_starts += [
+            self.harness._now for each in receipt.claims if "Limited" in each.name
+        ]
         turn.serial, turn.claims = turn.serial + 1, turn.claims + receipt.claims
         if not turn.claims:
             self.turns.remove(turn)
@@ -187,13 +231,19 @@ class History(RuleBasedStateMachine):
             assert audit(self.stored) == before
         else:
             self.executions += sum(
-                claim.name in ("Single", "Many") and how not in ("put_back", "unstarted")
-                for claim, how in ended
+                claim.name not in ("alert", "Single.finalize")
+                and how not in ("put_back", "unstarted", "no_room")
+                for (claim, _), how in zip(
+                    ended, (each["outcome"] for each in outcomes), strict=True
+                )
             )
 
     def outcome(self, turn, claim, how, chunks, children):
         if claim.kind == "start":
-            app.store.turns.stage(turn.token, claim, 1, ["[1]"] * chunks)
+            try:
+                app.store.turns.stage(turn.token, claim, 1, ["[1]"] * chunks)
+            except LimitExceeded:
+                how = "no_room"
         assert (claim.records == "[1]") == (claim.kind == "chunk")
         return {
             "step": claim.step_id,
@@ -204,6 +254,8 @@ class History(RuleBasedStateMachine):
             "concurrency": 2,
             "error": FAILURE,
             "delay": MINUTE,
+            "room": 1000,
+            **({"close": "shared"} if how == "later" and "Limited" in claim.name else {}),
         }
 
     @rule(steps=st.integers(2, 6), fail_every=st.integers(2, 7), take=st.sampled_from([0, 1, 3]))
@@ -229,7 +281,9 @@ class History(RuleBasedStateMachine):
     def the_books_balance(self):
         jobs = audit(self.stored)
         for key in self.raw.scan_iter(ROOT + "quota:*", 1000):
-            self.charges[int(key.rpartition(":")[2])] = sum(map(int, self.raw.hvals(key)))
+            self.charges[int(key.rpartition(":")[2])] = sum(
+                int(n) for name, n in self.raw.hgetall(key).items() if name != ":runs"
+            )
         minute = self.harness._now // MINUTE
         assert sum(n for then, n in self.charges.items() if then >= minute - 1440) <= 14
         assert self.executions <= sum(self.charges.values())
@@ -238,8 +292,20 @@ class History(RuleBasedStateMachine):
             if job["status"] == "Completed" and "total" in job:
                 assert job["processed"] == job["total"]
 
+    @invariant()
+    def the_throttles_hold(self):
+        starts = self.throttled_starts
+        assert all(
+            later - earlier >= MINUTE for earlier, later in zip(starts, starts[2:], strict=False)
+        )
+        for gate, record in self.stored.records("gates").items():
+            assert record["running"] <= (2 if gate == "throttle:shared" else 1)
+
     def teardown(self):
         with self.cleanup:
+            self.fill_memory(0)
+            for name in app.health().paused_jobs:
+                app.resume(job=name)
             with suppress(NotFound):
                 app.abort("Trigger")
             for _ in range(200):

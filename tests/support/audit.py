@@ -10,7 +10,7 @@ ROOT = "apexq:crm:"
 PERMANENT_KEYS = {
     ROOT + name
     for name in ("state", "counters", "names", "outcomes", "backlog", "lock", "pulse", "beats")
-} | {ROOT + name for name in ("workers", "definitions", "published", "defined-by")}
+} | {ROOT + name for name in ("workers", "definitions", "published", "defined-by", "growers")}
 
 
 class Stored:
@@ -69,6 +69,7 @@ def audit(stored):
     assert not stored.ranked("damage")
     _audit_places(stored, steps)
     _audit_lines(stored, steps)
+    _audit_gates(stored)
     _audit_holdings(stored, jobs, is_open)
     return jobs
 
@@ -81,30 +82,50 @@ def _audit_places(stored, steps):
     assert those("running") == sorted(step for lease in leases.values() for step in lease["steps"])
     assert sorted(leases) == stored.ranked("expiries")
     assert those("ready") == stored.ranked("line:*")
-    assert those("delay") == stored.ranked("delayed")
+    assert those("delay") == sorted(each.split()[1] for each in stored.ranked("delayed"))
     assert those("quota") == stored.ranked("awaiting-quota")
     assert those("reservation") == stored.ranked("reserving")
     assert those("overlap") == stored.ranked("overlapping:*")
-    assert those("slot") == sorted(stored.raw.lrange(ROOT + "flex", 0, -1))
+    assert those("slot") == stored.ranked("flex") == stored.ranked("flex-group:*")
+    assert those("memory") == stored.ranked("awaiting-memory:*")
     assert all("awaits" in steps[each][0] for each in those("chain"))
     assert all("chunks" in steps[each][0] for each in those("chunks"))
 
 
 def _audit_lines(stored, steps):
+    raw = stored.raw
     ready = [(job, step) for job, step in steps.values() if step["state"] == "ready"]
-    backlog = {queue: int(count) for queue, count in stored.raw.hgetall(ROOT + "backlog").items()}
-    assert Counter(job["queue"] for job, _ in ready) == Counter(backlog)
+    backlog = {field: int(count) for field, count in raw.hgetall(ROOT + "backlog").items()}
+    assert Counter(f"{job['queue']}:{job['name']}" for job, _ in ready) == Counter(backlog)
+    by_tenant = dict(raw.zrange(ROOT + "tenant-backlog", 0, -1, withscores=True))
+    assert Counter(job["tenant"] for job, _ in ready if "tenant" in job) == by_tenant
 
     def lane_of(job):
-        return f"{job.get('priority', 0)}:{job.get('tenant', '')}"
+        party = f"={job['tenant']}" if "tenant" in job else "runs" if "run" in job else ""
+        return f"{job.get('priority', 0)}:{party}"
 
+    def line_of(job):
+        return f"{job['queue']}:{job['name']}:{lane_of(job)}"
+
+    parked = set(raw.hkeys(ROOT + "parked-on"))
+    assert stored.ranked("parked:*") == sorted(parked)
+    assert parked <= {line_of(job) for job, _ in ready}
+    ready = [(job, step) for job, step in ready if line_of(job) not in parked]
     lanes = {(job["queue"], lane_of(job)) for job, _ in ready}
     lines = {(job["queue"], lane_of(job), job["name"]) for job, _ in ready}
     assert stored.ranked("lanes:*") == sorted(lane for _, lane in lanes)
     assert stored.ranked("lane:*") == sorted(name for *_, name in lines)
     for job, step in ready:
-        lane = f"{ROOT}lane:{job['queue']}:{lane_of(job)}"
-        assert stored.raw.zscore(lane, job["name"]) <= step["order"]
+        assert raw.zscore(f"{ROOT}lane:{job['queue']}:{lane_of(job)}", job["name"]) <= step["order"]
+
+
+def _audit_gates(stored):
+    leases, gates = stored.records("leases").values(), stored.records("gates")
+    permits = Counter(gate for lease in leases for gate in lease.get("permits", ()))
+    assert permits == Counter({name: gate["running"] for name, gate in gates.items()})
+    with_lines = sorted(name for name, gate in gates.items() for _ in gate["queues"])
+    assert with_lines == stored.ranked("openings:*")
+    assert set(with_lines) == set(stored.raw.hvals(ROOT + "parked-on"))
 
 
 def _audit_holdings(stored, jobs, is_open):
@@ -114,9 +135,9 @@ def _audit_holdings(stored, jobs, is_open):
     def those_with(field):
         return {job_id for job_id, job in jobs.items() if field in job}
 
-    assert those_with("slot") == raw.smembers(ROOT + "slots") <= is_open
+    assert those_with("slot") == stored.records("slots").keys() <= is_open
     assert len(those_with("slot")) == totals["active_batches"] <= limits["active_batches"]
-    assert not raw.llen(ROOT + "flex") or totals["active_batches"] == limits["active_batches"]
+    assert not raw.zcard(ROOT + "flex") or totals["active_batches"] == limits["active_batches"]
     may_have_records = is_open | {each for each in jobs if jobs[each]["status"] == "Failed"}
     assert {
         key.removeprefix(ROOT + "chunks:") for key in stored.keys("chunks:*")
@@ -128,5 +149,10 @@ def _audit_holdings(stored, jobs, is_open):
     reservations = stored.records("reservations")
     assert reservations.keys() == those_with("reserved")
     assert totals["reserved"] == sum(each["left"] for each in reservations.values())
-    assert totals["charged"] == sum(map(int, stored.members("quota:*", raw.hvals)))
+    assert totals["charged"] == sum(
+        int(count)
+        for bucket in stored.keys("quota:*")
+        for name, count in raw.hgetall(bucket).items()
+        if name != ":runs"
+    )
     assert totals["charged"] + totals["reserved"] <= limits["daily_executions"]

@@ -1,31 +1,15 @@
 """Jobs for tests on real processes. Each writes what it did to a journal, outside Redis."""
 
-import json
 import os
 import re
 import signal
 import time
+import urllib.request
 from pathlib import Path
 from types import SimpleNamespace
 
-import apexq
-from apexq import App, Batchable, Queueable, Schedulable
-
-
-def note(event, **facts):
-    ctx = apexq.current()
-    entry = {"event": event, "job_id": ctx.job_id, "attempt": ctx.attempt, "pid": os.getpid()}
-    entry |= {"at": time.time(), "chunk": ctx.chunk, **facts}
-    if ctx.scheduled_for:
-        entry["scheduled_for"] = ctx.scheduled_for.timestamp()
-    with Path(os.environ["JOURNAL"]).open("a") as journal:
-        journal.write(json.dumps(entry) + "\n")
-
-
-def wait_at(gate):
-    """Block until the test creates a file of that name."""
-    while gate and not Path(gate).exists():
-        time.sleep(0.01)
+from apexq import App, Batchable, Queueable, Schedulable, Throttle
+from tests.support.journal import note, wait_at
 
 
 def build(**settings):
@@ -123,6 +107,13 @@ def build(**settings):
     class Mail(Queueable):
         def execute(self, ctx):
             note("mail")
+
+    @app.job(throttle=Throttle("api", rate="10/s", concurrency=3))
+    class CallApi(Queueable):
+        url: str
+
+        def execute(self, ctx):
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self.url).close()
 
     classes = {each.name: each.model for each in app.registry}
     return app, SimpleNamespace(**classes)

@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 
 import apexq
 from apexq import App, Batchable, FixedDelay, FixedRate, Queueable, Retry
-from tests.support.sample_jobs import note, wait_at
+from tests.support.journal import note, wait_at
 from tests.support.waiting import wait_for
 
 app = App("crm")

@@ -57,7 +57,8 @@ class Upgrade:
         (folder / "mended").touch()
         (folder / "stall").unlink()
         (folder / "apexq.toml").write_text('lease = "3s"\n[limits]\nactive_batches = 4')
-        app.resume()
+        app.resume("batch")
+        app.resume("later")
         for name in ("Blocked", "Gap"):
             wait_for(lambda name=name: app.triggers.get(name).times_triggered > 1, timeout=90)
             app.abort(name)
@@ -131,7 +132,11 @@ def test_every_record_is_the_same_though_a_new_process_does_each_page(cluster, u
         pages += 1
     after = json.loads(upgrade.run("dump").stdout)
 
+    assert after["usage"]["daily_executions"].pop("by_tenant") == {}
+    for trigger in after["triggers"]:
+        assert (trigger.pop("priority"), trigger.pop("tenant")) == (None, None)
     for job in after["jobs"]:
+        assert (job.pop("priority"), job.pop("tenant")) == (0, None)
         del job["wait"], job["can_retry"]
         if job["id"] == upgrade.ids["retrying"]:
             job["job_items_processed"] += 1  # a chunk that is yet to run again no longer counts
@@ -152,7 +157,7 @@ def test_every_record_is_the_same_though_a_new_process_does_each_page(cluster, u
 
 def test_a_damaged_record_is_set_aside_and_the_rest_is_upgraded(cluster):
     old = {"PYTHONPATH": first_release.check_out(cluster.directory / "old")}
-    submit = "from tests.support.sample_app import *; app.enqueue(jobs.Note(), job_id='{}')"
+    submit = "from apexq import *; App('crm').enqueue(JobRef('Note'), job_id='{}')"
     for job_id in ("damaged", "sound"):
         assert cluster.spawn(sys.executable, "-c", submit.format(job_id), **old).wait() == 0
     cluster.raw.hset(ROOT + "job:damaged", "record", "garbage")
@@ -165,8 +170,9 @@ def test_a_damaged_record_is_set_aside_and_the_rest_is_upgraded(cluster):
 @pytest.mark.parametrize("is_paused", [True, False])
 def test_an_operators_pause_made_during_the_wait_is_told_from_its_own(cluster, is_paused):
     old = {"PYTHONPATH": first_release.check_out(cluster.directory / "old")}
+    cluster.module = PROGRAM
     cluster.worker(**old)
-    assert cluster.apexq("enqueue", "Note", "gate=go", **old).wait() == 0
+    assert cluster.apexq("enqueue", "Work", "gate=go", **old).wait() == 0
     wait_for(cluster.journal)
     beat = cluster.apexq("beat")
     wait_for(lambda: "upgrade.waiting" in beat.log)

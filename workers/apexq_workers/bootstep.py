@@ -31,6 +31,7 @@ class StepWorker(bootsteps.StartStopStep):
         try:
             celery_setup.verify(app, worker.app)
             app.timetable.declarations(app.settings, app.config.path)
+            app.registry.rules(app.settings)
             if queues_read(app, worker) and pool not in (_PREFORK, _SOLO):
                 raise InvalidSettings(
                     f"The pool is {pool}; apexq's queues need prefork, to stop a step at its "

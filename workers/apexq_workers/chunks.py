@@ -22,6 +22,7 @@ class ChunkWriter:
         self._records = self._bytes = self._flushed_bytes = 0
         self.chunks = 0
         self.is_over_limit = False
+        self.room_needed: int | None = None  # in bytes, if Redis ran out of it
 
     def write_all(self, source: object) -> None:
         # Iterable first: a Django QuerySet is both, and `async for` reads on another thread.
@@ -70,9 +71,13 @@ class ChunkWriter:
 
     def _flush(self) -> None:
         first = self.chunks - len(self._pending) + 1
-        if self._pending and not self._store.turns.stage(
-            self._token, self._claim, first, self._pending
-        ):
+        stage = self._store.turns.stage
+        try:
+            must_stop = self._pending and not stage(self._token, self._claim, first, self._pending)
+        except LimitExceeded:
+            self.room_needed = self._bytes * 3 // 2  # with Redis's overhead, and some to spare
+            raise
+        if must_stop:
             raise InvalidState("start was stopped: the job was aborted, or its lease was lost.")
         self._pending, self._flushed_bytes = [], self._bytes
 

@@ -1,7 +1,9 @@
-"""Celery's consumer, made to come back promptly from every loss of Redis."""
+"""Celery's consumer, made to come back promptly from a loss of Redis, and to bear a full one."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from celery.worker import consumer, state
@@ -11,6 +13,28 @@ from apexq.logs import EventLog
 log = EventLog("apexq.worker")
 
 
+def _unless_full(method: Callable[..., Any]) -> Callable[..., Any]:
+    def tolerant(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(*args, **kwargs)
+        except Exception as error:
+            if "'maxmemory'" not in str(error):
+                raise
+            return 0
+
+    return tolerant
+
+
+@cache
+def _bearing_a_full_redis(channel: Any) -> Any:
+    """A full Redis refuses kombu's bookkeeping, which a worker can do without while it drains."""
+    qos = type(
+        "QoS", (channel.QoS,), {"restore_visible": _unless_full(channel.QoS.restore_visible)}
+    )
+    methods = {name: _unless_full(getattr(channel, name)) for name in ("_queue_bind", "_size")}
+    return type("Channel", (channel,), {**methods, "QoS": qos})
+
+
 class Consumer(consumer.Consumer):
     def ensure_connected(self, conn: Any) -> Any:
         """Celery waits up to 30 s between tries, longer than a lease."""
@@ -18,6 +42,7 @@ class Consumer(consumer.Consumer):
         def report(error: Exception, interval: float) -> None:
             log(logging.WARNING, "broker.unavailable", error=str(error))
 
+        conn.transport.Channel = _bearing_a_full_redis(type(conn.transport).Channel)
         conn = conn.ensure_connection(
             report,
             interval_start=0.25,

@@ -49,7 +49,7 @@ class StepEvents:
             error = outcome["error"]
             summary = f"{error['type']}({error['message']!r})"
             self.send("task-failed", task_id, exception=summary, traceback=error["traceback"])
-        elif verdict == "later":
+        elif verdict in ("later", "no_room"):
             self.send("task-retried", task_id, exception="Retry()")
         elif outcome["outcome"] != "put_back":  # which never began
             self.send("task-revoked", task_id)

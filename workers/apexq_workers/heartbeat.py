@@ -20,7 +20,7 @@ from apexq.store.connection import patience
 from apexq.times import SECOND
 from apexq_workers.events import StepEvents, job_id_of
 from apexq_workers.revoking import Revocations
-from apexq_workers.roster import Roster, SeatedTurn
+from apexq_workers.roster import Roster, SeatedTurn, monotonic_ms
 from apexq_workers.task import TASK_NAME, sends_task_events
 
 log = EventLog("apexq.worker")
@@ -72,6 +72,8 @@ class Heartbeat(threading.Thread):
         app, turns = self._app, self._roster.turns()
         alive = {turn.token: turn for turn in turns if turn.is_alive}
         queues = [] if self._roster.is_stopping else queues_read(app, self._worker)
+        if overdue := self._overdue(turns):
+            app.store.turns.time_out(overdue)  # so that they are among the doomed
         doomed, has_backlog = app.store.turns.renew(
             self._id,
             {"queues": queues, "concurrency": self._concurrency},
@@ -87,6 +89,16 @@ class Heartbeat(threading.Thread):
                 self._clear_up_after(turn)
         if not self._is_idle_despite(has_backlog, len(alive)):
             self._file.write(is_ready=True)
+
+    def _overdue(self, turns: list[SeatedTurn]) -> dict[str, str]:
+        """By token, the ids of steps that have gone on for a whole lease past their timeout."""
+        long_ago = monotonic_ms() - self._app.settings.lease
+        steps = {turn.token: self._roster.step_at(turn.seat) for turn in turns}
+        return {
+            token: each.step_id
+            for token, each in steps.items()
+            if each and each.deadline < long_ago
+        }
 
     def _is_idle_despite(self, has_backlog: bool, turns_running: int) -> bool:
         """Whether it began no task since the last beat, with a process free and work waiting."""

@@ -8,16 +8,21 @@ import itertools
 import mmap
 import os
 import struct
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 _SEATS = 4096
 _TURN = struct.Struct("q24s")
-_STEP_BYTES = 640
+_STEP_BYTES = 1024
 _STEPS_AT = _TURN.size * _SEATS
 _STOPPING_AT = _STEPS_AT + _STEP_BYTES * _SEATS
 _DEAD = 2**31 - 1  # no process has this id
+
+
+def monotonic_ms() -> int:
+    return time.monotonic_ns() // 10**6
 
 
 class SeatedTurn(NamedTuple):
@@ -36,7 +41,9 @@ class SeatedTurn(NamedTuple):
 
 class RunningStep(NamedTuple):
     task_id: str
+    step_id: str
     name: str
+    deadline: int  # its timeout, in milliseconds of the monotonic clock, which nobody can set
 
 
 class Roster:
@@ -70,8 +77,10 @@ class Roster:
     def step_at(self, seat: int) -> RunningStep | None:
         start = _STEPS_AT + seat * _STEP_BYTES
         text = self._memory[start : start + _STEP_BYTES].partition(b"\0")[0]
-        task_id, _, name = text.decode(errors="replace").partition(" ")
-        return RunningStep(task_id, name) if name else None
+        match text.decode(errors="replace").split(" "):
+            case [task_id, step_id, name, deadline] if deadline.isdigit():
+                return RunningStep(task_id, step_id, name, int(deadline))
+        return None
 
     def clear(self, seat: int) -> None:
         self.show_step(seat, None)
@@ -93,6 +102,8 @@ class Roster:
         self.clear(seat)
 
     def show_step(self, seat: int, step: RunningStep | None) -> None:
-        text = f"{step.task_id} {step.name}\0".encode() if step else b"\0"
+        text = b"\0"
+        if step:
+            text = f"{step.task_id} {step.step_id} {step.name} {step.deadline}\0".encode()
         start = _STEPS_AT + seat * _STEP_BYTES
         self._memory[start : start + len(text)] = text

@@ -43,7 +43,7 @@ class Step:
         self.error: BaseException | None = None
         self.seconds = 0.0
         self._app, self._token = app, token
-        self._is_final = False
+        self._writer: ChunkWriter | None = None
 
     def load(self) -> bool:
         """False on a worker that is older or newer than the job's producer."""
@@ -62,6 +62,12 @@ class Step:
                 os._exit(_exit_status(sys.exception() or self.error))
         self.seconds = time.monotonic() - started
 
+    @property
+    def timeout(self) -> int:
+        """In milliseconds. It is known once the step is loaded."""
+        is_start = self.claim.kind == "start"
+        return self._definition.start_timeout if is_start else self._definition.timeout
+
     def _load(self) -> None:
         registry = self._app.registry
         self._definition: Definition = registry.get(self.name) or registry.named(self.name)
@@ -72,20 +78,16 @@ class Step:
             raise InvalidJob(f"This worker's {self.name} does not fit. {explain(error)}") from None
 
     def _run(self) -> Outcome:
-        definition, ctx = self._definition, self._context()
+        ctx = self._ctx = self._context()
         transaction = Transaction(self._app.store, no_children=self._reason_for_no_children())
-        is_start = self.claim.kind == "start"
-        time_limit = TimeLimit(definition.start_timeout if is_start else definition.timeout)
-        self._ctx = ctx
+        time_limit = TimeLimit(self.timeout)
         try:
             with running(ctx), self._app.collecting(transaction, is_step=True), time_limit:
                 outcome = self._through(self._app.middleware)
         except Retry as retry:
-            return {"outcome": "later", "delay": retry.delay}
+            return self._postponed(retry)
         except (Exception, StepTimeout, BaseExceptionGroup, asyncio.CancelledError) as error:
-            self.error = error
-            final = self._is_final or isinstance(error, Fail)
-            return {"outcome": "error", "error": _failure(error), "final": final}
+            return self._failed(error)
         finally:
             time_limit.disarm()  # in case the timeout struck just as the block was left
         outcome["outcome"] = "success"
@@ -94,6 +96,24 @@ class Step:
         if ctx.counted:
             outcome["counts"] = {name: str(int(amount)) for name, amount in ctx.counted.items()}
         return outcome
+
+    def _postponed(self, retry: Retry) -> Outcome:
+        if retry.throttle is None:
+            return {"outcome": "later", "delay": retry.delay}
+        if (name := retry.throttle.name) not in self._app.registry.throttles:
+            return self._failed(
+                InvalidJob(
+                    f"Retry has the throttle {name!r}, which no job uses. Pass the job's own."
+                )
+            )
+        return {"outcome": "later", "delay": retry.delay, "close": name}
+
+    def _failed(self, error: BaseException) -> Outcome:
+        if self._writer and self._writer.room_needed:
+            return {"outcome": "no_room", "room": self._writer.room_needed}
+        self.error = error
+        final = isinstance(error, Fail) or bool(self._writer and self._writer.is_over_limit)
+        return {"outcome": "error", "error": _failure(error), "final": final}
 
     def _through(self, middleware: Sequence[Middleware]) -> Outcome:
         if not middleware:
@@ -127,10 +147,8 @@ class Step:
         concurrency = self.claim.concurrency or self._definition.concurrency
         self._definition.check_concurrency(concurrency)
         writer = ChunkWriter(self._app.store, self._definition, self._token, self.claim)
-        try:
-            writer.write_all(resolve(self._job.start(self._ctx)))
-        finally:
-            self._is_final = writer.is_over_limit
+        self._writer = writer
+        writer.write_all(resolve(self._job.start(self._ctx)))
         return {"chunks": writer.chunks, "concurrency": concurrency}
 
     def _result(self, value: object) -> Outcome:
@@ -156,6 +174,7 @@ class Step:
             idempotency_key=f"{claim.job_id}:{claim.label}:{claim.generation}",
             trigger_id=claim.trigger_id,
             scheduled_for=optional_datetime(claim.scheduled_for, claim.zone),
+            tenant=claim.tenant,
             attempt=claim.attempt,
             depth=claim.depth,
             chunk=claim.chunk,

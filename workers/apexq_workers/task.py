@@ -12,7 +12,7 @@ from celery.worker.request import Request
 
 from apexq.integrations.celery import app_of
 from apexq_workers.events import StepEvents, task_id_of
-from apexq_workers.roster import Roster, RunningStep
+from apexq_workers.roster import Roster, RunningStep, monotonic_ms
 from apexq_workers.step import Step
 from apexq_workers.turn import Turn, Verdict
 
@@ -122,7 +122,10 @@ class _PoolTurn(Turn):
         if self._events:
             self._events.began(task_id, step.claim)
             self.keep_looking_in()
-        self._roster.show_step(self._seat, RunningStep(task_id, step.name))
+        deadline = monotonic_ms() + step.timeout
+        self._roster.show_step(
+            self._seat, RunningStep(task_id, step.claim.step_id, step.name, deadline)
+        )
         super().run_loaded(step)
         self._roster.show_step(self._seat, None)
 

@@ -17,7 +17,7 @@ from apexq_workers.step import Step
 log = EventLog("apexq.worker")
 
 # The outcome that the store recorded, or why it recorded none.
-Verdict = Literal["success", "error", "later", "put_back", "lost", "dropped"]
+Verdict = Literal["success", "error", "later", "no_room", "put_back", "lost", "dropped"]
 
 SLOW_SECONDS = 0.05  # a step that takes longer must not keep anything waiting
 _BURST_SECONDS = 0.01
@@ -26,6 +26,7 @@ _LOGGED = {
     "success": (logging.INFO, "step.succeeded"),
     "later": (logging.INFO, "step.postponed"),
     "dropped": (logging.INFO, "step.aborted"),
+    "no_room": (logging.WARNING, "step.waits_for_memory"),
     "put_back": (logging.WARNING, "step.put_back"),
     "lost": (logging.WARNING, "step.lease_lost"),
     "error": (logging.ERROR, "step.failed"),

@@ -44,6 +44,8 @@ class Firing:
 
     def plan_ahead(self, now: int) -> bool:
         """Plan one page of the fires of the next few seconds. True if there may be more."""
+        if self._cursor[0] > now + LOOKAHEAD:  # the clock was set back
+            self._ahead, self._cursor = deque(), (0, 0)
         self._cursor = max(self._cursor, (now + 1, 0))
         page = self._store.upkeep.due(now + LOOKAHEAD, _PAGE, *self._cursor)
         for trigger in page:

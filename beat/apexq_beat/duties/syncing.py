@@ -1,9 +1,10 @@
-"""Makes the store's declared triggers and limits match this beat's, once all beats agree."""
+"""Makes the store match this beat's declarations, once all beats agree."""
 
 import logging
 import math
 import time
 from collections.abc import Iterator
+from functools import partial
 
 from apexq.logs import EventLog
 from apexq.schedules.declared import Declaration
@@ -44,13 +45,14 @@ class Syncing:
         return has_more
 
     def _pages(self, now: int) -> Iterator[bool]:
-        upkeep, schedules = self._store.upkeep, self._declarations.schedules
-        limits, stored = self._declarations.settings.limits, self._store.triggers.declared_names()
+        limits, throttles = self._declarations.settings.limits, self._declarations.throttles
+        declare = partial(self._store.upkeep.declare, self._beat, limits, throttles)
+        schedules, stored = self._declarations.schedules, self._store.triggers.declared_names()
         removed = sorted(set(stored) - {each.name for each in schedules})
         clashes: list[str] = []
         for first in range(0, max(len(schedules), len(removed)), _PAGE):
             calls = [_as_call(each, now) for each in schedules[first : first + _PAGE]]
-            taken = upkeep.declare(self._beat, limits, calls, removed[first : first + _PAGE])
+            taken = declare(calls, removed[first : first + _PAGE])
             if taken is None:
                 return
             clashes += taken
@@ -59,7 +61,7 @@ class Syncing:
             self._retry_at = time.monotonic() + _CLASH_RETRY_SECONDS
             self.clash = f"Triggers made by calls hold declared names: {', '.join(clashes)}."
             log(logging.ERROR, "declarations.clash", names=clashes)
-        elif upkeep.declare(self._beat, limits, digest=self._digest) is not None:
+        elif declare(digest=self._digest) is not None:
             self.clash = None
             log(logging.INFO, "declarations.synced", schedules=len(schedules))
 

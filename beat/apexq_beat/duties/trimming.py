@@ -1,5 +1,7 @@
 """Deletes what retention no longer keeps."""
 
+import time
+
 from apexq.store import Store
 from apexq.times import SECOND
 from apexq_beat.declarations import Declarations
@@ -12,4 +14,5 @@ class Trimming(Routine):
         self._store, self._declarations = store, declarations
 
     def do_page(self) -> bool:
-        return self._store.upkeep.trim(self._declarations.settings.retention)
+        own_clock = int(time.time() * SECOND)  # in case that of Redis has jumped ahead
+        return self._store.upkeep.trim(self._declarations.settings.retention, own_clock)

@@ -24,7 +24,7 @@ data:
     {{- range $key, $value := .Values.settings }}
     {{ $key }} = {{ include "apexq.toml" $value }}
     {{- end }}
-    {{- range $section := list "limits" "schedules" }}
+    {{- range $section := list "limits" "throttles" "schedules" }}
     [{{ $section }}]
     {{- range $key, $value := get $.Values $section }}
     {{ toRawJson $key }} = {{ include "apexq.toml" $value }}

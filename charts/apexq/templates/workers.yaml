@@ -48,7 +48,7 @@ spec:
       metadata:
         serverAddress: {{ required "keda needs monitoring.prometheusUrl" $.Values.monitoring.prometheusUrl | quote }}
         # Waiting steps alone would scale away the workers that are busy.
-        query: {{ printf "max(apexq_queue_waiting%s + apexq_queue_running%s)" $series $series | quote }}
+        query: {{ printf "max(apexq_queue_startable%s + apexq_queue_running%s)" $series $series | quote }}
         threshold: {{ $worker.concurrency | quote }}
         ignoreNullValues: "false"
 {{- end }}

@@ -1,6 +1,5 @@
 """Commands that change jobs, triggers and queues."""
 
-from collections.abc import Callable
 from typing import Any
 
 import click
@@ -44,22 +43,25 @@ def _switch(name: str, summary: str) -> click.Command:
     @click.command(name, help=summary)
     @click.argument("trigger", required=False)
     @click.option("--queue", help="A queue instead of a trigger.")
+    @click.option("--job", metavar="NAME", help="All jobs of that name.")
     @click.option("--all", "everything", is_flag=True, help="All queues.")
     @pass_app
-    def switch(app: App, trigger: str | None, queue: str | None, everything: bool) -> None:
-        if sum(map(bool, (trigger, queue, everything))) != 1:
-            raise click.UsageError("Give exactly one of a trigger, --queue and --all.")
-        action: Callable[[str | None], None] = getattr(app.triggers if trigger else app, name)
-        action(trigger or queue)
+    def switch(
+        app: App, trigger: str | None, queue: str | None, job: str | None, everything: bool
+    ) -> None:
+        if sum(map(bool, (trigger, queue, job, everything))) != 1:
+            raise click.UsageError("Give exactly one of a trigger, --queue, --job and --all.")
         if trigger:
+            getattr(app.triggers, name)(trigger)
             _say_state(app, trigger)
         else:
-            say(f"{name.capitalize()}d {queue or 'all queues'}")
+            getattr(app, name)(queue, job=job)
+            say(f"{name.capitalize()}d {queue or job or 'all queues'}")
 
     return switch
 
 
-pause = _switch("pause", "Stop a trigger from firing, or a queue from starting steps.")
+pause = _switch("pause", "Stop a trigger from firing, or a queue or job from starting steps.")
 resume = _switch("resume", "Undo a pause. A trigger does not fire for the times that passed.")
 
 

@@ -57,7 +57,10 @@ def doctor(app: App, forget_damage: bool, as_json: bool) -> None:
 def _examine(app: App) -> Iterator[Finding]:
     try:
         declared = app.timetable.declarations(app.settings, app.config.path)
-        yield Finding("ok", "settings", f"{plural(len(declared), 'declared schedule')}.")
+        throttles = plural(len(app.registry.rules(app.settings)), "throttle")
+        yield Finding(
+            "ok", "settings", f"{plural(len(declared), 'declared schedule')}, {throttles}."
+        )
     except ApexqError as error:
         yield Finding("failed", "settings", str(error))
     yield from _redis(app)
@@ -65,6 +68,7 @@ def _examine(app: App) -> Iterator[Finding]:
     yield from _damage(app)
     yield from _beats(health)
     yield from _queues(app, health)
+    yield from _held(health)
     yield from _triggers(app, triggers)
     yield from _quota(app, triggers)
 
@@ -123,6 +127,17 @@ def _queues(app: App, health: Health) -> Iterator[Finding]:
             yield Finding(
                 "failed", f"queue {name}", f"No worker reads it; {queue.waiting:,} waiting."
             )
+
+
+def _held(health: Health) -> Iterator[Finding]:
+    for name in health.paused_jobs:
+        yield Finding(
+            "warning", f"job {name}", f"It is paused; {health.waiting_by_job[name]:,} waiting."
+        )
+    if held := health.held_for_memory:
+        yield Finding(
+            "warning", "redis", f"{held:,} steps and fires wait for it to have more memory."
+        )
 
 
 def _triggers(app: App, triggers: list[StoredTrigger]) -> Iterator[Finding]:

@@ -30,18 +30,28 @@ dialect = click.option(
 zone = click.option("--zone", help="An IANA time zone, such as Europe/Paris.")
 
 
-def timing(command: F) -> F:
-    options = [
-        click.option("--cron", metavar="EXPRESSION"),
-        dialect,
-        click.option("--fixed-rate", metavar="DURATION"),
-        click.option("--fixed-delay", metavar="DURATION"),
-        click.option("--at", type=time, help="Once, at this time."),
-        zone,
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+placement = _together(
+    click.option("--priority", type=int, help="From -100 to 100; the highest starts first."),
+    click.option("--tenant", help="Whose job it is. Tenants take turns."),
+    click.option("--queue", help="In place of the job's own."),
+)
+timing = _together(
+    click.option("--cron", metavar="EXPRESSION"),
+    dialect,
+    click.option("--fixed-rate", metavar="DURATION"),
+    click.option("--fixed-delay", metavar="DURATION"),
+    click.option("--at", type=time, help="Once, at this time."),
+    zone,
+)
 
 
 def when(

@@ -1,6 +1,6 @@
 """Commands that show jobs, triggers and limits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
@@ -149,6 +149,8 @@ def _show_job(app: App, job: JobRecord, as_json: bool) -> None:
     print_facts(
         {
             "Job": f"{job.name} ({job.job_type}, queue {job.queue})",
+            "Tenant": job.tenant,
+            "Priority": job.priority or None,
             "Status": words.job_outcome(job),
             "Waiting": waiting,
             "Note": job.extended_status,
@@ -186,6 +188,8 @@ def _show_trigger(trigger: TriggerRecord, as_json: bool) -> None:
         {
             "Trigger": f"{trigger.name} ({trigger.id}{', declared' if trigger.declared else ''})",
             "Job": f"{trigger.job_name} {words.preview(trigger.args)}",
+            "Tenant": trigger.tenant,
+            "Priority": trigger.priority,
             "When": f"{trigger.description} ({trigger.zone})",
             "Cron": trigger.cron_expression,
             "State": words.trigger_state(trigger.state),
@@ -207,20 +211,44 @@ def _show_trigger(trigger: TriggerRecord, as_json: bool) -> None:
 @json_option
 @pass_app
 def limits(app: App, as_json: bool) -> None:
-    """Show what is used of each limit, who used the quota, and each queue's backlog."""
-    usage, queues = app.usage(), app.health().queues
+    """Show what is used of each limit, who used the quota, and what waits for what."""
+    usage, health = app.usage(), app.health()
     if as_json:
-        return print_json(vars(usage) | {"queues": queues})
+        shown = ("queues", "throttles", "paused_jobs", "waiting_by_tenant", "held_for_memory")
+        return print_json(vars(usage) | {name: getattr(health, name) for name in shown})
     gauges = ([name, gauge.used, words.limit_of(gauge)] for name, gauge in vars(usage).items())
     print_table(["Limit", "Used", "Of"], gauges)
     say()
     print_table(["Job", "Executions"], usage.daily_executions.by_job.items(), "No quota is used.")
     say()
     rows: list[list[Cell]] = [
-        [name, queue.waiting, queue.running, ("paused", "warning") if queue.paused else None]
-        for name, queue in queues.items()
+        [
+            name,
+            each.waiting,
+            each.startable,
+            each.running,
+            ("paused", "warning") if each.paused else None,
+        ]
+        for name, each in health.queues.items()
     ]
-    return print_table(["Queue", "Waiting", "Running", ""], rows)
+    print_table(["Queue", "Waiting", "Could start", "Running", ""], rows)
+    throttles = [words.throttle_row(*each, health.now) for each in health.throttles.items()]
+    _print_if_any(["Throttle", "Running", "Started", ""], throttles)
+    _print_if_any(
+        ["Paused job", "Waiting"],
+        [(each, health.waiting_by_job[each]) for each in health.paused_jobs],
+    )
+    _print_if_any(["Tenant", "Waiting"], health.waiting_by_tenant.items())
+    _print_if_any(["Tenant", "Executions"], usage.daily_executions.by_tenant.items())
+    if health.held_for_memory:
+        say((f"\nSteps and fires that wait for memory: {health.held_for_memory:,}", "warning"))
+    return None
+
+
+def _print_if_any(headings: list[str], rows: Collection[Sequence[Cell]]) -> None:
+    if rows:
+        say()
+        print_table(headings, rows)
 
 
 @click.command()

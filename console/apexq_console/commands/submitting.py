@@ -22,11 +22,12 @@ watch_option = click.option("--watch", is_flag=True, help="Follow it, and exit 0
 @job_argument
 @fields_argument
 @delay_option
+@options.placement
 @watch_option
 @pass_app
-def enqueue(app: App, job: str, fields: tuple[str, ...], delay: str | None, watch: bool) -> None:
+def enqueue(app: App, /, job: str, fields: tuple[str, ...], watch: bool, **how: Any) -> None:
     """Submit a job. Write a list or an object as JSON: ids='[1, 2]'."""
-    _report(app, app.enqueue(_job(app, job, fields), delay=delay), watch)
+    _report(app, app.enqueue(_job(app, job, fields), **how), watch)
 
 
 @click.command()
@@ -35,6 +36,7 @@ def enqueue(app: App, job: str, fields: tuple[str, ...], delay: str | None, watc
 @click.option("--scope", type=int, help="Records per chunk.")
 @click.option("--concurrency", type=int, help="Chunks at a time.")
 @delay_option
+@options.placement
 @watch_option
 @pass_app
 def batch(app: App, /, job: str, fields: tuple[str, ...], watch: bool, **how: Any) -> None:
@@ -47,6 +49,7 @@ def batch(app: App, /, job: str, fields: tuple[str, ...], watch: bool, **how: An
 @job_argument
 @fields_argument
 @options.timing
+@options.placement
 @click.option("--start-at", type=options.time)
 @click.option("--end-at", type=options.time)
 @click.option("--overlap", type=click.Choice(get_args(Overlap)), default="wait", show_default=True)

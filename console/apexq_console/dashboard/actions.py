@@ -22,6 +22,8 @@ _ACTIONS: dict[str, tuple[Callable[[App, str, str], object], str]] = {
     "after": (lambda app, job, other: app.flex_queue.move_after(job, other), "Moved down."),
     "pause-queue": (lambda app, queue, _: app.pause(queue or None), "Paused. Running steps go on."),
     "resume-queue": (lambda app, queue, _: app.resume(queue or None), "Resumed."),
+    "pause-job": (lambda app, name, _: app.pause(job=name), "Paused. Running steps go on."),
+    "resume-job": (lambda app, name, _: app.resume(job=name), "Resumed."),
 }
 
 

@@ -53,6 +53,7 @@ def _read(app: App) -> list[Metric]:
     return [
         *_limits(app, health),
         *_queues(health),
+        *_throttles(health),
         *_beats(health),
         _outcomes(app, health),
         *_triggers(app),
@@ -82,21 +83,41 @@ def _limits(app: App, health: Health) -> Iterator[Metric]:
             yield _gauge(f"{name}_used", "What is used of this limit.", gauge.used)
             yield _gauge(f"{name}_limit", "The limit.", limit)
     yield _gauge("steps_held", "Steps that wait for quota.", health.held_for_quota)
+    yield _gauge("held_for_memory", "Steps and fires that wait for it.", health.held_for_memory)
+    by_tenant = usage.daily_executions.by_tenant.items()
+    yield _labelled("tenant_quota_used", "Of the ten that used the most.", "tenant", by_tenant)
     yield _gauge("steps_delayed", "Steps that wait for their time.", health.delayed)
 
 
 def _queues(health: Health) -> Iterator[Metric]:
     queues = list(islice(health.queues.items(), MAX_LABELS))
     for name, meaning in {
-        "waiting": "Steps that wait for a worker.",
+        "waiting": "Steps that wait in the queue.",
+        "startable": "Those of them that no pause or throttle holds back.",
         "running": "Steps that hold a lease.",
-        "oldest_seconds": "How long the oldest waiting step has waited.",
+        "oldest_seconds": "How long the oldest startable step has waited.",
         "paused": "1 if the queue is paused.",
     }.items():
         values = ((queue, getattr(figures, name)) for queue, figures in queues)
         yield _labelled(f"queue_{name}", meaning, "queue", values)
     workers = ((name, sum(name in each.queues for each in health.workers)) for name, _ in queues)
     yield _labelled("queue_workers", "Live workers that read the queue.", "queue", workers)
+    paused = ((name, 1) for name in health.paused_jobs[:MAX_LABELS])
+    yield _labelled("job_paused", "1 for each job that is paused.", "name", paused)
+    by_tenant = health.waiting_by_tenant.items()
+    yield _labelled("tenant_waiting", "Of the ten with the most steps.", "tenant", by_tenant)
+
+
+def _throttles(health: Health) -> Iterator[Metric]:
+    throttles = list(islice(health.throttles.items(), MAX_LABELS))
+    for name, meaning in {"running": "Steps that run.", "started": "Starts in its window."}.items():
+        gauges = [(throttle, getattr(figures, name)) for throttle, figures in throttles]
+        used = ((throttle, gauge.used) for throttle, gauge in gauges)
+        limits = ((throttle, gauge.limit or float("inf")) for throttle, gauge in gauges)
+        yield _labelled(f"throttle_{name}", meaning, "throttle", used)
+        yield _labelled(f"throttle_{name}_limit", "The limit.", "throttle", limits)
+    closed = ((name, figures.closed_until is not None) for name, figures in throttles)
+    yield _labelled("throttle_closed", "1 if a Retry has closed it.", "throttle", closed)
 
 
 def _beats(health: Health) -> Iterator[Metric]:

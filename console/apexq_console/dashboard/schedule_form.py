@@ -8,7 +8,7 @@ from typing import Any, cast
 from pydantic import PydanticUserError
 from pydantic_core import to_json
 
-from apexq import Cron, CronError, FixedDelay, FixedRate
+from apexq import Cron, CronError, FixedDelay, FixedRate, InvalidJob
 from apexq.jobs.registry import Definition
 from apexq.schedules.cron import Dialect
 from apexq.schedules.timings import When
@@ -65,6 +65,15 @@ class Form:
         else:
             days = f"? * {self['weekday']}{self['nth']}"
         return Cron(f"0 {at.minute} {at.hour} {days}")
+
+    @property
+    def priority(self) -> int | None:
+        try:
+            return int(self["priority"]) if self["priority"] else None
+        except ValueError:
+            raise InvalidJob(
+                f"The priority is {self['priority']!r}; expected a whole number from -100 to 100."
+            ) from None
 
     @property
     def start_at(self) -> datetime | None:

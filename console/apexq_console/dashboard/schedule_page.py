@@ -69,6 +69,8 @@ class SchedulePage(Handler):
             start_at=form.start_at,
             end_at=form.end_at,
             overlap=cast(Overlap, form["overlap"]),
+            priority=form.priority,
+            tenant=form["tenant"] or None,
         )
 
     def _trigger(self, app: App) -> StoredTrigger | None:

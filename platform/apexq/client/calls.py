@@ -1,14 +1,16 @@
 """Checks what a user passed, and turns it into the calls that the store takes."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
 from typing import Literal, TypedDict, get_args
+from uuid import UUID
 
 from apexq import names
 from apexq.errors import InvalidJob, did_you_mean
 from apexq.jobs.kinds import Job, JobRef
-from apexq.jobs.registry import MAX_CONCURRENCY, STANDARD_QUEUES, Definition, Registry
+from apexq.jobs.registry import MAX_CONCURRENCY, STANDARD_QUEUES, Registry
 from apexq.jobs.values import plain_json
 from apexq.records import JobType
 from apexq.schedules.timings import DelayTiming, Timing, dump_timing
@@ -18,14 +20,27 @@ from apexq.store.jobs import EnqueueCall, JobSpec, ScheduleCall
 from apexq.times import Duration, duration_ms, instant_ms, optional_ms
 
 
-class EnqueueOptions(TypedDict, total=False):
+class Placement(TypedDict, total=False):
+    """Where a job waits, and whom it goes before. These win over the job's own options."""
+
+    priority: int | None
+    tenant: str | int | UUID | None
+    queue: str | None
+
+
+class CommonOptions(Placement, total=False):
+    """Those that many jobs can share."""
+
     delay: Duration | None
     at: datetime | None
     max_depth: int | None
+    on_quota: Literal["raise", "hold"]
+
+
+class EnqueueOptions(CommonOptions, total=False):
     job_id: str | None
     unique_key: str | None
     unique_until: Literal["started", "ended"]
-    on_quota: Literal["raise", "hold"]
 
 
 @dataclass(slots=True)
@@ -40,6 +55,24 @@ class Payload:
             require_size(self.args, f"The fields of {self.spec['name']}", job_bytes)
         return self
 
+    def placed(self, placement: Placement) -> "Payload":
+        if (priority := placement.get("priority")) is not None:
+            self.spec["priority"] = names.priority(priority)
+        if (tenant := placement.get("tenant")) is not None:
+            self.spec["tenant"] = names.tenant(tenant)
+        if (queue := placement.get("queue")) is not None:
+            self.spec["queue"], self.spec["has_own_queue"] = names.identifier(queue, "queue"), True
+        return self
+
+
+def require_known(options: Iterable[str], known: Collection[str]) -> None:
+    for option in options:
+        if option not in known:
+            hint = did_you_mean(option, known) or " Fields go into the job itself."
+            if option in EnqueueOptions.__annotations__:
+                hint = " It is an option of enqueue and execute_batch."
+            raise InvalidJob(f"There is no option {option!r}.{hint}")
+
 
 def require_size(stored: str, what: str, job_bytes: float) -> None:
     if (size := len(stored.encode())) > job_bytes:
@@ -49,15 +82,20 @@ def require_size(stored: str, what: str, job_bytes: float) -> None:
         )
 
 
-def spec_of(definition: Definition) -> JobSpec:
-    return {"name": definition.name, "type": definition.job_type, "queue": definition.queue}
-
-
 def payload(registry: Registry, job: Job | JobRef) -> Payload:
     if isinstance(job, JobRef):
         return _payload_by_name(registry, job, JobType.QUEUEABLE)
     definition = registry.of(job)
-    return Payload(spec_of(definition), definition.fields.dump(job))
+    spec: JobSpec = {
+        "name": definition.name,
+        "type": definition.job_type,
+        "queue": definition.queue,
+    }
+    if definition.priority is not None:
+        spec["priority"] = definition.priority
+    if definition.tenant_field and (tenant := definition.tenant_of(job)):
+        spec["tenant"] = tenant
+    return Payload(spec, definition.fields.dump(job))
 
 
 def batch_payload(
@@ -88,11 +126,9 @@ def _payload_by_name(registry: Registry, ref: JobRef, presumed_type: JobType) ->
         known = payload(registry, registry.named(name).build(ref.args))
     else:
         queue = STANDARD_QUEUES[presumed_type]
-        spec = JobSpec(name=name, type=presumed_type, queue=queue, by_ref=ref.queue is None)
+        spec = JobSpec(name=name, type=presumed_type, queue=queue, by_ref=True)
         known = Payload(spec, plain_json(f"The fields of {name}").dump(dict(ref.args)))
-    if ref.queue is not None:
-        known.spec["queue"] = names.identifier(ref.queue, "queue")
-    return known
+    return known.placed({"queue": ref.queue})
 
 
 def enqueue_call(job: Payload, options: EnqueueOptions) -> EnqueueCall:
@@ -103,16 +139,13 @@ def enqueue_call(job: Payload, options: EnqueueOptions) -> EnqueueCall:
         "args": job.args,
     }
     if options:
+        require_known(options, EnqueueOptions.__annotations__)
+        job.placed(options)
         _apply(options, call)
     return call
 
 
 def _apply(options: EnqueueOptions, call: EnqueueCall) -> None:
-    for option in options.keys() - EnqueueOptions.__annotations__:
-        hint = did_you_mean(option, EnqueueOptions.__annotations__)
-        raise InvalidJob(
-            f"There is no option {option!r}.{hint or ' Fields go into the job itself.'}"
-        )
     if (delay := options.get("delay")) is not None:
         call["delay"] = duration_ms(delay, "delay")
     if (at := options.get("at")) is not None:

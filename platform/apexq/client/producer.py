@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 from apexq import names
 from apexq.client import calls
-from apexq.client.calls import EnqueueOptions, Payload
+from apexq.client.calls import CommonOptions, EnqueueOptions, Payload, Placement
 from apexq.client.flex_queue import FlexQueue
 from apexq.client.inspection import Inspection
 from apexq.client.jobs import Jobs
@@ -30,7 +30,7 @@ class Producer:
 
     def __init__(self, name: str, settings: Settings) -> None:
         self.name, self.settings = name, settings
-        self.registry = Registry()
+        self.registry = Registry(settings)
         self.jobs = Jobs(lambda: self.store)
         self.triggers = Triggers(lambda: self.store)
         self.flex_queue = FlexQueue(lambda: self.store)
@@ -42,10 +42,13 @@ class Producer:
         """Submit a job, to run now or after `delay` or `at`. Returns its id."""
         return self._submit(self.prepare(job, **options))
 
-    def enqueue_many(self, jobs: Iterable[Job | JobRef]) -> list[str]:
+    def enqueue_many(
+        self, jobs: Iterable[Job | JobRef], **options: Unpack[CommonOptions]
+    ) -> list[str]:
         """Submit all of the jobs, or none."""
+        calls.require_known(options, CommonOptions.__annotations__)
         with self.transaction():
-            return [self._submit(self.prepare(job)) for job in jobs]
+            return [self._submit(self.prepare(job, **options)) for job in jobs]
 
     def execute_batch(
         self,
@@ -58,9 +61,10 @@ class Producer:
         batch = calls.batch_payload(self.registry, job, scope, concurrency)
         return self._submit(calls.enqueue_call(self._within_limit(batch), options))
 
-    def chain(self, *jobs: Job | JobRef) -> list[str]:
+    def chain(self, *jobs: Job | JobRef, **options: Unpack[CommonOptions]) -> list[str]:
         """Submit jobs to run in turn, each once the one before it is ok."""
-        links = [self.prepare(job) for job in jobs]
+        calls.require_known(options, CommonOptions.__annotations__)
+        links = [self.prepare(job, **options) for job in jobs]
         calls.link_as_chain(links)
         with self.transaction():
             return [self._submit(link) for link in links]
@@ -77,10 +81,12 @@ class Producer:
         overlap: Overlap = "wait",
         misfire: Misfire = "once",
         replace: bool = False,
+        **placement: Unpack[Placement],
     ) -> str:
         """Make a trigger that runs the job, and return its id."""
         timing = timing_for(when, zone, self.settings.timezone)
-        payload = calls.payload(self.registry, job)
+        calls.require_known(placement, Placement.__annotations__)
+        payload = calls.payload(self.registry, job).placed(placement)
         call = calls.schedule_call(
             name,
             timing,
@@ -97,18 +103,26 @@ class Producer:
         return self._submit(call)
 
     def schedule_batch(
-        self, job: Batchable[Any] | JobRef, name: str, minutes: float, scope: int | None = None
+        self,
+        job: Batchable[Any] | JobRef,
+        name: str,
+        minutes: float,
+        scope: int | None = None,
+        **placement: Unpack[Placement],
     ) -> str:
         """Make a trigger that runs the batch once, `minutes` from now, and return its id."""
         if type(minutes) not in (int, float) or not 0 <= minutes <= 10**7:
             raise InvalidJob(f"minutes is {minutes!r}; expected a number, zero or more.")
+        calls.require_known(placement, Placement.__annotations__)
         batch = self._within_limit(calls.batch_payload(self.registry, job, scope, None))
         now = self.store.overview.now()
         timing = timing_for(
             to_datetime(now + round(minutes * MINUTE)), None, self.settings.timezone
         )
         return self._submit(
-            calls.schedule_call(name, timing, batch, now, overlap="wait", misfire="once")
+            calls.schedule_call(
+                name, timing, batch.placed(placement), now, overlap="wait", misfire="once"
+            )
         )
 
     def abort(self, job_or_trigger: str) -> None:
@@ -132,12 +146,13 @@ class Producer:
             yield
         transaction.commit()
 
-    def pause(self, queue: str | None = None) -> None:
-        """Let no step start, on one queue or on all. Submits are still accepted."""
-        self.store.overview.set_paused(queue and self.find_queue(queue), True)
+    def pause(self, queue: str | None = None, *, job: str | None = None) -> None:
+        """Let no step start: on one queue, of one job, or at all. Submits are still accepted."""
+        self._set_paused(True, queue, job)
 
-    def resume(self, queue: str | None = None) -> None:
-        self.store.overview.set_paused(queue and self.find_queue(queue), False)
+    def resume(self, queue: str | None = None, *, job: str | None = None) -> None:
+        """Lift the pause that was made with the same arguments, and no other."""
+        self._set_paused(False, queue, job)
 
     def usage(self) -> Usage:
         return self.store.overview.usage()
@@ -179,8 +194,18 @@ class Producer:
         short = queue.removeprefix(f"{self.name}.")
         if short not in self.registry.queues and short not in (known := self.health().queues):
             hint = did_you_mean(short, known) or f" The queues are: {', '.join(known)}."
-            raise NotFound(f"There is no queue {queue!r}.{hint}")
+            fix = "To use one that no job names, list it in the setting `queues`."
+            raise NotFound(f"There is no queue {queue!r}.{hint} {fix}")
         return short
+
+    def _set_paused(self, paused: bool, queue: str | None, job: str | None) -> None:
+        if job is None:
+            self.store.overview.set_paused("*" if queue is None else self.find_queue(queue), paused)
+        elif queue is None:
+            is_known = self.registry.get(names.identifier(job, "job")) is not None
+            self.store.overview.set_job_paused(job, is_known, paused)
+        else:
+            raise InvalidJob("Both queue and job were given; expected one of them, or neither.")
 
     def _open_transaction(self) -> Transaction | None:
         return self._transaction.get() or self._step_transaction

@@ -79,8 +79,8 @@ class Triggers:
     def list(self, include_ended: bool = False) -> Iterator[TriggerRecord]:
         """The live triggers by name, read as you go; then, if asked, the ended ones."""
         triggers = self._store().triggers
-        live = (trigger.record for trigger in triggers.live())
-        return chain(live, triggers.ended() if include_ended else ())
+        ended = triggers.ended() if include_ended else ()
+        return (trigger.record for trigger in chain(triggers.live(), ended))
 
     def _read(self, trigger: str) -> StoredTrigger:
         return self._store().triggers.get(names.label(trigger, "A trigger's id or name"))

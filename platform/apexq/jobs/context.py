@@ -8,6 +8,7 @@ from datetime import datetime
 
 from apexq import names
 from apexq.errors import InvalidJob, InvalidState
+from apexq.jobs.throttles import Throttle, require_throttle
 from apexq.records import Counts
 from apexq.times import Duration, duration_ms
 
@@ -26,6 +27,7 @@ class Context:
     idempotency_key: str
     trigger_id: str | None = None
     scheduled_for: datetime | None = None
+    tenant: str | None = None
     attempt: int = 1
     depth: int = 1
     chunk: int | None = None
@@ -97,11 +99,15 @@ def current() -> Context:
 
 
 class Retry(Exception):
-    """Raise it to run the step again later, without using up one of its retries."""
+    """Raise it to run the step again later, without using up one of its retries.
 
-    def __init__(self, after: Duration = "10s") -> None:
+    With `throttle`, no other step passes that throttle for as long either.
+    """
+
+    def __init__(self, after: Duration = "10s", throttle: Throttle | None = None) -> None:
         super().__init__(after)
         self.delay = duration_ms(after, "Retry's after")
+        self.throttle = throttle and require_throttle(throttle, "Retry's throttle")
 
 
 class Fail(Exception):

@@ -2,8 +2,8 @@
 
 import hashlib
 import inspect
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypedDict
 
@@ -11,10 +11,13 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from apexq import names
-from apexq.errors import DuplicateName, InvalidJob, did_you_mean
+from apexq.errors import DuplicateName, InvalidJob, InvalidSettings, did_you_mean
 from apexq.jobs.kinds import Batchable, Job, Queueable, Schedulable, invalid_fields, record_type
+from apexq.jobs.throttles import Throttle, require_throttle
 from apexq.jobs.values import JSON_CONFIG, Codec
 from apexq.records import JobType
+from apexq.settings.schema import Settings
+from apexq.settings.sources import overlay
 from apexq.times import DAY, Duration, duration_ms, timeout_ms
 
 MAX_CONCURRENCY = 1000
@@ -32,6 +35,9 @@ class JobOptions(TypedDict, total=False):
     backoff: Duration
     timeout: Duration | float
     burst: bool
+    priority: int
+    tenant_field: str
+    throttle: Throttle | Sequence[Throttle]
 
 
 class BatchOptions(JobOptions, total=False):
@@ -55,6 +61,9 @@ class Definition:
     scope: int
     concurrency: int
     stateful: bool
+    priority: int | None
+    tenant_field: str | None  # the model's own name for it
+    throttles: tuple[Throttle, ...]
 
     @cached_property
     def fields(self) -> Codec[Job]:
@@ -71,7 +80,13 @@ class Definition:
         if self.model.finalize is Job.finalize or self.job_type is JobType.FINALIZER:
             return None
         name = f"{self.name}.finalize"
-        return replace(self, name=name, job_type=JobType.FINALIZER, stateful=False)
+        return replace(self, name=name, job_type=JobType.FINALIZER, stateful=False, throttles=())
+
+    def tenant_of(self, job: Job) -> str | None:
+        value = getattr(job, self.tenant_field) if self.tenant_field else None
+        if value is None or value == "":
+            return None
+        return names.tenant(value, f"The tenant_field of {self.name}")
 
     def build(self, args: Mapping[str, Any]) -> Job:
         """A job from loose values, such as a file, a form or a command line gives."""
@@ -123,6 +138,21 @@ def _check_methods(model: type[Job]) -> None:
             )
 
 
+def _tenant_field(model: type[Job], given: str) -> str:
+    fields = {info.alias or name: name for name, info in model.model_fields.items()}
+    if given not in (*fields, *fields.values()):
+        hint = (
+            did_you_mean(str(given), fields) or f" Its fields are: {', '.join(fields) or 'none'}."
+        )
+        raise InvalidJob(f"tenant_field is {given!r}, which is no field of {model.__name__}.{hint}")
+    return fields.get(given, given)
+
+
+def _throttles(given: Throttle | Sequence[Throttle]) -> tuple[Throttle, ...]:
+    several = given if isinstance(given, list | tuple) else [given]
+    return tuple(require_throttle(each, "throttle") for each in several)
+
+
 def _define(model: type[Job], job_type: JobType, options: BatchOptions) -> Definition:
     known = (BatchOptions if job_type is JobType.BATCH else JobOptions).__annotations__
     for option in options.keys() - known:
@@ -131,6 +161,7 @@ def _define(model: type[Job], job_type: JobType, options: BatchOptions) -> Defin
     _check_methods(model)
     timeout = options.get("timeout", "10m")
     queue = options.get("queue") or STANDARD_QUEUES.get(job_type, "queueable")
+    priority, tenant_field = options.get("priority"), options.get("tenant_field")
     return Definition(
         name=names.identifier(options.get("name") or model.__name__, "A job's name"),
         model=model,
@@ -146,6 +177,9 @@ def _define(model: type[Job], job_type: JobType, options: BatchOptions) -> Defin
             options.get("concurrency", 1), "concurrency", 1, MAX_CONCURRENCY
         ),
         stateful=options.get("stateful", False),
+        priority=None if priority is None else names.priority(priority),
+        tenant_field=None if tenant_field is None else _tenant_field(model, tenant_field),
+        throttles=_throttles(options.get("throttle") or ()),
     )
 
 
@@ -157,14 +191,25 @@ class Published(NamedTuple):
 
 
 def _for_the_store(definition: Definition) -> dict[str, object]:
-    options = ("name", "queue", "timeout", "start_timeout", "retries", "backoff", "burst")
-    known = {option: getattr(definition, option) for option in options}
-    finalizer = {"finalizer": definition.finalizer.name} if definition.finalizer else {}
-    return {**known, "type": definition.job_type, **finalizer}
+    field = definition.tenant_field
+    known = {
+        **{
+            key: getattr(definition, key)
+            for key in ("name", "queue", "retries", "backoff", "burst")
+        },
+        "type": definition.job_type,
+        "priority": definition.priority,
+        "tenant_field": field and (definition.model.model_fields[field].alias or field),
+        "throttles": sorted({each.name for each in definition.throttles}) or None,
+        "finalizer": definition.finalizer and definition.finalizer.name,
+    }
+    return {key: value for key, value in known.items() if value is not None}
 
 
 class Registry:
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.throttles: dict[str, Throttle] = {}
         self._by_name: dict[str, Definition] = {}
         self._by_model: dict[type[Job], Definition] = {}
         self.error_handlers: list[Definition] = []
@@ -181,6 +226,7 @@ class Registry:
                 f"A job named {name!r} is already registered, in {other.__module__}. "
                 f"Give one of the two another name with name=."
             )
+        self.throttles = _with_throttles(self.throttles, definition)
         self._by_name |= named
         self._by_model[model] = definition
         if job_type is JobType.ERROR_HANDLER:
@@ -191,8 +237,28 @@ class Registry:
     @cached_property
     def published(self) -> Published:
         jobs = {name: _for_the_store(each) for name, each in sorted(self._by_name.items())}
-        text = to_json({"jobs": jobs, "handlers": [each.name for each in self.error_handlers]})
+        handlers = [each.name for each in self.error_handlers]
+        text = to_json(
+            {"jobs": jobs, "handlers": handlers, "throttles": self.rules(self._settings)}
+        )
         return Published(hashlib.sha256(text).hexdigest()[:16], text.decode())
+
+    def rules(self, settings: Settings) -> dict[str, dict[str, int]]:
+        """Each throttle's limits: those in the code, as the settings override them."""
+        in_code = {name: asdict(each) for name, each in sorted(self.throttles.items())}
+        configured = {
+            name: entry.model_dump(exclude_unset=True) for name, entry in settings.throttles.items()
+        }
+        merged = overlay(in_code, configured, depth=1)
+        for name in merged.keys() - in_code:
+            hint = (
+                did_you_mean(name, in_code)
+                or f" The throttles are: {', '.join(in_code) or 'none'}."
+            )
+            raise InvalidSettings(
+                f"The settings have throttles.{name}, but no job has a throttle of that name.{hint}"
+            )
+        return {name: Throttle(**options).rule for name, options in merged.items()}
 
     def __iter__(self) -> Iterator[Definition]:
         """The jobs that can be submitted, which finalizers and error handlers cannot."""
@@ -224,8 +290,21 @@ class Registry:
 
     @property
     def queues(self) -> list[str]:
-        own = sorted({definition.queue for definition in self._by_name.values()})
-        return list(dict.fromkeys([*STANDARD_QUEUES.values(), *own]))
+        own = {definition.queue for definition in self._by_name.values()}
+        own.update(self._settings.queues)
+        own.update(each.queue for each in self._settings.schedules.values() if each.queue)
+        return list(dict.fromkeys([*STANDARD_QUEUES.values(), *sorted(own)]))
+
+
+def _with_throttles(known: dict[str, Throttle], definition: Definition) -> dict[str, Throttle]:
+    known = dict(known)
+    for throttle in definition.throttles:
+        if (other := known.setdefault(throttle.name, throttle)).rule != throttle.rule:
+            raise DuplicateName(
+                f"{definition.name} has {throttle}, but {other} is in use already. "
+                f"Share one of them, or give each its own name."
+            )
+    return known
 
 
 def _check_record_type(definition: Definition) -> None:

@@ -43,6 +43,7 @@ class ScheduledOptions(BatchOptions, total=False):
     zone: str
     overlap: Overlap
     misfire: Misfire
+    tenant: str | int
     enabled: bool
 
 
@@ -51,7 +52,8 @@ def split_options(options: ScheduledOptions) -> tuple[dict[str, Any], BatchOptio
     for option in options.keys() - ScheduledOptions.__annotations__:
         hint = did_you_mean(option, ScheduledOptions.__annotations__)
         raise InvalidJob(f"@app.scheduled has no option {option!r}.{hint}")
-    timing = {key: value for key, value in options.items() if key in ScheduleEntry.model_fields}
+    of_schedule = ScheduleEntry.model_fields.keys() - {"queue"}
+    timing = {key: value for key, value in options.items() if key in of_schedule}
     of_job = {key: value for key, value in options.items() if key not in {*timing, "name"}}
     return timing, cast(BatchOptions, of_job)
 
@@ -118,6 +120,7 @@ class Timetable:
         # Only what was written is stored. A default such as a new UUID, or the order of a set,
         # would differ from beat to beat, and they would never agree.
         job.args = to_json(entry.args).decode()
+        job.placed({"priority": entry.priority, "tenant": entry.tenant, "queue": entry.queue})
         timing = _timing(entry, settings.timezone)
         if timing is None:
             return None

@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
 
+from apexq import names
 from apexq.errors import InvalidSettings
+from apexq.jobs.throttles import parse_rate
 from apexq.schedules.cron import Dialect
 from apexq.times import HOUR, SECOND, Duration, duration_ms, find_zone, format_duration
 
@@ -44,6 +46,18 @@ def _limit(lowest: int) -> AfterValidator:
     return AfterValidator(to_number)
 
 
+def _rate(value: object) -> object:
+    if value in (None, "unlimited"):
+        return None
+    parse_rate(value, "it", InvalidSettings)
+    return value
+
+
+def _split_at_commas(value: object) -> object:
+    return [each.strip() for each in value.split(",")] if isinstance(value, str) else value
+
+
+QueueName = Annotated[str, AfterValidator(lambda name: names.identifier(name, "it"))]
 Zone = Annotated[str, AfterValidator(_known_zone)]
 # These take text and hold a number: milliseconds, or a limit that is None once lifted.
 Seconds = Annotated[Any, _at_least(SECOND)]
@@ -61,6 +75,7 @@ class Limits(Section):
     daily_executions: LimitOrZero = Field(
         default_factory=lambda limits: max(250_000, 200 * limits.get("user_licenses", 0))
     )
+    kept_for_schedules: int = Field(default=10, ge=0, le=100)
     scheduled_jobs: LimitOrZero = 100
     active_batches: Limit = 5
     holding_batches: LimitOrZero = 100
@@ -95,6 +110,17 @@ class ScheduleEntry(Section):
     zone: Zone | None = None
     overlap: Overlap = "wait"
     misfire: Misfire = "once"
+    priority: int | None = Field(None, ge=-100, le=100)
+    tenant: str | int | None = None
+    queue: QueueName | None = None
+
+
+class ThrottleEntry(Section):
+    """What overrides a Throttle in the code. A key that is left out overrides nothing."""
+
+    rate: Annotated[Any, AfterValidator(_rate)] = None
+    concurrency: Limit = "unlimited"
+    per_tenant: bool = False
 
 
 class Settings(Section):
@@ -109,3 +135,5 @@ class Settings(Section):
     limits: Limits = Limits()
     retention: Retention = Retention()
     schedules: dict[str, ScheduleEntry] = {}
+    throttles: dict[str, ThrottleEntry] = {}
+    queues: Annotated[list[QueueName], BeforeValidator(_split_at_commas)] = []

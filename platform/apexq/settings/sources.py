@@ -12,7 +12,15 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from apexq.errors import InvalidSettings, did_you_mean
-from apexq.settings.schema import TIMING_KEYS, Limits, Retention, ScheduleEntry, Section, Settings
+from apexq.settings.schema import (
+    TIMING_KEYS,
+    Limits,
+    Retention,
+    ScheduleEntry,
+    Section,
+    Settings,
+    ThrottleEntry,
+)
 
 _PREFIX = "APEXQ_"
 _LARGEST_FILE = 2**22
@@ -24,6 +32,7 @@ _SECTIONS: dict[str, type[Section]] = {
     "limits": Limits,
     "retention": Retention,
     "schedules": ScheduleEntry,
+    "throttles": ThrottleEntry,
 }
 
 Table = dict[str, Any]

@@ -12,12 +12,15 @@ from apexq.times import SECOND, optional_datetime, to_datetime
 
 
 class JobSpec(TypedDict):
-    """What to run. With `by_ref`, the worker knows the right queue and the producer does not."""
+    """What to run. With `by_ref`, the producer has only its name, and the store adds the rest."""
 
     name: str
     type: JobType
     queue: str
     by_ref: NotRequired[bool]
+    has_own_queue: NotRequired[bool]
+    priority: NotRequired[int]
+    tenant: NotRequired[str]
     scope: NotRequired[int]
     concurrency: NotRequired[int]
 
@@ -162,8 +165,10 @@ class JobStore:
             args=from_json(job["args"]),
             job_type=JobType(job["type"]),
             queue=job["queue"],
+            priority=job.get("priority", 0),
+            tenant=job.get("tenant"),
             status=JobStatus(job["status"]),
-            wait=Wait(**job["wait"]) if "wait" in job else None,
+            wait=_wait(job["wait"]) if "wait" in job else None,
             can_retry=job["can_retry"],
             held_for=job["wait"]["reason"] if job["status"] == JobStatus.HOLDING else None,
             delayed_until=optional_datetime(job.get("due")),
@@ -181,6 +186,10 @@ class JobStore:
             counts=self.counts(job["id"], job.get("counts", {}), job.get("counts_cursor")),
             result=from_json(job["result"]) if "result" in job else None,
         )
+
+
+def _wait(wait: Reply) -> Wait:
+    return Wait(opens_at=optional_datetime(wait.pop("opens_at", None)), **wait)
 
 
 def job_error(stored: Reply) -> JobError:

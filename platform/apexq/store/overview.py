@@ -17,6 +17,7 @@ from apexq.records import (
     LiveWorker,
     QueueHealth,
     Quota,
+    ThrottleHealth,
     Usage,
 )
 from apexq.store.connection import Connection, Reply
@@ -53,8 +54,12 @@ class Overview:
             self.now()
         return self._limits
 
-    def set_paused(self, queue: str | None, paused: bool) -> None:
-        self._connection.transition("pause", queue=queue or "*", paused=paused)
+    def set_paused(self, queue: str, paused: bool) -> None:
+        """The queue "*" stands for everything."""
+        self._connection.transition("pause", queue=queue, paused=paused)
+
+    def set_job_paused(self, name: str, is_known: bool, paused: bool) -> None:
+        self._connection.transition("pause", job=name, is_known=is_known, paused=paused)
 
     def usage(self, by_job: bool = True) -> Usage:
         reply = self._connection.query("usage")
@@ -70,7 +75,12 @@ class Overview:
         }
         totals = sum(map(Counter, by_hour.values()), Counter[str](reply["reserved_by"]))
         return Usage(
-            Quota(*figures("daily_executions"), Counts(totals.most_common()), by_hour),
+            Quota(
+                *figures("daily_executions"),
+                Counts(totals.most_common()),
+                by_hour,
+                _ranking(reply["by_tenant"]),
+            ),
             Gauge(*figures("scheduled_jobs")),
             Gauge(*figures("active_batches")),
             Gauge(*figures("holding_batches")),
@@ -96,7 +106,8 @@ class Overview:
         def queue_health(name: str) -> QueueHealth:
             queue = reply["queues"].get(name, {})
             return QueueHealth(
-                waiting=queue.get("waiting", 0),
+                waiting=sum(queue.get("by_job", {}).values()),
+                startable=queue.get("startable", 0),
                 running=queue.get("running", 0),
                 oldest_seconds=max(now - queue.get("oldest", now), 0) / SECOND,
                 paused=name in paused or "*" in paused,
@@ -104,12 +115,18 @@ class Overview:
 
         queues = [*known_queues, *sorted({*reply["queues"], *paused} - {"*"})]
         outcomes = (key.partition(":") + (total,) for key, total in reply["outcomes"].items())  # noqa: RUF005
+        by_job = (Counter(queue.get("by_job", {})) for queue in reply["queues"].values())
         return Health(
             now=to_datetime(now),
             paused="*" in paused,
+            paused_jobs=sorted(reply["paused_jobs"]),
             queues={name: queue_health(name) for name in queues},
+            throttles={name: _throttle(each) for name, each in sorted(reply["throttles"].items())},
+            waiting_by_job=Counts(sum(by_job, Counter[str]()).most_common()),
+            waiting_by_tenant=_ranking(reply["tenants"]),
             delayed=reply["delayed"],
             held_for_quota=reply["held"],
+            held_for_memory=reply["held_for_memory"],
             beats=_live_beats(reply),
             workers=_live_workers(reply),
             last_tick_at=optional_datetime(reply.get("last_tick")),
@@ -118,6 +135,23 @@ class Overview:
             last_lateness_seconds=reply["lateness"] / SECOND,
             total_lateness_seconds=reply["lateness_total"] / SECOND,
         )
+
+
+def _ranking(names_and_scores: Sequence[str]) -> Counts:
+    flat = list(names_and_scores)
+    return Counts(zip(flat[::2], map(int, flat[1::2]), strict=True))
+
+
+def _throttle(figures: Reply) -> ThrottleHealth:
+    rule = figures["rule"]
+    return ThrottleHealth(
+        running=Gauge(figures["running"], rule.get("concurrency")),
+        started=Gauge(figures["started"], rule.get("rate")),
+        window_seconds=rule["window"] / SECOND if "window" in rule else None,
+        closed_until=optional_datetime(figures.get("closed_until")),
+        per_tenant=rule["per_tenant"],
+        tenant=figures.get("tenant"),
+    )
 
 
 def _live_beats(health: Reply) -> list[LiveBeat]:

@@ -23,8 +23,8 @@ _MESSAGES: dict[str, tuple[type[ApexqError], str]] = {
     ),
     "holding_batches": (
         LimitExceeded,
-        "The flex queue is full: limits.holding_batches allows {limit:,} batches to wait for a "
-        "slot. Submit again later, or raise that limit or limits.active_batches.",
+        "The flex queue is full: limits.holding_batches allows {limit:,} batches of one tenant "
+        "to wait for a slot. Submit again later, or raise that limit or limits.active_batches.",
     ),
     "full": (
         LimitExceeded,
@@ -86,6 +86,9 @@ def error_for(refusal: dict[str, Any]) -> ApexqError:
             wanted = refusal["trigger"]
             hint = did_you_mean(wanted, refusal["names"])
             return NotFound(f"No trigger has the id or name {wanted!r}.{hint}")
+        case "unknown_job":
+            hint = did_you_mean(refusal["name"], refusal["names"])
+            return NotFound(f"No job is named {refusal['name']!r}.{hint}")
         case word:
             kind, message = _MESSAGES[word]
             return kind(message.format(**refusal))
@@ -94,9 +97,14 @@ def error_for(refusal: dict[str, Any]) -> ApexqError:
 def _quota_error(refusal: dict[str, Any]) -> QuotaExceeded:
     retry_at = to_datetime(refusal["retry_at"]) if "retry_at" in refusal else None
     later = f"Submit again at {retry_at:%Y-%m-%d %H:%M} UTC" if retry_at else "Submit fewer at once"
+    others = "held work goes first"
+    if "set_aside" in refusal:
+        others = f"room is set aside for the batch {refusal['set_aside']}"
+    elif refusal["kept"]:
+        others = f"{refusal['kept']:,} are kept for schedules (limits.kept_for_schedules)"
     return QuotaExceeded(
         f"The daily quota has no room for {refusal['needed']:,} more: {refusal['used']:,} of "
-        f"{refusal['limit']:,} executions (limits.daily_executions) are used, and held work goes "
-        f"first. {later}, pass on_quota='hold', or raise the limit.",
+        f"{refusal['limit']:,} executions (limits.daily_executions) are used, and {others}. "
+        f"{later}, pass on_quota='hold', or raise the limit.",
         retry_at,
     )

@@ -19,6 +19,7 @@ class StoredTrigger:
 
     record: TriggerRecord
     revision: int
+    changed_at: int
     timing: Timing | None
     next: int | None
     start_at: int | None
@@ -26,7 +27,7 @@ class StoredTrigger:
     is_paused: bool
     has_ended: bool
     is_celery_task: bool
-    queue: str | None  # None if the worker decides
+    queue: str | None  # None unless it was taken from the job's definition
 
 
 class TriggerStore:
@@ -42,11 +43,12 @@ class TriggerStore:
             yield from map(_stored, page["triggers"])
             start = page.get("start")
 
-    def ended(self) -> Iterator[TriggerRecord]:
+    def ended(self) -> Iterator[StoredTrigger]:
+        """The latest to end come first."""
         offset: int | None = 0
         while offset is not None:
             page = self._connection.query("trigger_list", offset=offset)
-            yield from (_stored(view).record for view in page["triggers"])
+            yield from map(_stored, page["triggers"])
             offset = page.get("offset")
 
     def declared_names(self) -> list[str]:
@@ -57,7 +59,7 @@ class TriggerStore:
         zone = _stored(reply["trigger"]).record.zone
         return [_run(run, zone) for run in reply["runs"]]
 
-    # The next three are false if the trigger has changed since it was read.
+    # The next four are false if the trigger has changed since it was read.
 
     def pause(self, trigger: StoredTrigger) -> bool:
         return self._amend(trigger, paused=True)
@@ -69,6 +71,9 @@ class TriggerStore:
         gap = timing.gap if isinstance(timing, DelayTiming) else None
         stored = dump_timing(timing)
         return self._amend(trigger, timing=stored, zone=timing.zone, gap=gap, next=next_fire)
+
+    def rewind(self, trigger: StoredTrigger, next_fire: int | None) -> bool:
+        return self._amend(trigger, rewind=True, next=next_fire)
 
     def run_now(self, trigger_id: str, job_id: str, time: int | None) -> None:
         self._connection.transition("run_now", id=trigger_id, job_id=job_id, time=time)
@@ -99,6 +104,8 @@ def _stored(view: Reply) -> StoredTrigger:
         name=trigger["name"],
         job_name=job.get("name", ""),
         args=from_json(view.get("args", "{}")),
+        priority=job.get("priority"),
+        tenant=job.get("tenant"),
         cron_expression=timing.expression if isinstance(timing, CronTiming) else None,
         description=description,
         zone=zone,
@@ -119,6 +126,7 @@ def _stored(view: Reply) -> StoredTrigger:
     return StoredTrigger(
         record=record,
         revision=trigger["revision"],
+        changed_at=trigger.get("changed_at", 0),
         timing=timing,
         next=trigger.get("next"),
         start_at=trigger.get("start_at"),
@@ -126,7 +134,7 @@ def _stored(view: Reply) -> StoredTrigger:
         is_paused="paused" in trigger,
         has_ended="ended" in trigger,
         is_celery_task="celery" in trigger,
-        queue=None if job.get("by_ref") else job.get("queue"),
+        queue=None if job.get("by_ref") or job.get("has_own_queue") else job.get("queue"),
     )
 
 

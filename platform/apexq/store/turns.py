@@ -1,7 +1,7 @@
 """A worker's side of the store: publish definitions, exchange steps, and keep leases."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, NotRequired, TypedDict
 
@@ -27,6 +27,7 @@ class Claim:
     number_of_errors: int = 0
     scope: int | None = None
     concurrency: int | None = None
+    tenant: str | None = None
     depth: int = 1
     max_depth: int | None = None
     trigger_id: str | None = None
@@ -57,7 +58,7 @@ class Outcome(TypedDict, total=False):
     """See exchange.lua for which keys go with which outcome."""
 
     step: str
-    outcome: Literal["success", "error", "later", "put_back", "unstarted"]
+    outcome: Literal["success", "error", "later", "no_room", "put_back", "unstarted"]
     calls: Sequence[Call]
     counts: dict[str, str]
     result: str
@@ -67,6 +68,8 @@ class Outcome(TypedDict, total=False):
     error: Failure
     final: bool
     delay: int
+    close: str
+    room: int
 
 
 class Receipt(NamedTuple):
@@ -121,7 +124,10 @@ class TurnStore:
         return Receipt(claims, reply.get("dropped", ()), "lost" in reply, self._connection.born)
 
     def stage(self, token: str, claim: Claim, first: int, chunks: Sequence[str]) -> bool:
-        """Store chunks, numbered from `first`. False if `start` should stop."""
+        """Store chunks, numbered from `first`. False if `start` should stop.
+
+        Raises LimitExceeded if Redis has no room for them.
+        """
         return "stop" not in self._connection.transition(
             "stage", token=token, id=claim.job_id, attempt=claim.attempt, first=first, chunks=chunks
         )
@@ -150,6 +156,10 @@ class TurnStore:
     def forfeit(self, tokens: Sequence[str]) -> None:
         """Give up the leases of turns that have died."""
         self._recover(tokens=tokens)
+
+    def time_out(self, steps: Mapping[str, str]) -> None:
+        """Give up the leases of turns that are stuck in a step, whose id each token has here."""
+        self._recover(tokens=[*steps], overdue=steps)
 
     def recover_expired(self, lease: int) -> bool:
         """Take away one page of expired leases. True if there are more."""

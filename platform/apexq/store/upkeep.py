@@ -1,7 +1,7 @@
 """A beat's side of the store: the lock, firing, and the duties that keep work moving."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
@@ -18,6 +18,7 @@ class Tick:
     lock_until: int
     holds_lock: bool
     must_sync: bool = False
+    must_rewind: bool = False
     next_fire: int | None = None
     next_release: int | None = None
 
@@ -79,13 +80,19 @@ class UpkeepStore:
     def release(self, everything: bool = False) -> bool:
         return bool(self._connection.transition("release", everything=everything)["more"])
 
-    def trim(self, retention: Retention) -> bool:
-        return bool(self._connection.transition("trim", **retention.model_dump())["more"])
+    def trim(self, retention: Retention, clock: int | None = None) -> bool:
+        """With `clock`, the caller's own time, a record must be old by that too."""
+        reply = self._connection.transition("trim", clock=clock, **retention.model_dump())
+        return bool(reply["more"])
+
+    def rewind(self, lease: int) -> bool:
+        return bool(self._connection.transition("rewind", lease=lease)["more"])
 
     def declare(
         self,
         beat: str,
         limits: Limits,
+        throttles: Mapping[str, Mapping[str, int]],
         schedules: Sequence[ScheduleCall] = (),
         remove: Sequence[str] = (),
         digest: str = "",
@@ -95,6 +102,7 @@ class UpkeepStore:
             "declare",
             beat=beat,
             limits=limits_for_lua(limits),
+            throttles=throttles,
             schedules=schedules,
             remove=remove,
             digest=digest,

@@ -25,7 +25,8 @@ local shapes = ...
 ---@field attempts? integer the starts of all its steps
 ---@field generation? integer how often it was reopened
 ---@field retry_request? string the last call that reopened it
----@field by_ref? true its producer did not know its queue
+---@field by_ref? true its producer knew only its name
+---@field has_own_queue? true which was chosen all the same
 ---@field priority? integer
 ---@field tenant? string
 ---@field unique? string
@@ -74,14 +75,19 @@ shapes.job = {name = 'string', type = 'string', queue = 'string', order = 'numbe
 
 ---@class Step
 ---@field kind 'execute'|'start'|'chunk'|'finish'|'finalize'
----@field state? string the name of a wait, or ready, or running; nil only in the midst of a script
+---@field state? string the name of a wait, ready, running, or suspended with its batch
 ---@field chunk? integer
 ---@field error? integer the error whose chunk it runs again, which also has its records
 ---@field order? integer its place in its line
 ---@field due? integer
----@field paid? true
+---@field since? integer when it became ready, or when its delay began
+---@field room? integer the bytes that a start waits for, having run out of memory
+---@field paid? integer the minute in which it was charged
 ---@field prepaid? true its batch's reservation will pay for it
 ---@field has_waited? true for quota, so it goes before newcomers
+---@field place? integer among those that wait for quota
+---@field first_since? integer when its batch was first in line for a reservation
+---@field is_let_through? true it may start though Redis is full
 ---@field attempt? integer
 ---@field retried? integer
 ---@field losses? integer how often it lost its worker
@@ -106,15 +112,29 @@ shapes.step = {kind = 'string', state = 'string'}
 ---@field definitions string the digest of its worker's
 ---@field serial integer how many exchanges the turn has made
 ---@field steps string[]
----@field timeout integer the longest among its steps
----@field deadline integer when that ends
----@field overdue? true its process is being killed for that
+---@field permits? string[] the gates of its step; a throttled step shares no lease
 shapes.lease = {queue = 'string', serial = 'number', steps = 'table'}
 
 ---@class Reservation
 ---@field name string its batch's
 ---@field left integer
+---@field of_run? true
 shapes.reservation = {name = 'string', left = 'number'}
+
+---@class Slot
+---@field queue string
+---@field name string
+---@field party string
+shapes.slot = {queue = 'string', name = 'string', party = 'string'}
+
+---@class Gate
+---@field running integer the permits that are taken
+---@field queues table<string, true> those with lines parked on it
+---@field last_queue? string the one that took the latest permit
+---@field freed_at? integer when a permit last came back while all were taken
+---@field closed_at? integer
+---@field closed_until? integer
+shapes.gate = {running = 'number', queues = 'table'}
 
 ---@class Successors
 ---@field ids string[]
@@ -130,11 +150,13 @@ shapes.successors = {ids = 'table'}
 ---@field misfire 'once'|'skip'|'all'
 ---@field next? integer
 ---@field previous? integer
+---@field latest? integer its last fire time by a clock that has since been set back
+---@field changed_at integer the latest time at which it changed
 ---@field gap? integer of a fixed delay
 ---@field start_at? integer
 ---@field end_at? integer
 ---@field paused? true
----@field blocked? true a fire is due, and waits for the open run
+---@field blocked? true a fire is due, and waits for the open run or for memory
 ---@field unblocked? integer when that run ended
 ---@field owed_until? integer fire times up to this one must each run
 ---@field times_triggered? integer
@@ -171,21 +193,34 @@ shapes.history = {last = 'number'}
 ---@field born string tells this store from an earlier one at the same address
 ---@field limits table<string, integer|boolean>
 ---@field paused table<string, true> by queue, or '*'
+---@field paused_jobs table<string, true>
+---@field throttles table<string, Rule> as the beats declare them
+---@field pressure? integer the last mark that memory passed
+---@field rewinding? string how far the mending of a clock that was set back has come
 ---@field list_prefix string what kombu puts before the name of a list
 ---@field declared? string the digest of all that the beats declare
 ---@field upgrade? table how far a migration has come
 
 ---@class Counters What changes with nearly every submit.
 ---@field order integer
+---@field sequence integer the order of the step that last became ready
 ---@field rotation integer the place of the lane that last went to the back of its queue
+---@field flex_place integer
+---@field held_place integer
 ---@field charged integer the sum of the quota's buckets
+---@field charged_to_runs integer
 ---@field oldest_bucket? integer
+---@field newest_bucket? integer
 ---@field reserved integer
+---@field reserved_by_runs integer
+---@field set_aside? {id: string, needs: integer, slack: integer} for the first batch that waits
+---@field tenant_hour? integer the last one in which a tenant was charged
 ---@field scheduled_jobs integer
 ---@field active_batches integer
----@field last_returned? string the batch that last returned to the front of the flex queue
+---@field memory_used integer
+---@field memory_max integer
 ---@field memory_checked integer
----@field unchecked_bytes integer
+---@field unchecked_bytes integer written since
 ---@field fires integer
 ---@field lateness integer
 ---@field lateness_total integer
@@ -211,15 +246,23 @@ shapes.process = {seen = 'number', silence = 'number'}
 
 ---@class Definitions What a worker knows. Stored as JSON, under its digest.
 ---@field jobs table<string, Definition>
+---@field throttles table<string, Rule>
 ---@field handlers string[] the names of its error handlers
 
 ---@class Definition
 ---@field name string
 ---@field type string
 ---@field queue string
----@field timeout integer
----@field start_timeout integer
+---@field priority? integer
+---@field tenant_field? string
+---@field throttles? string[]
 ---@field retries integer
 ---@field backoff integer
 ---@field burst boolean
 ---@field finalizer? string its name
+
+---@class Rule A throttle's limits.
+---@field rate? integer the most starts in any `window`
+---@field window? integer
+---@field concurrency? integer
+---@field per_tenant boolean

@@ -4,6 +4,7 @@ local handover = ...
 local call = require('runtime.call')
 local counters = require('runtime.counters')
 local db = require('runtime.db')
+local flex = require('queues.flex')
 local key = require('runtime.keys')
 local state = require('runtime.state')
 
@@ -39,25 +40,32 @@ local function old_workers()
 end
 
 -- From here on the format is 2, which old processes refuse. Where each step waits is filed anew as
--- its job is converted; only the flex queue stays, for its order.
+-- its job is converted; only the flex queue stays until then, for its order.
 function handover.shut_out_old_processes()
   local old, totals, messages = call.state, counters.create(), {}
   for _, name in ipairs({
-    'charged', 'oldest_bucket', 'scheduled_jobs', 'last_returned',
-    'fires', 'lateness', 'lateness_total',
+    'charged', 'scheduled_jobs', 'fires', 'lateness', 'lateness_total',
   }) do
     totals[name] = old[name]
   end
-  totals.order = tonumber(old.order)
+  totals.order, totals.sequence = tonumber(old.order), tonumber(old.order)
+  if old.charged > 0 then
+    totals.oldest_bucket = old.oldest_bucket
+    totals.newest_bucket = math.max(old.oldest_bucket, math.floor(call.now / call.MINUTE))
+  end
+  totals.flex_place = db.read('LLEN', key.flex) * flex.SPACING
+  if totals.flex_place > 0 then
+    db.write('RENAME', key.flex, key.root .. 'old-flex')
+  end
   for _, queue in ipairs(db.read('HKEYS', key.root .. 'queues')) do
     messages[queue] = db.read('LLEN', list(queue))
-    db.write('HINCRBY', key.backlog, queue, 0)
+    db.write('HINCRBY', key.backlog, queue .. ':', 0)
     db.write('UNLINK', key.root .. 'queued:' .. queue)
   end
   old.paused['*'] = old.paused['*'] == true or nil
   call.state = {
     format = 2, born = call.nonce, limits = old.limits, paused = old.paused,
-    list_prefix = old.list_prefix, declared = old.declared,
+    list_prefix = old.list_prefix, declared = old.declared, paused_jobs = {}, throttles = {},
     upgrade = {dismiss = old_workers(), messages = messages, cursor = '0'},
   }
   state.change()

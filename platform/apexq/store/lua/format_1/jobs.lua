@@ -6,10 +6,13 @@ local call = require('runtime.call')
 local chain = require('waits.chain')
 local counters = require('runtime.counters')
 local db = require('runtime.db')
+local flex = require('queues.flex')
 local jobs = require('jobs.jobs')
 local key = require('runtime.keys')
 local leases = require('queues.leases')
+local ledger = require('quota.ledger')
 local payloads = require('jobs.payloads')
+local slot = require('waits.slot')
 local steps = require('jobs.steps')
 
 local UNCHANGED = {
@@ -21,6 +24,7 @@ local UNCHANGED = {
   'last_error', 'failure', 'conflicts', 'rerun', -- these four are added by number_errors
 }
 local STATES = {queued = 'ready', delayed = 'delay'}
+local NOT_REFUNDABLE = 0 -- in place of the minute of a step's charge, which was not stored
 local BYTES_PER_JOB = 5000 -- take about as long to copy as a plain job does to convert
 
 -- The first `old_errors` of the list were waiting to be run again, or else to be dropped.
@@ -82,7 +86,7 @@ local function leave_running(job, step)
   local id = steps.id(job, step)
   local token = 'upgrade:' .. id
   leases.save(token, {
-    queue = job.queue, definitions = '', serial = 1, steps = {id}, timeout = 0, deadline = call.now,
+    queue = job.queue, definitions = '', serial = 1, steps = {id},
   })
   leases.extend(token, 0)
 end
@@ -90,8 +94,8 @@ end
 local function convert_step(job, old)
   local step = {
     kind = old.name, chunk = tonumber(old.name), order = tonumber(old.sequence), due = old.due,
-    paid = old.paid, has_waited = old.has_waited, attempt = old.attempt, retried = old.retried,
-    losses = old.losses, put_back = old.put_back,
+    paid = old.paid and NOT_REFUNDABLE, has_waited = old.has_waited, attempt = old.attempt,
+    retried = old.retried, losses = old.losses, put_back = old.put_back,
   }
   local state = STATES[old.state] or old.state
   job.put_back_since = old.unfit_since or job.put_back_since
@@ -103,9 +107,18 @@ local function convert_step(job, old)
     step.kind, step.prepaid, job.needs = 'finish', true, old.cost
     state = state == 'quota' and 'reservation' or state
   end
+  if state == 'ready' then
+    step.since = math.floor(step.order / 1000)
+  elseif state == 'quota' and job.reserved then -- a chunk's retry, which can now borrow
+    state, step.due = 'delay', call.now
+  end
+  if state == 'quota' or state == 'reservation' then
+    step.place = job.order - counters.get().order -- as it was, and before any that come later
+  end
   steps.open(job, step)
   if state == 'slot' then
-    step.state = state -- it has its place in the flex queue
+    step.state = state
+    flex.add(job, false, db.read('LPOS', key.root .. 'old-flex', job.id) * flex.SPACING)
   else
     steps.move(job, step, state)
   end
@@ -118,12 +131,12 @@ end
 
 local function file_holdings(job, old)
   if job.slot then
-    counters.get().active_batches = counters.get().active_batches + 1
-    db.write('SADD', key.slots, job.id)
+    slot.take(job)
   end
   if old.reserved then
-    job.reserved, counters.get().reserved = true, counters.get().reserved + old.reserved
-    db.put({name = job.name, left = old.reserved}, key.reservations, job.id)
+    local reserved = {name = job.name, left = 0, of_run = job.run and true}
+    ledger.reserve(db.put(reserved, key.reservations, job.id), old.reserved)
+    job.reserved = true
   end
   if job.run then
     job.run.scheduled_for = job.scheduled_for

@@ -85,7 +85,7 @@ function batches.stop(job)
   local unfinished = job.unfinished or {}
   for _, step in ipairs(batches.open_chunks(job)) do
     if step.state ~= 'running' then
-      steps.close(job, step)
+      steps.give_up(job, step)
       unfinished[#unfinished + 1] = not step.error and step.chunk or nil
     end
   end

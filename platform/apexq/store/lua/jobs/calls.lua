@@ -112,10 +112,10 @@ function apply.enqueue(request, parent)
   local job, step = create_job(request, parent)
   job.unique, job.unique_until = request.unique, request.unique_until
   unique.take(job)
-  if calls.due(request) > call.now then
-    step.due = calls.due(request)
-  elseif parent then
-    runs.join(job, parent.run)
+  if calls.due(request) <= call.now then
+    runs.join(job, parent and parent.run)
+  elseif not request.awaits then -- the rest of a delayed chain waits for its first job
+    step.due, step.since = calls.due(request), request.delay and call.now
   end
   steps.admit(job, step)
 end

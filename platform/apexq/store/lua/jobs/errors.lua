@@ -6,6 +6,7 @@ local db = require('runtime.db')
 local hooks = require('jobs.hooks')
 local jobs = require('jobs.jobs')
 local key = require('runtime.keys')
+local pressure = require('runtime.pressure')
 
 function errors.summary(failure)
   return failure.type .. ': ' .. failure.message:match('^[^\n]*')
@@ -42,6 +43,10 @@ function errors.record(job, phase, failure)
   job.last_error = (job.last_error or 0) + 1
   failure.number, failure.phase = job.last_error, phase == 'chunk' and 'execute' or phase
   failure.job_id, failure.job, failure.at = job.id, job.name, call.now
+  pressure.measure(#failure.message + #(failure.traceback or ''))
+  if pressure.mark() >= pressure.FULL and failure.traceback then
+    failure.traceback = 'Not kept, since Redis was full. The log of its worker has it.'
+  end
   db.write('ZADD', key.errors .. job.id, failure.number, cjson.encode(failure))
   db.memo[job] = failure
   hooks.alert(job, failure)

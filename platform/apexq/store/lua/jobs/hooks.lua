@@ -51,7 +51,7 @@ function hooks.finalize(job)
   if not job.started then
     return
   end
-  local definition, known = definitions.of(job)
+  local definition, known = definitions.named(job.name)
   local fields = definition and definition.finalizer and payloads.fields(job)
   if fields then
     local cause = cause_of_ending(job)

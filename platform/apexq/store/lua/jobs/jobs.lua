@@ -32,11 +32,16 @@ end
 -- The state of its open step or, among chunks, the one that says most about the batch.
 function jobs.step_state(job)
   local chunks = job.chunks
-  if chunks then
-    return chunks.running and 'running' or chunks.quota and 'quota' or chunks.ready and 'ready'
-      or 'delay'
+  if chunks and not chunks.suspended then
+    return chunks.running and 'running' or chunks.quota and 'quota' or chunks.memory and 'memory'
+      or chunks.ready and 'ready' or 'delay'
   end
   return job.step and job.step.state
+end
+
+-- Whose turn it takes, in queues and for slots: its tenant's, that of runs, or that of the rest.
+function jobs.party(job)
+  return job.tenant and '=' .. job.tenant or job.run and 'runs' or ''
 end
 
 local function open_status(job)
@@ -84,10 +89,11 @@ end
 
 -- `spec` says what to run and `job` where it comes from. Its first step is yet to be admitted.
 function jobs.create(id, spec, arguments, job)
-  spec = definitions.resolve(spec)
+  spec = definitions.resolve(spec, arguments)
   job.name, job.type, job.queue = spec.name, spec.type, spec.queue
-  job.by_ref, job.scope, job.concurrency = spec.by_ref or nil, spec.scope, spec.concurrency
-  job.priority, job.tenant = spec.priority, spec.tenant
+  job.by_ref, job.has_own_queue = spec.by_ref or nil, spec.has_own_queue
+  job.scope, job.concurrency = spec.scope, spec.concurrency
+  job.priority, job.tenant = spec.priority or job.priority, spec.tenant or job.tenant
   job.order, job.created = counters.next_order(), call.now
   jobs.add(id, job)
   payloads.set(job, 'args', arguments)
@@ -110,6 +116,8 @@ function jobs.lineage(parent)
     parent = parent.subject or parent.id,
     depth = (parent.depth or 1) + 1,
     max_depth = parent.max_depth,
+    priority = parent.priority,
+    tenant = parent.tenant,
     trigger = parent.trigger,
     scheduled_for = parent.scheduled_for,
     zone = parent.zone,
@@ -126,7 +134,7 @@ end
 function jobs.conclude(job, status, note)
   job.status, job.note, job.ended, job.put_back_since = status, note, call.now, nil
   if job.step and job.step.state ~= 'running' then
-    steps.close(job, job.step)
+    steps.give_up(job, job.step)
   end
   batches.stop(job)
   reservation.refund(job)

@@ -10,6 +10,7 @@ local definitions = require('queues.definitions')
 local errors = require('jobs.errors')
 local jobs = require('jobs.jobs')
 local key = require('runtime.keys')
+local memory = require('waits.memory')
 local payloads = require('jobs.payloads')
 local steps = require('jobs.steps')
 local unique = require('jobs.unique')
@@ -27,7 +28,7 @@ local function backoff(job, step, first, tries, longest)
 end
 
 local function run_again_after(job, step, delay)
-  step.due = call.now + delay
+  steps.delay_by(step, delay)
   steps.admit(job, step)
 end
 
@@ -41,7 +42,20 @@ local function fail(job, step, failure)
   end
 end
 
+local function note_growth(job, step, outcome)
+  local new_jobs, bytes = 0, #(outcome.result or '')
+  for _, request in ipairs(outcome.calls or {}) do
+    new_jobs, bytes = new_jobs + (request.args and 1 or 0), bytes + #(request.args or '')
+  end
+  if new_jobs > 0 or bytes > payloads.LONGEST_INLINE then
+    memory.note_growth(job, step, new_jobs, bytes)
+  end
+end
+
 local function take_effect(job, step, outcome)
+  if outcome.calls or outcome.result then
+    note_growth(job, step, outcome)
+  end
   for name, amount in pairs(outcome.counts or {}) do
     db.write('HINCRBY', key.counts .. job.id, name, amount)
     job.has_counts = true
@@ -79,7 +93,7 @@ function ways.success(job, step, outcome)
 end
 
 function ways.error(job, step, outcome)
-  local definition = not outcome.final and definitions.of(job)
+  local definition = not outcome.final and definitions.named(job.name)
   step.retried = (step.retried or 0) + 1
   if not definition or step.retried > definition.retries then
     return fail(job, step, outcome.error)
@@ -95,6 +109,13 @@ function ways.later(job, step, outcome)
   run_again_after(job, step, outcome.delay)
 end
 
+-- A start ran out of memory. It begins again, at no cost, once there is more room than it had.
+function ways.no_room(job, step, outcome)
+  step.room = outcome.room
+  job.note = ('Its records did not fit in Redis. It waits for %.1f MB.'):format(step.room / 1e6)
+  steps.move(job, step, 'memory')
+end
+
 -- It was claimed along with others, and the worker did not get to it. It keeps its place.
 function ways.unstarted(job, step)
   steps.move(job, step, 'ready')
@@ -102,7 +123,8 @@ end
 
 -- This worker does not know the job, or its fields. Another may, after a deploy.
 function ways.put_back(job, step, outcome)
-  job.put_back_since, step.put_back = job.put_back_since or call.now, (step.put_back or 0) + 1
+  job.put_back_since = math.min(job.put_back_since or call.now, call.now)
+  step.put_back = (step.put_back or 0) + 1
   local is_hopeless = call.now - job.put_back_since >= PUT_BACK_FOR and step.put_back >= PUT_BACKS
   job.note = 'Waiting for a worker that can run it. ' .. outcome.error.message
   run_again_after(job, step, backoff(job, step, 250, step.put_back, 10000))

@@ -12,6 +12,7 @@ local jobs = require('jobs.jobs')
 local key = require('runtime.keys')
 local shapes = require('shapes')
 local steps = require('jobs.steps')
+local throttles = require('queues.throttles')
 
 local STATUSES = {
   'Queued', 'Holding', 'Preparing', 'Processing',
@@ -36,7 +37,7 @@ local function stand_in(id)
   return jobs.add(id, {
     name = name, type = 'Queueable', queue = '', args = '{}',
     order = order, created = math.floor(order / 1000),
-    slot = db.read('SISMEMBER', key.slots, id) == 1 or nil,
+    slot = db.read('HEXISTS', key.slots, id) == 1 or nil,
     reserved = db.read('HEXISTS', key.reservations, id) == 1 or nil,
     has_successors = db.read('HEXISTS', key.successors, id) == 1 or nil,
     run = db.record(shapes.run_ref, key.run_of, id),
@@ -85,7 +86,7 @@ end
 
 -- Lists of the ids of the jobs that may have a running step.
 local function busy_jobs()
-  local lists = {db.read('SMEMBERS', key.slots), db.read('HKEYS', key.run_of)}
+  local lists = {db.read('HKEYS', key.slots), db.read('HKEYS', key.run_of)}
   for _, name in ipairs(db.read('SMEMBERS', key.names)) do
     table.insert(lists, db.read('ZRANGE', key.by_status .. 'Processing:' .. name, 0, -1))
   end
@@ -96,7 +97,7 @@ end
 ---@return Lease
 function salvage.lease(token)
   damage.report(('The lease %s was lost, so its steps run again.'):format(token))
-  local is_listed, orphans = {}, {}
+  local is_listed, orphans, permits = {}, {}, {}
   for _, lease in pairs(db.records(shapes.lease, key.leases)) do
     for _, id in ipairs(lease.steps) do
       is_listed[id] = true
@@ -104,12 +105,16 @@ function salvage.lease(token)
   end
   for _, job_ids in ipairs(busy_jobs()) do
     for _, job_id in ipairs(job_ids) do
-      for _, id in ipairs(running_steps(salvage.expect(job_id))) do
+      local job = salvage.expect(job_id)
+      for _, id in ipairs(running_steps(job)) do
+        for _, gate in ipairs(not is_listed[id] and throttles.gates(job.name, job.tenant) or {}) do
+          table.insert(permits, gate)
+        end
         orphans[#orphans + 1], is_listed[id] = not is_listed[id] and id or nil, true
       end
     end
   end
-  return {definitions = '', steps = orphans}
+  return {definitions = '', steps = orphans, permits = permits}
 end
 
 -- Deletes a page of ended jobs, and what is left of any whose record is gone.

@@ -17,7 +17,7 @@ local key = require('runtime.keys')
 local salvage = require('jobs.salvage')
 local shapes = require('shapes')
 
-local WAITS = {'delay', 'chain', 'overlap', 'slot', 'reservation', 'chunks', 'quota'}
+local WAITS = {'delay', 'chain', 'overlap', 'memory', 'reservation', 'slot', 'chunks', 'quota'}
 local waits, places = {}, {ready = require('queues.lines')}
 for i, name in ipairs(WAITS) do
   waits[i] = require('waits.' .. name)
@@ -60,8 +60,12 @@ function steps.admit(job, step)
       return steps.move(job, step, WAITS[i])
     end
   end
-  step.order = counters.next_order()
+  step.order, step.since = counters.next_in_sequence(), call.now
   steps.move(job, step, 'ready')
+end
+
+function steps.delay_by(step, duration)
+  step.due, step.since = call.now + duration, call.now
 end
 
 ---@param step Step
@@ -85,6 +89,12 @@ function steps.close(job, step)
   else
     job.step = nil
   end
+end
+
+-- Closes a step that will now never start.
+function steps.give_up(job, step)
+  places.quota.refund(job, step)
+  steps.close(job, step)
 end
 
 function steps.chunk(job, number)

@@ -3,6 +3,7 @@
 local views = ...
 local counts = require('jobs.counts')
 local db = require('runtime.db')
+local gates = require('queues.gates')
 local jobs = require('jobs.jobs')
 local key = require('runtime.keys')
 local lines = require('queues.lines')
@@ -10,19 +11,9 @@ local payloads = require('jobs.payloads')
 local processes = require('runtime.processes')
 local retries = require('jobs.retries')
 local shapes = require('shapes')
+local shares = require('quota.shares')
 local state = require('runtime.state')
-
-local function is_read(queue)
-  if not db.memo.read_queues then
-    db.memo.read_queues = {}
-    for _, worker in pairs(processes.live(key.workers)) do
-      for _, name in ipairs(worker.queues) do
-        db.memo.read_queues[name] = true
-      end
-    end
-  end
-  return db.memo.read_queues[queue]
-end
+local throttles = require('queues.throttles')
 
 local function due(job)
   local earliest = job.step and job.step.due
@@ -34,23 +25,42 @@ local function due(job)
   return earliest
 end
 
+local function wait_of_ready_step(job)
+  local gate, opens_at = gates.closed_for(job.name, job.tenant)
+  local wait = {backlog = lines.backlog(job.queue)}
+  if state.is_paused(job.queue) then
+    wait.reason = 'pause'
+  elseif gate == gates.of_pause(job.name) then
+    wait.reason = 'job_pause'
+  elseif gate then
+    wait.reason, wait.limit = 'throttle', throttles.name_of(gate)
+    wait.opens_at = opens_at < math.huge and opens_at or nil
+  else
+    wait.reason = processes.queues_read()[job.queue] and 'turn' or 'worker'
+  end
+  return wait
+end
+
 local function wait(job)
   local reason = not job.ended and jobs.step_state(job)
   if not reason or reason == 'running' then
     return nil
   elseif reason == 'ready' then
-    reason = state.is_paused(job.queue) and 'pause' or is_read(job.queue) and 'turn' or 'worker'
-    return {reason = reason, backlog = lines.backlog(job.queue)}
+    return wait_of_ready_step(job)
   end
   reason = reason == 'reservation' and 'quota' or reason
-  local is_beats_duty = reason == 'delay' or reason == 'quota'
-  return {reason = reason, needs_beat = is_beats_duty and not next(processes.live(key.beats))}
+  local is_beats_duty = reason == 'delay' or reason == 'quota' or reason == 'memory'
+  return {
+    reason = reason, limit = reason == 'quota' and shares.limit_met(job) or nil,
+    needs_beat = is_beats_duty and not next(processes.live(key.beats)),
+  }
 end
 
 function views.job(job)
   local view = {
     id = job.id, name = job.name, type = job.type, queue = job.queue, status = job.status,
     args = payloads.get(job, 'args') or '{}', result = payloads.get(job, 'result'), note = job.note,
+    priority = job.priority, tenant = job.tenant,
     total = job.total, errors = job.errors, attempts = job.attempts,
     processed = job.total and job.processed - (job.rerun and job.rerun.left or 0),
     parent = job.parent, trigger = job.trigger, scheduled_for = job.scheduled_for, zone = job.zone,

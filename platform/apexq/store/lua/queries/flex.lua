@@ -9,7 +9,7 @@ local key = require('runtime.keys')
 local views = require('jobs.views')
 
 return function(args)
-  local ids, page = db.read('LRANGE', key.flex, args.offset, args.offset + 49), {}
+  local ids, page = db.read('ZRANGE', key.flex, args.offset, args.offset + 49), {}
   for _, id in ipairs(ids) do
     local job = jobs.get(id)
     page[#page + 1] = job and views.job(job)

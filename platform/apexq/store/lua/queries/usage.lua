@@ -5,22 +5,24 @@
 local call = require('runtime.call')
 local db = require('runtime.db')
 local key = require('runtime.keys')
-local ledger = require('jobs.ledger')
+local ledger = require('quota.ledger')
 local shapes = require('shapes')
+local tenants = require('quota.tenants')
 
 return function()
-  local totals, reserved_by = ledger.expire(), {}
+  local totals, reserved_by = ledger.totals(), {}
   for _, reservation in pairs(db.records(shapes.reservation, key.reservations)) do
     reserved_by[reservation.name] = (reserved_by[reservation.name] or 0) + reservation.left
   end
   return {
     now = call.now,
     limits = call.state.limits,
-    daily_executions = ledger.used(),
+    daily_executions = totals.charged + totals.reserved,
     scheduled_jobs = totals.scheduled_jobs,
     active_batches = totals.active_batches,
-    holding_batches = db.read('LLEN', key.flex),
+    holding_batches = db.read('ZCARD', key.flex),
     reserved_by = reserved_by,
-    oldest_charge = totals.charged > 0 and totals.oldest_bucket * call.MINUTE or nil,
+    oldest_charge = totals.oldest_bucket and totals.oldest_bucket * call.MINUTE,
+    by_tenant = tenants.largest(key.tenant_use),
   }
 end

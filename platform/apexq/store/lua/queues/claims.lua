@@ -6,15 +6,18 @@ local call = require('runtime.call')
 local counts = require('jobs.counts')
 local db = require('runtime.db')
 local definitions = require('queues.definitions')
+local gates = require('queues.gates')
 local jobs = require('jobs.jobs')
 local leases = require('queues.leases')
 local lines = require('queues.lines')
+local memory = require('waits.memory')
 local outcomes = require('jobs.outcomes')
 local payloads = require('jobs.payloads')
 local salvage = require('jobs.salvage')
 local slot = require('waits.slot')
 local state = require('runtime.state')
 local steps = require('jobs.steps')
+local throttles = require('queues.throttles')
 
 function claims.describe(job, step)
   local subject = job.subject and jobs.get(job.subject) or job
@@ -23,7 +26,7 @@ function claims.describe(job, step)
     attempt = step.attempt, generation = job.generation,
     fields = payloads.fields(job), records = step.chunk and batches.records(job, step),
     number_of_errors = subject.errors, scope = job.scope, concurrency = job.concurrency,
-    depth = job.depth, max_depth = job.max_depth,
+    tenant = job.tenant, depth = job.depth, max_depth = job.max_depth,
     trigger_id = job.trigger, scheduled_for = job.scheduled_for, zone = job.zone,
     subject_id = job.subject, cause = job.cause, failures = job.failures,
     counts = subject.has_counts,
@@ -40,45 +43,37 @@ function claims.add_counts(described)
   return described
 end
 
--- A job that was submitted by name before any worker had published it may be in the wrong queue, or
+-- A job that was submitted by name before any worker had published it may be in the wrong line, or
 -- have the wrong first step. True if it had to be moved.
 local function reroute(job, step)
-  local definition = not job.started and definitions.of(job)
+  local definition = not job.started and definitions.named(job.name)
   if not definition then
     return false
   end
-  local queue = job.by_ref and definition.queue or job.queue
-  local is_misplaced = queue ~= job.queue
-    or (definition.type == jobs.BATCH) ~= (job.type == jobs.BATCH)
-  job.type, job.by_ref = definition.type, nil
+  local should = job.by_ref and definitions.resolve(job, payloads.fields(job)) or job
+  local is_misplaced = (definition.type == jobs.BATCH) ~= (job.type == jobs.BATCH)
+    or should.queue ~= job.queue or should.priority ~= job.priority or should.tenant ~= job.tenant
+  job.type, job.by_ref, job.has_own_queue = definition.type, nil, nil
   if is_misplaced then
     steps.close(job, step)
-    if job.type ~= jobs.BATCH then
-      slot.give_back(job)
-    end
-    job.queue, step = queue, steps.open_first(job)
-    step.paid = true
-    steps.admit(job, step)
+    slot.give_back(job)
+    job.queue, job.priority, job.tenant = should.queue, should.priority, should.tenant
+    steps.open_first(job).paid = step.paid
+    job.step.has_waited = true -- or it would lose its slot to those behind it
+    steps.admit(job, job.step)
   end
   return is_misplaced
 end
 
+-- A throttled step is claimed alone, so that it starts when its permits say.
 local function is_burst(name)
   local definition = call.definitions.jobs[name]
-  return definition and definition.burst
+  return definition and definition.burst and not definition.throttles
 end
 
 -- A step that lost a worker runs alone from then on, so that a crash is blamed on the right one.
 local function may_share_a_lease(job, step)
   return is_burst(job.name) and step.kind ~= 'start' and not step.losses
-end
-
-local function timeout(job, step)
-  local definition = call.definitions.jobs[job.name]
-  if not definition then
-    return call.MINUTE -- the worker will only put it back
-  end
-  return step.kind == 'start' and definition.start_timeout or definition.timeout
 end
 
 local function grant(lease, job, step)
@@ -88,8 +83,11 @@ local function grant(lease, job, step)
   end
   outcomes.begin(job, step)
   claim.attempt = step.attempt
-  lease.timeout = math.max(lease.steps[1] and lease.timeout or 0, timeout(job, step))
-  lease.deadline, lease.overdue = call.now + lease.timeout, nil
+  local permits = throttles.gates(job.name, job.tenant)
+  if permits[1] then
+    throttles.take(permits, lease.queue)
+    lease.permits = permits
+  end
   lease.steps[#lease.steps + 1] = steps.id(job, step)
   return claim
 end
@@ -97,6 +95,9 @@ end
 -- Adds a ready step to the lease if it can. True if the lease can then take no other.
 local function offer(lease, taken, job, step)
   if reroute(job, step) then
+    return false
+  elseif not memory.try(job, step) then
+    steps.move(job, step, 'memory')
     return false
   end
   local may_share = may_share_a_lease(job, step)
@@ -106,33 +107,50 @@ local function offer(lease, taken, job, step)
   return not may_share and taken[1] ~= nil
 end
 
+-- Offers the steps of one line. True if the lease can take no more.
+local function take_from(line, ids, lease, taken, most)
+  local gate, opens_at = gates.closed_for(line.name, line.tenant, line.queue)
+  if gate then
+    return gates.park(line, gate, opens_at)
+  end
+  for _, id in ipairs(ids) do
+    local job, step = steps.find(id, 'ready')
+    if not job then
+      lines.drop(line, id)
+    elseif offer(lease, taken, job, step) or #taken == most then
+      return true
+    end
+  end
+end
+
 local function take_from_lines(token, lease, taken, most)
   local function wanted(name)
     return is_burst(name) and most - #taken or 1
   end
+  local function settle()
+    leases.save(token, lease)
+    db.settle()
+  end
+  if not lines.are_filed() then
+    settle()
+  end
   local looked_at = 0
   while looked_at < call.PAGE do
-    if looked_at > 0 or not lines.are_filed() then
-      leases.save(token, lease)
-      db.settle()
+    local has_gates_to_see_to = gates.let_lines_return(lease.queue)
+    if has_gates_to_see_to then
+      settle()
     end
     local line, ids, has_rivals = lines.next(lease.queue, wanted)
-    if not line then
+    local before = #taken
+    local is_done = line and take_from(line, ids, lease, taken, most)
+    if (has_rivals or lease.permits) and #taken > before then -- a gate may hide its rivals
+      lines.send_lane_to_the_back(line)
+    end
+    if is_done or not (line or has_gates_to_see_to) then
       return
     end
-    looked_at = looked_at + math.max(#ids, 1)
-    for _, id in ipairs(ids) do
-      local before, job, step = #taken, steps.find(id, 'ready')
-      local is_full = job and offer(lease, taken, job, step) or #taken == most
-      if not job then
-        lines.drop(line, id)
-      elseif has_rivals and #taken > before then
-        lines.send_lane_to_the_back(line)
-      end
-      if is_full then
-        return
-      end
-    end
+    looked_at = looked_at + math.max(#(ids or {}), 1)
+    settle()
   end
 end
 
@@ -141,7 +159,7 @@ function claims.take(token, lease, most)
   local taken = {}
   if not state.is_paused(lease.queue) then
     local job, step = lines.sole_arrival(lease.queue)
-    if job then
+    if job and not gates.stand_before(job.name) then
       offer(lease, taken, job, step)
     else
       take_from_lines(token, lease, taken, most)

@@ -1,4 +1,4 @@
--- What workers know about their jobs: each one's queue, timeout, retries and hooks.
+-- What workers know about their jobs: each one's queue, retries, throttles and hooks.
 --
 -- A worker publishes its set under a digest, and names that digest when it calls. A script that
 -- acts for no worker uses the set that was last published with the job's name.
@@ -34,32 +34,76 @@ end
 
 -- A job's definition, and the set that it is from.
 ---@return Definition?, Definitions?
-function definitions.of(job)
+function definitions.named(name)
   local known = call.definitions
-  if not (known and known.jobs[job.name]) then
-    known = definitions.latest(job.name)
+  if not (known and known.jobs[name]) then
+    known = definitions.latest(name)
   end
-  return known and known.jobs[job.name], known
+  return known and known.jobs[name], known
 end
 
--- A producer that sends only a job's name cannot know its type and queue. This fills them in.
-function definitions.resolve(spec)
-  local definition = spec.by_ref and definitions.of(spec)
+---@return Rule?
+function definitions.throttle(name)
+  local known = call.definitions
+  if not (known and known.throttles[name]) then
+    known = definitions.latest('@' .. name)
+  end
+  return known and known.throttles[name]
+end
+
+-- The one place where a user's JSON is looked into. A long number is taken as it is written.
+local function tenant_in(arguments, field)
+  local is_readable, fields = pcall(cjson.decode, arguments)
+  local value = is_readable and type(fields) == 'table' and fields[field]
+  if type(value) == 'number' then
+    for digits in arguments:gmatch('"' .. field:gsub('%p', '%%%0') .. '":(%-?%d+)') do
+      if tonumber(digits) == value then
+        return digits
+      end
+    end
+  end
+  return type(value) == 'string' and #value > 0 and #value <= 255 and value or nil
+end
+
+-- A producer that sends only a job's name cannot know its options. This fills them in.
+function definitions.resolve(spec, arguments)
+  local definition = spec.by_ref and definitions.named(spec.name)
   if not definition then
     return spec
   end
-  local resolved = {}
-  for name, value in pairs(spec) do
-    resolved[name] = value
+  local field = definition.tenant_field
+  return {
+    name = spec.name, type = definition.type, scope = spec.scope, concurrency = spec.concurrency,
+    queue = spec.has_own_queue and spec.queue or definition.queue,
+    priority = spec.priority or definition.priority,
+    tenant = spec.tenant or field and tenant_in(arguments, field),
+  }
+end
+
+-- Its jobs and its throttles, as the fields under which their latest digest is kept.
+local function names_in(known)
+  local names = {}
+  for name in pairs(known and known.jobs or {}) do
+    table.insert(names, name)
   end
-  resolved.type, resolved.queue, resolved.by_ref = definition.type, definition.queue, nil
-  return resolved
+  for name in pairs(known and known.throttles or {}) do
+    table.insert(names, '@' .. name)
+  end
+  return names
+end
+
+function definitions.throttle_names()
+  local names = {}
+  for _, field in ipairs(db.read('HKEYS', key.defined_by)) do
+    names[#names + 1] = field:match('^@(.*)')
+  end
+  return names
 end
 
 function definitions.publish(digest, text)
   db.set_text(key.definitions, digest, text)
   db.write('ZADD', key.published, call.now, digest)
-  for name in pairs(definitions.under(digest).jobs) do
+  for _, name in ipairs(names_in(definitions.under(digest))) do
     db.set_text(key.defined_by, name, digest)
   end
 end
@@ -77,7 +121,7 @@ end
 function definitions.take_over_from_the_dead(digest, silent_since)
   local own, is_dead = definitions.under(digest), {[digest] = false}
   local holders = db.as_table(db.read('HGETALL', key.defined_by))
-  for name in pairs(own.jobs) do
+  for _, name in ipairs(names_in(own)) do
     local holder = holders[name] or ''
     if is_dead[holder] == nil then
       is_dead[holder] = (tonumber(db.read('ZSCORE', key.published, holder)) or 0) < silent_since
@@ -92,7 +136,7 @@ end
 function definitions.forget(unused_since)
   local digest = db.first(key.published, '-inf', unused_since)
   if digest then
-    for name in pairs((definitions.under(digest) or {jobs = {}}).jobs) do
+    for _, name in ipairs(names_in(definitions.under(digest))) do
       if db.text(key.defined_by, name) == digest then
         db.set_text(key.defined_by, name, nil)
       end

@@ -10,6 +10,7 @@ local outcomes = require('jobs.outcomes')
 local salvage = require('jobs.salvage')
 local shapes = require('shapes')
 local steps = require('jobs.steps')
+local throttles = require('queues.throttles')
 
 ---@return Lease?
 function leases.get(token)
@@ -45,6 +46,13 @@ function leases.commit(lease, id, outcome)
     if held == id then
       table.remove(lease.steps, place)
       local job, step = steps.find(id, 'running')
+      if lease.permits then
+        throttles.give_back(lease.permits)
+        lease.permits = nil
+      end
+      if job and outcome.close then
+        throttles.close(outcome.close, job.tenant, outcome.delay)
+      end
       return job ~= nil and outcomes.record(job, step, outcome)
     end
   end
@@ -52,13 +60,14 @@ function leases.commit(lease, id, outcome)
 end
 
 -- Recovery: from here on the token can neither renew nor commit. Returns the ids of its steps.
-function leases.take_away(token)
+---@param overdue? string the id of a step that could not be stopped at its timeout
+function leases.take_away(token, overdue)
   local lease = leases.get(token) or leases.is_missing(token) and salvage.lease(token)
   if not lease then
     return {}
   end
   local outcome, ids = {outcome = 'lost'}, {unpack(lease.steps)}
-  if lease.overdue and #ids == 1 then
+  if ids[1] == overdue and #ids == 1 then
     local message = 'The step ran past its timeout and could not be stopped, '
       .. 'so its process was killed.'
     outcome = {outcome = 'error', error = {type = 'StepTimeout', message = message}}

@@ -1,41 +1,52 @@
 -- Where ready steps wait for a worker, and which goes next.
 --
--- The steps of one job name, priority and tenant are a line, oldest first. The lines of one
--- priority and tenant are a lane, in which the line with the oldest step goes first. A queue's
+-- The steps of one job name, priority and party are a line, oldest first. The lines of one
+-- priority and party are a lane, in which the line with the oldest step goes first. A queue's
 -- lanes go by priority, and within that take turns. So finding the next step is three look-ups.
 
 local lines = ...
 local call = require('runtime.call')
 local counters = require('runtime.counters')
 local db = require('runtime.db')
+local gates = require('queues.gates')
+local jobs = require('jobs.jobs')
 local key = require('runtime.keys')
 local steps = require('jobs.steps')
 
 local PLACES_PER_PRIORITY = 2 ^ 44
 
 ---@class Line
+---@field id string <queue>:<job name>:<lane>
 ---@field queue string
----@field lane string <priority>:<tenant>
+---@field lane string <priority>:<party>
+---@field tenant? string
 ---@field name string
 ---@field key string
 ---@field lane_key string
 local latest = {} -- the next one asked for is usually the same
 
 ---@return Line
-local function line_at(queue, lane, name)
+function lines.at(queue, lane, name)
   local is_same_queue = queue == latest.queue and call.app == latest.app
   if not (is_same_queue and name == latest.name and lane == latest.lane) then
+    local id = queue .. ':' .. name .. ':' .. lane
     latest = {
-      app = call.app, queue = queue, lane = lane, name = name,
-      key = key.line .. queue .. ':' .. name .. ':' .. lane,
-      lane_key = key.lane .. queue .. ':' .. lane,
+      app = call.app, id = id, queue = queue, lane = lane, name = name,
+      tenant = lane:match('^[^:]*:=(.*)'),
+      key = key.line .. id, lane_key = key.lane .. queue .. ':' .. lane,
+      backlog_field = queue .. ':' .. name,
     }
   end
   return latest
 end
 
+function lines.by_id(id)
+  local queue, name, lane = id:match('^([^:]*):([^:]*):(.*)$')
+  return lines.at(queue, lane, name)
+end
+
 local function line_of(job)
-  return line_at(job.queue, (job.priority or '0') .. ':' .. (job.tenant or ''), job.name)
+  return lines.at(job.queue, (job.priority or '0') .. ':' .. jobs.party(job), job.name)
 end
 
 local function last_place(lane)
@@ -44,17 +55,30 @@ local function last_place(lane)
   return totals.rotation - lane:match('^[^:]+') * PLACES_PER_PRIORITY
 end
 
+local function count(line, steps_added)
+  db.write('HINCRBY', key.backlog, line.backlog_field, steps_added)
+  if line.tenant then
+    db.write('ZINCRBY', key.tenant_backlog, steps_added, line.tenant)
+    if steps_added < 0 then
+      db.write('ZREMRANGEBYSCORE', key.tenant_backlog, '-inf', '0')
+    end
+  end
+end
+
 local function file_arrivals(arrivals)
   local oldest = {}
   for _, arrival in ipairs(arrivals) do
     local line, order = arrival.line, arrival.step.order
     if arrivals[arrival.step] == arrival then
       db.write('ZADD', line.key, order, arrival.id)
-      db.write('HINCRBY', key.backlog, line.queue, 1)
+      count(line, 1)
       if order < (oldest[line.key] or math.huge) then
-        oldest[line.key], call.to_wake[line.queue] = order, true
-        db.write('ZADD', line.lane_key, 'LT', order, line.name)
-        db.write('ZADD', key.lanes .. line.queue, 'NX', last_place(line.lane), line.lane)
+        oldest[line.key] = order
+        if not db.text(key.parked_on, line.id) then
+          db.write('ZADD', line.lane_key, 'LT', order, line.name)
+          db.write('ZADD', key.lanes .. line.queue, 'NX', last_place(line.lane), line.lane)
+          call.to_wake[line.queue] = true
+        end
       end
     end
   end
@@ -72,11 +96,16 @@ function lines.park(job, step)
   arrivals[#arrivals + 1], arrivals[step] = arrival, arrival
 end
 
--- Files a line under its first step, or drops it, and then perhaps its lane, if it is empty.
+-- Files a line under its first step. One that is empty or parked leaves its lane, and a lane that
+-- is then empty leaves its queue.
 local function refile(line)
   local first = db.read('ZRANGE', line.key, '0', '0', 'WITHSCORES')
-  if first[1] then
+  local gate = db.text(key.parked_on, line.id)
+  if first[1] and not gate then
     return db.write('ZADD', line.lane_key, first[2], line.name)
+  elseif gate and not first[1] then
+    db.set_text(key.parked_on, line.id, nil)
+    gates.unpark(line, gate)
   end
   local names = db.read('ZRANGE', line.lane_key, '0', '1')
   db.write('ZREM', line.lane_key, line.name)
@@ -85,9 +114,23 @@ local function refile(line)
   end
 end
 
+-- For a gate to park it. Returns the place of its lane, which it is to have again.
+function lines.take_out(line, gate)
+  db.set_text(key.parked_on, line.id, gate)
+  db.afterwards(line.key, refile, line)
+  return db.read('ZSCORE', key.lanes .. line.queue, line.lane)
+end
+
+function lines.put_back(line, place)
+  db.set_text(key.parked_on, line.id, nil)
+  db.write('ZADD', line.lane_key, 0, line.name)
+  db.write('ZADD', key.lanes .. line.queue, 'LT', place, line.lane)
+  db.afterwards(line.key, refile, line)
+end
+
 function lines.drop(line, id)
   db.write('ZREM', line.key, id)
-  db.write('HINCRBY', key.backlog, line.queue, -1)
+  count(line, -1)
   if line ~= db.memo.unrivalled_line then
     db.afterwards(line.key, refile, line)
   end
@@ -103,7 +146,9 @@ function lines.withdraw(job, step)
 end
 
 function lines.has_ready(queue)
-  return db.read('EXISTS', key.lanes .. queue) == 1
+  local lanes = key.lanes .. queue
+  return db.read('EXISTS', lanes, key.openings .. queue) > 0 -- nearly always, one command tells
+    and (db.read('EXISTS', lanes) == 1 or gates.has_opening(queue))
 end
 
 -- Whether `next` would see all that is ready, without a flush.
@@ -133,16 +178,16 @@ function lines.next(queue, wanted)
     return nil
   end
   local names = db.read('ZRANGE', key.lane .. queue .. ':' .. lanes[1], '0', '1')
-  local line = line_at(queue, lanes[1], names[1] or '')
-  local count = lanes[2] and 1 or wanted(line.name)
+  local line = lines.at(queue, lanes[1], names[1] or '')
+  local most = lanes[2] and 1 or wanted(line.name)
   local up_to = names[2] and db.read('ZSCORE', line.lane_key, names[2]) or '+inf'
-  local ids = db.read('ZRANGE', line.key, '-inf', up_to, 'BYSCORE', 'LIMIT', '0', count + 1)
-  if ids[count + 1] and not names[2] then
+  local ids = db.read('ZRANGE', line.key, '-inf', up_to, 'BYSCORE', 'LIMIT', '0', most + 1)
+  if ids[most + 1] and not names[2] then
     db.memo.unrivalled_line = line -- alone in its lane, so its place there can wait
   else
     db.afterwards(line.key, refile, line)
   end
-  ids[count + 1] = nil
+  ids[most + 1] = nil
   return line, ids, lanes[2] ~= nil
 end
 
@@ -150,18 +195,23 @@ function lines.send_lane_to_the_back(line)
   db.write('ZADD', key.lanes .. line.queue, last_place(line.lane), line.lane)
 end
 
-function lines.backlog(queue)
-  return tonumber(db.read('HGET', key.backlog, queue)) or 0
-end
-
--- The order of the step that has waited longest, among the lanes that are next.
-function lines.oldest(queue)
-  local oldest
-  for _, lane in ipairs(db.read('ZRANGE', key.lanes .. queue, 0, call.PAGE - 1)) do
-    for _, name in ipairs(db.read('ZRANGE', key.lane .. queue .. ':' .. lane, 0, 1)) do
-      local _, order = db.first(line_at(queue, lane, name).key)
-      oldest = order and math.min(order, oldest or order) or oldest
+-- How many steps are ready, by queue and job name. It has every queue that ever had one.
+function lines.backlogs()
+  if not db.memo.backlogs then
+    db.memo.backlogs = {}
+    for field, ready in pairs(db.as_table(db.read('HGETALL', key.backlog))) do
+      local queue, name = field:match('^([^:]*):(.*)$')
+      db.memo.backlogs[queue] = db.memo.backlogs[queue] or {}
+      db.memo.backlogs[queue][name] = tonumber(ready) > 0 and tonumber(ready) or nil
     end
   end
-  return oldest
+  return db.memo.backlogs
+end
+
+function lines.backlog(queue)
+  local total = 0
+  for _, ready in pairs(lines.backlogs()[queue] or {}) do
+    total = total + ready
+  end
+  return total
 end

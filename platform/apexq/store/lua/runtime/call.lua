@@ -9,6 +9,8 @@
 ---@field state State read-only; see state.lua
 ---@field definitions? Definitions those of the worker on whose behalf it acts
 ---@field to_wake table<string, true> queues that may have work for an idle worker
+---@field changed_flex_groups table<string, true>
+---@field queues_read? table<string, true>
 ---@field has_woken_beat? true
 ---@field damage? string[] what it set aside
 local call = ...

@@ -9,8 +9,11 @@ local shapes = require('shapes')
 
 function counters.create()
   return db.put({
-    order = 0, rotation = 0, charged = 0, reserved = 0, scheduled_jobs = 0, active_batches = 0,
-    memory_checked = 0, unchecked_bytes = 0, fires = 0, lateness = 0, lateness_total = 0,
+    order = 0, sequence = 0, rotation = 0, flex_place = 0, held_place = 0,
+    scheduled_jobs = 0, active_batches = 0,
+    charged = 0, charged_to_runs = 0, reserved = 0, reserved_by_runs = 0,
+    memory_used = 0, memory_max = 0, memory_checked = 0, unchecked_bytes = 0,
+    fires = 0, lateness = 0, lateness_total = 0,
   }, key.counters)
 end
 
@@ -18,10 +21,14 @@ end
 local function recount()
   damage.report(('The key %s was lost, so the quota counts from zero.'):format(key.counters))
   local totals = counters.create()
+  totals.sequence = call.now * 1000 -- beyond any that a waiting step has
   totals.scheduled_jobs = db.read('ZCARD', key.live)
-  totals.active_batches = db.read('SCARD', key.slots)
+  totals.active_batches = db.read('HLEN', key.slots)
   for _, reservation in pairs(db.records(shapes.reservation, key.reservations)) do
     totals.reserved = totals.reserved + reservation.left
+    if reservation.of_run then
+      totals.reserved_by_runs = totals.reserved_by_runs + reservation.left
+    end
   end
   return totals
 end
@@ -31,12 +38,19 @@ function counters.get()
   return db.record(shapes.counters, key.counters) or recount()
 end
 
--- A number that only grows and, divided by 1000, is about the time. It has too many digits for
+-- A number that grows and, divided by 1000, is about the time. It has too many digits for
 -- cjson and for `..`, so `as_text` is the way to write one.
 function counters.next_order()
   local totals = counters.get()
   totals.order = math.max(totals.order + 1, call.now * 1000)
   return totals.order
+end
+
+-- A number that only grows, whatever the clock does.
+function counters.next_in_sequence()
+  local totals = counters.get()
+  totals.sequence = totals.sequence + 1
+  return totals.sequence
 end
 
 function counters.as_text(order)

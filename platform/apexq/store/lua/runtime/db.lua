@@ -60,6 +60,9 @@ function db.write(command, name, a, b, c)
     elseif command == 'HINCRBY' and last[3] == a and type(b) == 'number' then
       last[4] = last[4] + b
       return
+    elseif command == 'ZINCRBY' and last[4] == b then
+      last[3] = last[3] + a
+      return
     end
   end
   last = {command, name, a, b, c}
@@ -149,6 +152,12 @@ function db.set_text(name, field, text)
   write(text and 'HSET' or 'HDEL', name, field, text)
 end
 
+-- Adds to a number in a hash, which has no field for zero.
+function db.add(name, field, amount)
+  local total = (tonumber(db.text(name, field)) or 0) + amount
+  db.set_text(name, field, total > 0 and total or nil)
+end
+
 -- Has `derive(...)` called just before the next flush, to draw the consequences of its changes.
 function db.before_flush(derive, subject, detail)
   derivations[#derivations + 1] = {derive, subject, detail}
@@ -230,6 +239,10 @@ function db.first(zset, from, to)
   return found[1], tonumber(found[2])
 end
 
-function db.page_up_to(zset, score)
-  return read('ZRANGE', zset, '-inf', score, 'BYSCORE', 'LIMIT', 0, call.PAGE)
+function db.page_up_to(zset, score, size)
+  return read('ZRANGE', zset, '-inf', score, 'BYSCORE', 'LIMIT', '0', size or call.PAGE)
+end
+
+function db.page_above(zset, score)
+  return read('ZRANGE', zset, '(' .. score, '+inf', 'BYSCORE', 'LIMIT', '0', call.PAGE)
 end

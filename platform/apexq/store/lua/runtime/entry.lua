@@ -18,7 +18,8 @@ local function begin(argv, may_write)
   call.now = tonumber(argv[4]) or time[1] * 1000 + math.floor(time[2] / 1000)
   call.nonce = time[1] .. '.' .. time[2]
   call.bytes, call.may_write, call.to_wake = #argv[2], may_write, {}
-  call.definitions, call.has_woken_beat, call.damage = nil, nil, nil
+  call.definitions, call.has_woken_beat, call.damage, call.queues_read = nil, nil, nil, nil
+  call.changed_flex_groups = {}
   db.begin()
   call.state = state.load()
   return cjson.decode(argv[2])

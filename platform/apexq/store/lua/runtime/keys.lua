@@ -26,27 +26,46 @@ local KEYS = {
   'ended:', -- ok, not-ok or triggers; zset: id by time of ending
   'outcomes', -- hash: <filed status>:<job name> -> how many jobs ended so
 
-  'delayed', -- zset: step id by due time
+  'delayed', -- zset: <order> <step id> by due time
   'chained', -- zset: ids of jobs that ended or were reopened, until their successors have heard
   'overlapping:', -- <trigger name> zset: step id by order, waiting for that trigger's open run
-  'flex', -- list of batch ids that wait for a slot
-  'slots', -- set of batch ids that hold one
-  'reserving', -- zset: batch id by the executions that it needs
+  'awaiting_memory:', -- <mark> zset: step id by order, or by minus the bytes that it needs
+  'growers', -- set of <job name>:<kind of step> that added to a store that was tight
+  'fires_awaiting_memory', -- zset: trigger id by the mark that memory must fall below
+  'flex', -- zset: batch id by place, waiting for a slot
+  'flex_sorts', -- set of <queue>:<job name>
+  'flex_sort:', -- <queue>:<job name> zset: party by the place of its first batch
+  'flex_group:', -- <queue>:<job name>:<party> zset: batch id by place
+  'holding', -- hash: party -> how many of its batches wait for a slot
+  'slots', -- hash: batch id -> Slot
+  'slots_held', -- hash: party -> how many
+  'reserving', -- zset: batch id by order, those of runs first
   'reservations', -- hash: batch id -> Reservation
-  'awaiting_quota', -- zset: step id by order, waiting for one execution
-  'quota:', -- <minute since the epoch> hash: job name -> executions
+  'awaiting_quota', -- zset: step id by order, those of runs first
+  'quota:', -- <minute since the epoch> hash: job name -> executions; also those of all runs
+  'tenant_use', -- zset: tenant by its executions in the last day
+  'tenant_use_in:', -- <hour since the epoch> the same for that hour
+  'tenant_hours', -- zset: hour by when it ends
 
-  'backlog', -- hash: queue -> how many steps are ready
+  'backlog', -- hash: <queue>:<job name> -> how many steps are ready
+  'tenant_backlog', -- zset: tenant by how many steps are ready
   'lanes:', -- <queue> zset: lane by priority and turn
   'lane:', -- <queue>:<lane> zset: job name by the order of its line's first step
   'line:', -- <queue>:<job name>:<lane> zset: step id by order
+  'gates', -- hash: gate -> Gate
+  'starts:', -- <gate> list of the latest starts' times, newest first
+  'gate_expiries', -- zset: gate by when its starts no longer count
+  'parked:', -- <queue>:<gate> zset: line by the place of its lane
+  'parked_on', -- hash: line -> gate
+  'openings:', -- <queue> zset: gate by when to look at it again
+  'reopenings', -- zset: queue by when to wake it for one of those
   'leases', -- hash: token -> Lease
   'expiries', -- zset: token by the end of its lease
   'lost', -- zset: token by when recovery took its lease away
 
   'definitions', -- hash: digest -> Definitions
   'published', -- zset: digest by when a worker last had it
-  'defined_by', -- hash: job name -> the digest that was last published with it
+  'defined_by', -- hash: job name or @<throttle> -> the digest that was last published with it
 
   'trigger:', -- <id> hash: record (Trigger), name, timing, args
   'trigger_ids', -- hash: name -> id of its latest trigger

@@ -58,6 +58,28 @@ function runs.record_missed(name, times, latest)
   end
 end
 
+function runs.has_fired_for(name, time)
+  for _, run in ipairs(runs.latest(name, RUNS_KEPT)) do
+    if run.scheduled_for == time and not run.missed then
+      return true
+    end
+  end
+end
+
+-- Takes out the times that were missed only by a clock that was ahead. Returns how many.
+function runs.rewind(name)
+  local kept, missed = history(name), 0
+  kept.succeeded = kept.succeeded and math.min(kept.succeeded, call.now)
+  for number = math.max(kept.last - RUNS_KEPT, 0) + 1, kept.last do
+    local run = numbered(name, number)
+    if run and run.missed and run.scheduled_for > call.now then
+      missed = missed + run.missed
+      db.put(nil, key.runs .. name, number)
+    end
+  end
+  return missed
+end
+
 -- Nil once it has left the history.
 local function run_of(job)
   local run = numbered(job.run.name, job.run.number)

@@ -8,6 +8,7 @@ local db = require('runtime.db')
 local jobs = require('jobs.jobs')
 local key = require('runtime.keys')
 local overlap = require('waits.overlap')
+local pressure = require('runtime.pressure')
 local processes = require('runtime.processes')
 local runs = require('schedules.runs')
 local shapes = require('shapes')
@@ -63,6 +64,14 @@ local function count(trigger, by)
   end
 end
 
+local function enlist(trigger)
+  count(trigger, 1)
+  db.write('ZADD', key.live, 0, trigger.name)
+  if trigger.declared then
+    db.write('SADD', key.declared, trigger.name)
+  end
+end
+
 local function retire(trigger, final_state)
   trigger.ended, trigger.final_state, trigger.next = call.now, final_state, nil
   count(trigger, -1)
@@ -89,6 +98,7 @@ function triggers.changed(trigger)
     db.write('ZREM', key.due, trigger.id)
   end
   trigger.revision = trigger.revision + 1
+  trigger.changed_at = math.max(trigger.changed_at or 0, call.now)
 end
 
 function triggers.delete(trigger)
@@ -104,12 +114,8 @@ local function take_over(trigger, timing, old)
   -- With the same timing, a fire that is due is not lost and a grid does not move.
   if not (old.ended or old.error) and old.start_at == trigger.start_at
     and db.text(key.trigger .. old.id, 'timing') == timing then
-    trigger.next, trigger.unblocked, trigger.owed_until = old.next, old.unblocked, old.owed_until
-    if old.blocked and trigger.overlap == 'wait' then
-      trigger.blocked = true
-    elseif old.blocked then
-      trigger.unblocked = call.now
-    end
+    trigger.next, trigger.owed_until, trigger.changed_at = old.next, old.owed_until, old.changed_at
+    trigger.unblocked = old.blocked and call.now or old.unblocked -- its next fire may block it anew
   end
   triggers.delete(old)
 end
@@ -121,16 +127,12 @@ function triggers.create(spec, old)
   if old then
     take_over(trigger, spec.timing, old)
   end
-  count(trigger, 1)
+  enlist(trigger)
   db.put(trigger, key.trigger .. spec.id, 'record')
   for _, field in ipairs({'name', 'timing', 'args'}) do
     db.set_text(key.trigger .. spec.id, field, spec[field])
   end
   db.set_text(key.trigger_ids, spec.name, spec.id)
-  db.write('ZADD', key.live, 0, spec.name)
-  if trigger.declared then
-    db.write('SADD', key.declared, spec.name)
-  end
   if trigger.overlap == 'allow' then
     db.afterwards('overlap:' .. spec.name, overlap.release, spec.name)
   end
@@ -160,6 +162,39 @@ function triggers.run_ended(name)
       trigger.next = math.max(trigger.next or 0, call.now + trigger.gap)
     end
     triggers.changed(trigger)
+  end
+end
+
+function triggers.wait_for_memory(trigger, mark)
+  trigger.blocked = true
+  db.write('ZADD', key.fires_awaiting_memory, mark, trigger.id)
+end
+
+-- Does one page. True if there may be more.
+function triggers.unblock_those_waiting_for_memory()
+  local ids = db.page_above(key.fires_awaiting_memory, pressure.mark())
+  for _, id in ipairs(ids) do
+    local trigger = triggers.get(id)
+    db.write('ZREM', key.fires_awaiting_memory, id)
+    if trigger and trigger.blocked then
+      trigger.blocked, trigger.unblocked = nil, call.now
+      triggers.changed(trigger)
+    end
+  end
+  return #ids == call.PAGE
+end
+
+-- Undoes what a clock that was ahead did to it. The caller then gives it its next fire time.
+function triggers.rewind(trigger)
+  if (trigger.previous or 0) > call.now then
+    trigger.latest, trigger.previous = math.max(trigger.previous, trigger.latest or 0), nil
+  end
+  local missed = (trigger.times_missed or 0) - runs.rewind(trigger.name)
+  trigger.times_missed, trigger.changed_at = math.max(missed, 0), nil
+  if trigger.final_state == 'COMPLETE' and triggers.named(trigger.name) == trigger then
+    trigger.ended, trigger.final_state = nil, nil
+    db.write('ZREM', key.ended .. 'triggers', trigger.id)
+    enlist(trigger)
   end
 end
 

@@ -17,7 +17,7 @@ local LOST = 'Redis lost the data that running processes knew, as after a FLUSHA
 return function(args)
   if not call.state then
     call.state = {
-      format = state.FORMAT, born = call.nonce, paused = {},
+      format = state.FORMAT, born = call.nonce, paused = {}, paused_jobs = {}, throttles = {},
       limits = args.limits, list_prefix = args.list_prefix,
     }
     state.change()

@@ -77,6 +77,9 @@ return function(args)
   else
     local cursor = convert_page(upgrade.cursor)
     state.change().upgrade = cursor and {messages = {}, cursor = cursor}
+    if not cursor then
+      db.write('UNLINK', key.root .. 'old-flex')
+    end
   end
   call.to_wake = {}
   return {}

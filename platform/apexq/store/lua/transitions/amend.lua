@@ -1,7 +1,7 @@
--- Pauses, resumes or reschedules a live trigger.
+-- Pauses, resumes or reschedules a live trigger, or rewinds one after the clock was set back.
 --
--- In:  id, name and revision (as the caller read it), and paused, or else a timing, zone and gap;
---      unless it is being paused: next, and passed if its only fire time went by meanwhile
+-- In:  id, name and revision (as the caller read it), and paused, rewind, or a timing, zone and
+--      gap; unless it is being paused: next, and passed if its only fire time went by meanwhile
 -- Out: changed, if the caller must read it again
 -- Twice: the revision no longer matches
 
@@ -21,10 +21,12 @@ return function(args)
     db.set_text(key.trigger .. trigger.id, 'timing', args.timing)
     trigger.zone, trigger.gap = args.zone, args.gap
     trigger.overlap = args.gap and 'wait' or trigger.overlap
+  elseif args.rewind then
+    triggers.rewind(trigger)
   else
     trigger.paused = args.paused or nil
   end
-  if not args.paused then
+  if not (args.paused or trigger.ended) then
     if args.passed then
       triggers.miss(trigger, 1, args.passed)
     end

@@ -3,22 +3,23 @@
 -- In:  beat (id), about (a Process), lock (ms), lease (ms)
 -- Out: now, lock_until, holds_lock; for the holder also
 --        must_sync   every live beat has its declarations, and the store has others
+--        must_rewind the clock was set back
 --        next_fire, next_release
 -- Twice: the same
 
 local call = require('runtime.call')
 local db = require('runtime.db')
 local key = require('runtime.keys')
-local ledger = require('jobs.ledger')
 local processes = require('runtime.processes')
 local shapes = require('shapes')
+local shares = require('quota.shares')
 
 -- A silent beat is taken for dead only once Redis has been reachable long enough to hear from it.
 local function all_agree(args, steady_for)
   local do_agree = true
   for id, beat in pairs(db.records(shapes.process, key.beats)) do
     if id ~= args.beat then
-      if math.min(call.now - beat.seen, steady_for) > beat.silence then
+      if math.min(processes.silence(beat), steady_for) > beat.silence then
         db.put(nil, key.beats, id)
       elseif beat.digest ~= args.about.digest then
         do_agree = false
@@ -30,8 +31,10 @@ end
 
 local function next_release()
   local _, delayed = db.first(key.delayed)
-  local held = ledger.next_expiry_awaited()
-  return delayed and held and math.min(delayed, held) or delayed or held
+  local _, reopening = db.first(key.reopenings)
+  local never = math.huge
+  local time = math.min(delayed or never, reopening or never, shares.next_expiry_awaited() or never)
+  return time < never and time or nil
 end
 
 return function(args)
@@ -46,6 +49,7 @@ return function(args)
   return {
     now = call.now, lock_until = lock.ends, holds_lock = true,
     must_sync = (all_agree(args, steady_for) or not declared) and declared ~= args.about.digest,
+    must_rewind = call.state.rewinding ~= nil,
     next_fire = (select(2, db.first(key.due))),
     next_release = next_release(),
   }

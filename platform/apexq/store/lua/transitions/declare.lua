@@ -1,11 +1,12 @@
 -- The beat brings one page of declared triggers into line with its declarations.
 --
--- In:  beat, limits, schedules (as schedule calls), remove (names), and the digest of all that is
---      then declared, which is empty until the last page
+-- In:  beat, limits, throttles, schedules (as schedule calls), remove (names), and the digest of
+--      all that is then declared, which is empty until the last page
 -- Out: clashes, the names that a trigger made by a call holds; or lost, if the lock is
 -- Twice: a trigger whose declaration is unchanged is left as it is
 
 local db = require('runtime.db')
+local gates = require('queues.gates')
 local key = require('runtime.keys')
 local processes = require('runtime.processes')
 local state = require('runtime.state')
@@ -46,6 +47,9 @@ return function(args)
     end
   end
   local changed = state.change()
-  changed.limits, changed.declared = args.limits, args.digest
+  changed.limits, changed.throttles, changed.declared = args.limits, args.throttles, args.digest
+  if args.digest ~= '' then
+    gates.look_again()
+  end
   return {clashes = clashes}
 end

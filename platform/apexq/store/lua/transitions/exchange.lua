@@ -4,7 +4,8 @@
 --      lease (ms), take (the most steps to claim), and outcomes, each with its step's id and one of
 --        success     perhaps calls, counts, result, fields, or a start's chunks and concurrency
 --        error       error, and final if no retry may follow
---        later       delay: the job raised Retry
+--        later       delay, and perhaps close (a throttle's name): the job raised Retry
+--        no_room     room: the bytes that a start would need, since Redis is full
 --        put_back    error: this worker cannot run the job, though another may
 --        unstarted   the worker did not get to it
 -- Out: claims; dropped, the steps whose job was aborted meanwhile; or else
@@ -19,11 +20,9 @@ local definitions = require('queues.definitions')
 local leases = require('queues.leases')
 local steps = require('jobs.steps')
 
--- The caller may have waited out an outage for this reply, so its steps' time starts anew.
 local function repeat_reply(lease, args)
   local held = {}
   if args.take > 0 then
-    lease.deadline = call.now + lease.timeout
     for _, id in ipairs(lease.steps) do
       local job, step = steps.find(id, 'running')
       held[#held + 1] = job and claims.describe(job, step)

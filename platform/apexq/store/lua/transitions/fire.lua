@@ -15,6 +15,7 @@ local damage = require('runtime.damage')
 local db = require('runtime.db')
 local jobs = require('jobs.jobs')
 local key = require('runtime.keys')
+local pressure = require('runtime.pressure')
 local processes = require('runtime.processes')
 local runs = require('schedules.runs')
 local state = require('runtime.state')
@@ -32,8 +33,9 @@ end
 -- Returns the id of the job that it made.
 local function run(trigger, arguments, fire)
   local job_id = 'job_' .. redis.sha1hex(trigger.id .. fire.time):sub(1, 20)
-  if fire.time <= (trigger.previous or 0) and jobs.get(job_id) then
-    return nil -- it was rescheduled to a time at which it has fired
+  local may_have_fired = fire.time <= math.max(trigger.previous or 0, trigger.latest or 0)
+  if may_have_fired and (jobs.get(job_id) or runs.has_fired_for(trigger.name, fire.time)) then
+    return nil -- it was rescheduled, or the clock was set back, to a time at which it has fired
   end
   count_fire(trigger, fire.time)
   if trigger.celery then
@@ -49,12 +51,29 @@ local function run(trigger, arguments, fire)
   return job_id
 end
 
+-- The mark that memory must be below. Only a trigger with nothing under way fires on a full Redis.
+local function memory_mark(trigger, fire)
+  if pressure.mark() < pressure.FULL then
+    return pressure.FULL
+  end
+  local message = fire.messages and fire.messages[1]
+  local is_busy = runs.is_open(trigger.name) or message and db.read('EXISTS', message.list) == 1
+  return is_busy and pressure.FULL or pressure.BRIMMING
+end
+
 local function advance(trigger, arguments, fire)
   trigger.owed_until = fire.owed_until or trigger.owed_until
   local overlaps = fire.time and trigger.overlap ~= 'allow' and runs.is_open(trigger.name)
   if overlaps and trigger.overlap == 'wait' then
     trigger.blocked = true
     return nil
+  end
+  if fire.time and not overlaps then
+    pressure.measure(#arguments + pressure.BYTES_PER_JOB)
+    local mark = memory_mark(trigger, fire)
+    if pressure.mark() >= mark then
+      return triggers.wait_for_memory(trigger, mark)
+    end
   end
   if fire.missed then
     triggers.miss(trigger, fire.missed, fire.last_missed)

@@ -4,8 +4,10 @@
 -- Twice: the same
 
 local definitions = require('queues.definitions')
+local gates = require('queues.gates')
 
 return function(args)
   definitions.publish(args.digest, args.definitions)
+  gates.look_again()
   return {}
 end

@@ -1,7 +1,8 @@
 -- Takes leases away, so that their steps run again or fail.
 --
--- In:  tokens, from a worker whose processes died; or lease (ms), from a beat, for one page of the
---      expired ones. After an outage no worker could renew, so they get a whole lease to do so.
+-- In:  tokens, from a worker whose processes died or are stuck in overdue[token], a step's id;
+--      or lease (ms), from a beat, for one page of the expired ones. After an outage no worker
+--      could renew, so they get a whole lease to do so.
 -- Out: recovered (step ids), more
 -- Twice: a lease that is gone is skipped
 
@@ -17,7 +18,7 @@ return function(args)
     or {}
   local recovered = {}
   for _, token in ipairs(tokens) do
-    for _, id in ipairs(leases.take_away(token)) do
+    for _, id in ipairs(leases.take_away(token, (args.overdue or {})[token])) do
       table.insert(recovered, id)
     end
     db.settle()

@@ -7,13 +7,15 @@
 
 local chain = require('waits.chain')
 local delay = require('waits.delay')
+local gates = require('queues.gates')
+local memory = require('waits.memory')
 local quota = require('waits.quota')
 local reservation = require('waits.reservation')
 local slot = require('waits.slot')
 
 return function(args)
   return {
-    more = quota.release() or reservation.release() or slot.release() or chain.release()
-      or delay.release(args.everything and '+inf' or nil),
+    more = gates.release() or memory.release() or quota.release() or reservation.release()
+      or slot.release() or chain.release() or delay.release(args.everything and '+inf' or nil),
   }
 end

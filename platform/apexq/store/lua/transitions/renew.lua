@@ -2,8 +2,7 @@
 -- nobody has recovered is as good as any. It also replaces any wake that went missing.
 --
 -- In:  worker (id), about (a Process), tokens, lease (ms), definitions (a digest), list_prefix
--- Out: kill, the tokens whose processes must die: recovery took their lease, or they are a whole
---      lease past their timeout and have had that long to commit
+-- Out: kill, the tokens whose processes must die, since recovery took their lease
 --      has_backlog, if a message was waiting in one of its queues
 --      unpublished, if the store does not have its definitions
 -- Twice: the same
@@ -12,22 +11,14 @@ local call = require('runtime.call')
 local definitions = require('queues.definitions')
 local key = require('runtime.keys')
 local leases = require('queues.leases')
+local pressure = require('runtime.pressure')
 local processes = require('runtime.processes')
 local state = require('runtime.state')
 local wakes = require('queues.wakes')
 
-local function must_die(token, duration, is_steady)
-  local lease = leases.get(token)
-  if not lease then
-    return leases.was_taken_away(token)
-  end
-  leases.extend(token, duration)
-  lease.overdue = is_steady and call.now > lease.deadline + duration or nil
-  return lease.overdue
-end
-
 return function(args)
-  local is_steady = processes.pulse(args.lease) >= args.lease
+  processes.pulse(args.lease)
+  pressure.measure(0)
   processes.report(key.workers, args.worker, args.about)
   if call.state.list_prefix ~= args.list_prefix then -- workers know best which lists they read
     state.change().list_prefix = args.list_prefix
@@ -39,7 +30,9 @@ return function(args)
     definitions.take_over_from_the_dead(args.definitions, call.now - args.lease / 2)
   end
   for _, token in ipairs(args.tokens) do
-    if must_die(token, args.lease, is_steady) then
+    if leases.get(token) then
+      leases.extend(token, args.lease)
+    elseif leases.was_taken_away(token) then
       table.insert(reply.kill, token)
     end
   end

@@ -6,7 +6,7 @@
 
 local call = require('runtime.call')
 local jobs = require('jobs.jobs')
-local memory = require('runtime.memory')
+local pressure = require('runtime.pressure')
 local steps = require('jobs.steps')
 local triggers = require('schedules.triggers')
 
@@ -20,7 +20,7 @@ return function(args)
   elseif jobs.get(args.job_id) then
     return {}
   end
-  local refusal = memory.refusal_if_full()
+  local refusal = pressure.refusal(#arguments + pressure.BYTES_PER_JOB, pressure.FULL)
   if refusal then
     return refusal
   end

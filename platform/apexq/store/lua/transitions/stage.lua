@@ -4,10 +4,11 @@
 -- Out: stop, if the lease is gone or the job aborted; or the refusal of a full Redis
 -- Twice: chunks are written by number
 
+local call = require('runtime.call')
 local db = require('runtime.db')
 local key = require('runtime.keys')
 local leases = require('queues.leases')
-local memory = require('runtime.memory')
+local pressure = require('runtime.pressure')
 local steps = require('jobs.steps')
 
 return function(args)
@@ -19,7 +20,7 @@ return function(args)
   if not job or job.ended or step.kind ~= 'start' or args.attempt < step.attempt then
     return {stop = true}
   end
-  local refusal = memory.refusal_if_full()
+  local refusal = pressure.refusal(call.bytes * 1.25, pressure.ceiling(job))
   if refusal then
     return refusal
   end

@@ -6,44 +6,47 @@
 
 local call = require('runtime.call')
 local calls = require('jobs.calls')
-local db = require('runtime.db')
 local definitions = require('queues.definitions')
+local flex = require('queues.flex')
 local jobs = require('jobs.jobs')
-local key = require('runtime.keys')
-local ledger = require('jobs.ledger')
-local memory = require('runtime.memory')
+local pressure = require('runtime.pressure')
+local shares = require('quota.shares')
 local slot = require('waits.slot')
 local state = require('runtime.state')
 
-local function flex_queue_refusal(new_batches)
-  local limit, to_hold = state.limit('holding_batches'), new_batches - math.max(slot.free(), 0)
-  if to_hold > 0 and to_hold + db.read('LLEN', key.flex) > limit then
-    return {refused = 'holding_batches', limit = limit}
+-- The first batches take the free slots, and the rest count towards their tenants' limits.
+local function flex_queue_refusal(batches)
+  local limit, holding = state.limit('holding_batches'), {}
+  for i = math.min(math.max(slot.free(), 0), #batches) + 1, #batches do
+    local party = jobs.party(batches[i])
+    holding[party] = (holding[party] or flex.holding(party)) + 1
+    if holding[party] > limit then
+      return {refused = 'holding_batches', limit = limit}
+    end
   end
 end
 
 local function refusal_of(requests)
-  local seen, executions, new_batches, adds_work = {}, 0, 0, false
+  local seen, executions, batches, new_records = {}, 0, {}, 0
   local needed = 0 -- up to the last job that must not be held
   for _, request in ipairs(requests) do
     local refusal = calls.check(request, seen)
     if refusal then
       return refusal
     elseif request.op ~= 'abort' and not request.is_repeat then
-      adds_work = true
+      new_records = new_records + 1
       if request.op == 'enqueue' and not request.awaits and calls.due(request) <= call.now then
-        request.job = definitions.resolve(request.job)
+        request.job = definitions.resolve(request.job, request.args)
         executions = executions + 1
         needed = request.hold and needed or executions
-        new_batches = new_batches + (request.job.type == jobs.BATCH and 1 or 0)
+        batches[#batches + 1] = request.job.type == jobs.BATCH and request.job or nil
       end
     end
   end
-  if needed > 0 and needed > ledger.spare() then
-    return ledger.refusal(needed)
-  end
-  return new_batches > 0 and flex_queue_refusal(new_batches)
-    or adds_work and memory.refusal_if_full()
+  local bytes = call.bytes + new_records * pressure.BYTES_PER_JOB
+  return needed > 0 and shares.refusal(needed)
+    or batches[1] and flex_queue_refusal(batches)
+    or new_records > 0 and pressure.refusal(bytes, pressure.FULL)
 end
 
 return function(args)

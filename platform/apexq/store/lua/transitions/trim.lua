@@ -1,6 +1,7 @@
 -- Deletes one page of what retention no longer keeps.
 --
--- In:  ok_jobs, failed_jobs, triggers (ms to keep each), max_jobs (of each sort)
+-- In:  ok_jobs, failed_jobs, triggers (ms to keep each), max_jobs (of each sort); perhaps clock,
+--      the caller's own time: nothing goes for its age unless it is old by both clocks
 -- Out: more
 -- Twice: finds nothing, or the next page
 
@@ -9,19 +10,23 @@ local damage = require('runtime.damage')
 local db = require('runtime.db')
 local definitions = require('queues.definitions')
 local key = require('runtime.keys')
-local ledger = require('jobs.ledger')
+local ledger = require('quota.ledger')
+local memory = require('waits.memory')
+local processes = require('runtime.processes')
 local salvage = require('jobs.salvage')
 local shapes = require('shapes')
+local tenants = require('quota.tenants')
+local throttles = require('queues.throttles')
 
-local function trim_jobs(index, kept_for, max_jobs)
-  local expired = db.read('ZCOUNT', index, '-inf', call.now - kept_for)
+local function trim_jobs(index, ended_before, max_jobs)
+  local expired = db.read('ZCOUNT', index, '-inf', ended_before)
   local count = math.min(math.max(expired, db.read('ZCARD', index) - max_jobs), call.PAGE)
   local ids = db.read('ZRANGE', index, '-inf', call.now - call.HOUR, 'BYSCORE', 'LIMIT', 0, count)
   return salvage.delete_ended(index, ids)
 end
 
-local function trim_triggers(index, kept_for)
-  local ids = db.page_up_to(index, call.now - kept_for)
+local function trim_triggers(index, ended_before)
+  local ids = db.page_up_to(index, ended_before)
   for _, id in ipairs(ids) do
     local name = db.text(key.trigger .. id, 'name')
     if name and db.text(key.trigger_ids, name) == id then
@@ -39,20 +44,24 @@ local function forget_processes()
     db.write('ZREM', key.lost, token)
   end
   for id, worker in pairs(db.records(shapes.process, key.workers)) do
-    if call.now - worker.seen > worker.silence + call.MINUTE then
+    if processes.silence(worker) > worker.silence + call.MINUTE then
       db.put(nil, key.workers, id)
     end
   end
 end
 
 return function(args)
-  ledger.expire()
+  local now = math.min(call.now, args.clock or call.now)
+  ledger.totals()
   forget_processes()
+  local max_ok_jobs = memory.is_wanted() and 0 or args.max_jobs
   return {
-    more = trim_jobs(key.ended .. 'ok', args.ok_jobs, args.max_jobs)
-      or trim_jobs(key.ended .. 'not-ok', args.failed_jobs, args.max_jobs)
-      or trim_triggers(key.ended .. 'triggers', args.triggers)
-      or definitions.forget(call.now - 30 * call.DAY)
-      or damage.forget(call.now - args.failed_jobs),
+    more = trim_jobs(key.ended .. 'ok', now - args.ok_jobs, max_ok_jobs)
+      or trim_jobs(key.ended .. 'not-ok', now - args.failed_jobs, args.max_jobs)
+      or trim_triggers(key.ended .. 'triggers', now - args.triggers)
+      or throttles.expire()
+      or tenants.expire()
+      or definitions.forget(now - 30 * call.DAY)
+      or damage.forget(now - args.failed_jobs),
   }
 end

@@ -10,6 +10,9 @@ function chunks.try(job, step)
 end
 
 function chunks.park(job)
+  for _, chunk in ipairs(job.chunks and job.chunks.suspended and batches.open_chunks(job) or {}) do
+    steps.admit(job, chunk)
+  end
   local room = job.concurrency
   for _, open in pairs(job.chunks or {}) do
     room = room - open

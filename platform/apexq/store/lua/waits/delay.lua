@@ -2,13 +2,19 @@
 
 local delay = ...
 local call = require('runtime.call')
+local counters = require('runtime.counters')
 local db = require('runtime.db')
 local key = require('runtime.keys')
 local processes = require('runtime.processes')
 local steps = require('jobs.steps')
 
-local function drop(id)
-  db.write('ZREM', key.delayed, id)
+-- It begins with the job's order, by which Redis sorts the steps that are due at the same time.
+local function entry(job, step)
+  return counters.as_text(job.order) .. ' ' .. steps.id(job, step)
+end
+
+function delay.step_id(stored)
+  return stored:match(' (.*)')
 end
 
 function delay.try(_, step)
@@ -19,17 +25,21 @@ function delay.try(_, step)
 end
 
 function delay.park(job, step)
-  db.write('ZADD', key.delayed, step.due, steps.id(job, step))
+  db.write('ZADD', key.delayed, step.due, entry(job, step))
   processes.wake_beat(step.due)
 end
 
 function delay.withdraw(job, step)
-  drop(steps.id(job, step))
+  db.write('ZREM', key.delayed, entry(job, step))
 end
 
 ---@param up_to? string from the test kit, '+inf': also steps that are not due yet
 function delay.release(up_to)
+  local first
   return steps.release('delay', function()
-    return db.first(key.delayed, '-inf', up_to or call.now)
-  end, drop)
+    first = db.first(key.delayed, '-inf', up_to or call.now)
+    return first and delay.step_id(first)
+  end, function()
+    db.write('ZREM', key.delayed, first)
+  end)
 end

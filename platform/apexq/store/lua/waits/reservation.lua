@@ -1,80 +1,96 @@
 -- Before its chunks, a batch reserves all the executions that it still needs, so that it never
--- stalls half done. It waits for them without a slot.
+-- stalls half done. It waits for them without a slot, and in turn.
 
 local reservation = ...
-local counters = require('runtime.counters')
+local call = require('runtime.call')
 local db = require('runtime.db')
 local errors = require('jobs.errors')
 local key = require('runtime.keys')
-local ledger = require('jobs.ledger')
+local ledger = require('quota.ledger')
 local shapes = require('shapes')
+local shares = require('quota.shares')
 local slot = require('waits.slot')
-local state = require('runtime.state')
 local steps = require('jobs.steps')
 
-local function drop(id)
-  db.write('ZREM', key.reserving, id)
-end
+local TOO_LARGE = 'The batch needs %d more executions, and may use %d a day at most '
+  .. '(limits.daily_executions%s). Raise the limit and retry the job, or submit it again with a '
+  .. 'larger scope.'
 
 local function stored(job)
   return job.reserved and db.record(shapes.reservation, key.reservations, job.id)
 end
 
-local function adjust(reserved, by)
-  local totals = counters.get()
-  reserved.left, totals.reserved = reserved.left + by, totals.reserved + by
+-- Once it has been first for a day, what runs have used is what they use every day.
+local function most_it_may_have(job, step)
+  local has_waited_a_day = call.now - (step.first_since or call.now) > call.DAY + call.MINUTE
+  return math.min(shares.ceiling(job.run), has_waited_a_day and shares.left_by_runs() or math.huge)
+end
+
+local function is_too_large(job, step)
+  return job.needs > most_it_may_have(job, step)
 end
 
 function reservation.try(job, step)
-  if job.needs and ledger.can_afford(step, job.needs) then
-    adjust(db.put({name = job.name, left = 0}, key.reservations, job.id), job.needs)
-    job.needs, job.reserved, step.has_waited = nil, true, nil
+  if job.needs and shares.take(job, step, job.needs) then
+    local reserved = {name = job.name, left = 0, of_run = job.run and true}
+    ledger.reserve(db.put(reserved, key.reservations, job.id), job.needs)
+    job.needs, job.reserved, step.first_since = nil, true, nil
   end
   return not job.needs
 end
 
 function reservation.park(job, step)
   step.has_waited = true
-  db.write('ZADD', key.reserving, job.needs, job.id)
+  local place = is_too_large(job, step) and '-inf' or shares.place(job, step)
+  db.write('ZADD', key.reserving, place, job.id)
   slot.give_back(job)
-  if job.needs > state.limit('daily_executions') then
-    db.afterwards('reservation', reservation.release)
-  end
+  db.afterwards('reservation', reservation.release)
 end
 
 function reservation.withdraw(job)
-  drop(job.id)
+  db.write('ZREM', key.reserving, job.id)
+  db.afterwards('reservation', reservation.release)
 end
 
-local function fail_one_too_large()
-  local limit = state.limit('daily_executions')
-  local message = 'The batch needs %d more executions, and limits.daily_executions is %d. '
-    .. 'Raise the limit and retry the job, or submit it again with a larger scope.'
-  local id = limit < math.huge and db.first(key.reserving, limit + 1)
-  if id then
-    local job = steps.find(id, 'reservation')
-    drop(id)
-    if job then
-      local failure = {type = 'LimitExceeded', message = message:format(job.needs, limit)}
-      errors.fail_job(job, 'start', failure)
+local function fail_as_too_large(job, step)
+  local most = most_it_may_have(job, step)
+  local less = most < shares.ceiling(job.run) and ', less what schedules use'
+    or most < shares.ceiling(true) and ', less limits.kept_for_schedules' or ''
+  local message = TOO_LARGE:format(job.needs, math.max(most, 0), less)
+  errors.fail_job(job, 'start', {type = 'LimitExceeded', message = message})
+end
+
+-- Room is set aside for the first batch that does not fit.
+function reservation.release()
+  for _ = 1, call.PAGE do
+    local id = db.first(key.reserving)
+    if not id then
+      shares.set_aside_for(nil)
+      return false
+    end
+    local job, step = steps.find(id, 'reservation')
+    if not job then
+      db.write('ZREM', key.reserving, id)
+    elseif is_too_large(job, step) then
+      fail_as_too_large(job, step)
+    else
+      shares.set_aside_for(job, step.first_since ~= nil)
+      step.first_since = math.min(step.first_since or call.now, call.now)
+      if job.needs > shares.available(job.run, true, id) then
+        return false
+      end
+      steps.admit(job, step)
     end
     db.flush()
   end
-  return id
-end
-
--- Steps that wait for one execution go first.
-function reservation.release()
-  return fail_one_too_large() and true or steps.release('reservation', function()
-    return db.read('EXISTS', key.awaiting_quota) == 0 and db.first(key.reserving, 0, ledger.room())
-  end, drop)
+  return true
 end
 
 -- Takes one execution out of the batch's reservation. False if it has none.
 function reservation.spend(job)
   local reserved = stored(job)
   if reserved and reserved.left > 0 then
-    adjust(reserved, -1)
+    ledger.reserve(reserved, -1)
     return true
   end
   return false
@@ -83,7 +99,7 @@ end
 function reservation.refund(job)
   local reserved = stored(job)
   if reserved then
-    adjust(reserved, -reserved.left)
+    ledger.reserve(reserved, -reserved.left)
     db.put(nil, key.reservations, job.id)
   end
   job.reserved = nil

@@ -1,10 +1,18 @@
 -- A batch waits in the flex queue for one of the slots that limits.active_batches allows.
 
 local slot = ...
+local batches = require('jobs.batches')
+local call = require('runtime.call')
 local counters = require('runtime.counters')
 local db = require('runtime.db')
+local flex = require('queues.flex')
+local gates = require('queues.gates')
 local jobs = require('jobs.jobs')
 local key = require('runtime.keys')
+local memory = require('waits.memory')
+local processes = require('runtime.processes')
+local salvage = require('jobs.salvage')
+local shapes = require('shapes')
 local state = require('runtime.state')
 local steps = require('jobs.steps')
 
@@ -12,56 +20,80 @@ function slot.free()
   return state.limit('active_batches') - counters.get().active_batches
 end
 
-local function drop(id)
-  db.write('LREM', key.flex, 1, id)
+function slot.take(job)
+  local totals, party = counters.get(), jobs.party(job)
+  job.slot, totals.active_batches = true, totals.active_batches + 1
+  db.put({queue = job.queue, name = job.name, party = party}, key.slots, job.id)
+  db.add(key.slots_held, party, 1)
 end
 
-local function is_next(step)
-  return step.state == 'slot' or step.has_waited
-    or not db.memo.has_joined_flex and db.read('LLEN', key.flex) == 0
+function slot.give_back(job)
+  local held = job.slot and db.record(shapes.slot, key.slots, job.id)
+  if held then
+    db.put(nil, key.slots, job.id)
+    db.add(key.slots_held, held.party, -1)
+  end
+  if job.slot then
+    job.slot, counters.get().active_batches = nil, counters.get().active_batches - 1
+    db.afterwards('slot', slot.release)
+  end
 end
 
 function slot.try(job, step)
   if job.slot or job.type ~= jobs.BATCH then
     return true
-  elseif slot.free() > 0 and is_next(step) then
-    local totals = counters.get()
-    job.slot, totals.active_batches = true, totals.active_batches + 1
-    db.write('SADD', key.slots, job.id)
+  elseif slot.free() > 0 and (step.state == 'slot' or step.has_waited or flex.is_empty()) then
+    slot.take(job)
   end
   return job.slot
 end
 
--- A batch that gave up its slot to wait for quota returns to the front, behind others that did.
 function slot.park(job, step)
-  db.memo.has_joined_flex = true
-  if not step.has_waited then
-    return db.write('RPUSH', key.flex, job.id)
-  end
-  local totals = counters.get()
-  if totals.last_returned and db.read('LPOS', key.flex, totals.last_returned) then
-    db.write('LINSERT', key.flex, 'AFTER', totals.last_returned, job.id)
-  else
-    db.write('LPUSH', key.flex, job.id)
-  end
-  totals.last_returned = job.id
+  flex.add(job, step.has_waited or job.slot)
+  db.afterwards('slot', slot.release)
 end
 
 function slot.withdraw(job)
-  drop(job.id)
+  flex.withdraw(job)
+end
+
+-- A throttle that is about to open is no reason to give up a slot.
+local function can_run(queue, name, party)
+  local gate, opens_at = gates.closed_for(name, party:match('^=(.*)'))
+  local is_shut_out = call.state.paused_jobs[name]
+    or gate and opens_at > call.now + 1000 and opens_at < math.huge
+  return processes.is_served(queue)
+    and not (is_shut_out or memory.holds_chunks_of(name, party == 'runs'))
+end
+
+-- Its open chunks stand aside until its finish has a slot again.
+local function suspend(job)
+  for _, chunk in ipairs(job.chunks and batches.open_chunks(job) or {}) do
+    steps.move(job, chunk, 'suspended')
+  end
+  steps.move(job, job.step, 'slot')
+  slot.give_back(job)
+  db.flush()
+end
+
+local function free_one_that_is_stuck()
+  for id, held in pairs(db.records(shapes.slot, key.slots)) do
+    local job = not can_run(held.queue, held.name, held.party) and salvage.expect(id)
+    if job and job.slot and jobs.step_state(job) ~= 'running' then
+      return suspend(job)
+    end
+  end
 end
 
 function slot.release()
+  local batch
   return steps.release('slot', function()
-    return slot.free() > 0 and db.read('LINDEX', key.flex, 0)
-  end, drop)
-end
-
-function slot.give_back(job)
-  if job.slot then
-    local totals = counters.get()
-    job.slot, totals.active_batches = nil, totals.active_batches - 1
-    db.write('SREM', key.slots, job.id)
-    db.afterwards('slot', slot.release)
-  end
+    batch = flex.next(can_run)
+    if batch and batch.can_run and slot.free() <= 0 then
+      free_one_that_is_stuck()
+    end
+    return batch and slot.free() > 0 and batch.id
+  end, function(id)
+    flex.remove(id, batch.sort, batch.party)
+  end)
 end

@@ -1,0 +1,165 @@
+-- A gate is what a whole line can wait for: a throttle, or the pause of its job. The line is parked
+-- on it, out of its lane, so that no claim looks at it again until the gate opens.
+--
+-- Each claim then lets one parked line of its queue return, the one whose turn is next. So an open
+-- gate never waits for a queue that nobody reads, and opening costs nothing however many wait.
+
+local gates = ...
+local call = require('runtime.call')
+local db = require('runtime.db')
+local key = require('runtime.keys')
+local lines = require('queues.lines')
+local processes = require('runtime.processes')
+local shapes = require('shapes')
+local throttles = require('queues.throttles')
+
+local GATES_PER_CLAIM = '3'
+
+---@return Gate
+function gates.peek(gate)
+  return db.record(shapes.gate, key.gates, gate) or {running = 0, queues = {}}
+end
+
+local function forget_if_idle(gate, record)
+  if record.running == 0 and not (record.closed_until or next(record.queues)) then
+    db.put(nil, key.gates, gate)
+  end
+end
+
+---@return Gate
+function gates.change(gate)
+  local record = db.put(gates.peek(gate), key.gates, gate)
+  db.before_flush(forget_if_idle, gate, record)
+  return record
+end
+
+function gates.of_pause(job_name)
+  return 'pause:' .. job_name
+end
+
+local function opens_at(gate, queue)
+  local paused_name = gate:match('^pause:(.*)')
+  if paused_name then
+    return call.state.paused_jobs[paused_name] and math.huge or nil
+  end
+  return throttles.opens_at(gate, queue)
+end
+
+function gates.stand_before(job_name)
+  return call.state.paused_jobs[job_name] or throttles.gates(job_name)[1] ~= nil
+end
+
+-- The gate that holds a job's steps back longest, and when it opens; nil if all are open.
+function gates.closed_for(job_name, tenant, queue)
+  if call.state.paused_jobs[job_name] then
+    return gates.of_pause(job_name), math.huge
+  end
+  local closed, latest
+  for _, gate in ipairs(throttles.gates(job_name, tenant)) do
+    local time = opens_at(gate, queue)
+    if time and time > (latest or 0) then
+      closed, latest = gate, time
+    end
+  end
+  return closed, latest
+end
+
+local function expect_at(queue, gate, time)
+  db.write('ZADD', key.openings .. queue, time < math.huge and time or '+inf', gate)
+  if time > call.now and time < math.huge then
+    db.write('ZADD', key.reopenings, 'LT', time, queue)
+    processes.wake_beat(time)
+  end
+end
+
+local function parked(queue, gate)
+  return key.parked .. queue .. ':' .. gate
+end
+
+function gates.parked_lines(queue, gate)
+  return db.read('ZRANGE', parked(queue, gate), 0, call.PAGE - 1)
+end
+
+function gates.park(line, gate, time)
+  db.write('ZADD', parked(line.queue, gate), lines.take_out(line, gate), line.id)
+  gates.change(gate).queues[line.queue] = true
+  expect_at(line.queue, gate, time)
+end
+
+-- It must follow a flush.
+function gates.unpark(line, gate)
+  local others = db.read('ZCARD', parked(line.queue, gate)) - 1
+  db.write('ZREM', parked(line.queue, gate), line.id)
+  if others <= 0 then
+    db.write('ZREM', key.openings .. line.queue, gate)
+    gates.change(gate).queues[line.queue] = nil
+  end
+end
+
+-- Not so if its job has dropped that throttle since it was parked.
+local function must_pass(line, gate)
+  for _, own in ipairs(throttles.gates(line.name, line.tenant)) do
+    if own == gate then
+      return true
+    end
+  end
+  return gate == gates.of_pause(line.name)
+end
+
+-- Returns lines to their lanes. True if it found anything to do.
+function gates.let_lines_return(queue)
+  local due = db.page_up_to(key.openings .. queue, call.now, GATES_PER_CLAIM)
+  for _, gate in ipairs(due) do
+    local id, place = db.first(parked(queue, gate))
+    local line = id and lines.by_id(id) or {queue = queue, id = ''}
+    local time = id and must_pass(line, gate) and opens_at(gate, queue)
+    expect_at(queue, gate, time or call.now)
+    if not time then
+      gates.unpark(line, gate)
+      if id then
+        lines.put_back(line, place)
+      end
+    end
+  end
+  return due[1] ~= nil
+end
+
+function gates.has_opening(queue)
+  return db.read('ZCOUNT', key.openings .. queue, '-inf', call.now) > 0
+end
+
+local function tell_its_queues(gate)
+  for queue in pairs(gates.peek(gate).queues) do
+    expect_at(queue, gate, call.now)
+    call.to_wake[queue] = true
+  end
+end
+
+function gates.may_have_opened(gate)
+  if next(gates.peek(gate).queues) then
+    db.afterwards(gate, tell_its_queues, gate)
+  end
+end
+
+-- After a change of the rules or of the clock, every gate is due to be looked at.
+function gates.look_again()
+  for queue in pairs(lines.backlogs()) do
+    redis.call('ZUNIONSTORE', key.openings .. queue, 1, key.openings .. queue, 'WEIGHTS', 0)
+    call.to_wake[queue] = true
+  end
+end
+
+-- Wakes the queues in which a gate's time has come. True if there may be more.
+function gates.release()
+  local queues = db.page_up_to(key.reopenings, call.now)
+  for _, queue in ipairs(queues) do
+    local _, time = db.first(key.openings .. queue, '(' .. call.now, '(+inf')
+    call.to_wake[queue] = true
+    if time then
+      db.write('ZADD', key.reopenings, time, queue)
+    else
+      db.write('ZREM', key.reopenings, queue)
+    end
+  end
+  return #queues == call.PAGE
+end

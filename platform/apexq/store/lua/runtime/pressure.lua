@@ -1,0 +1,69 @@
+-- How full Redis is, in percent of maxmemory. The state has the last mark that it passed.
+
+local pressure = ...
+local call = require('runtime.call')
+local counters = require('runtime.counters')
+local db = require('runtime.db')
+local state = require('runtime.state')
+
+pressure.TIGHT = 70 -- ok records give way
+pressure.FULL = 80 -- producers are refused, and work that makes more work waits
+pressure.FULL_FOR_RUNS = 90 -- also if a schedule started it
+pressure.BRIMMING = 95 -- fires wait
+pressure.BYTES_PER_JOB = 600
+
+local MARKS = {pressure.BRIMMING, pressure.FULL_FOR_RUNS, pressure.FULL, pressure.TIGHT}
+
+function pressure.mark()
+  return call.state.pressure or 0
+end
+
+function pressure.ceiling(job)
+  return job.run and pressure.FULL_FOR_RUNS or pressure.FULL
+end
+
+local function ask_redis(totals)
+  local info = redis.call('INFO', 'memory')
+  totals.memory_max = tonumber(info:match('\nmaxmemory:(%d+)'))
+  totals.memory_used =
+    info:match('used_memory:(%d+)') - (info:match('mem_not_counted_for_evict:(%d+)') or 0)
+  totals.memory_checked, totals.unchecked_bytes = call.now, db.memo.unwritten_bytes
+end
+
+local function note_mark(used, max)
+  local passed
+  for _, mark in ipairs(MARKS) do
+    passed = passed or max > 0 and used > max * mark / 100 and mark or nil
+  end
+  if passed ~= call.state.pressure then
+    state.change().pressure = passed
+  end
+end
+
+-- The bytes in use once so many more are written, and the most that there may be, or 0.
+-- INFO costs more than a whole submit, so its answer stands for 100 ms or 64 KiB of writes.
+function pressure.measure(bytes, must_be_fresh)
+  local totals = counters.get()
+  db.memo.unwritten_bytes = (db.memo.unwritten_bytes or 0) + bytes
+  totals.unchecked_bytes = totals.unchecked_bytes + bytes
+  if must_be_fresh or math.abs(call.now - totals.memory_checked) >= 100
+    or totals.unchecked_bytes >= 65536 and totals.memory_max > 0 then
+    ask_redis(totals)
+  end
+  local used = totals.memory_used + totals.unchecked_bytes
+  note_mark(used, totals.memory_max)
+  return used, totals.memory_max
+end
+
+-- The bytes that are left below a mark.
+function pressure.room_below(mark)
+  local used, max = pressure.measure(0)
+  return max > 0 and max * mark / 100 - used or math.huge
+end
+
+function pressure.refusal(bytes, mark)
+  local used, max = pressure.measure(bytes)
+  if pressure.mark() >= mark then
+    return {refused = 'full', used = used, limit = max}
+  end
+end
