@@ -81,8 +81,9 @@ class Step:
         ctx = self._ctx = self._context()
         transaction = Transaction(self._app.store, no_children=self._reason_for_no_children())
         time_limit = TimeLimit(self.timeout)
+        running.append(ctx)
         try:
-            with running(ctx), self._app.collecting(transaction, is_step=True), time_limit:
+            with self._app.collecting(transaction, is_step=True), time_limit:
                 outcome = self._through(self._app.middleware)
         except Retry as retry:
             return self._postponed(retry)
@@ -90,6 +91,7 @@ class Step:
             return self._failed(error)
         finally:
             time_limit.disarm()  # in case the timeout struck just as the block was left
+            running.pop()
         outcome["outcome"] = "success"
         if transaction.calls:
             outcome["calls"] = transaction.calls

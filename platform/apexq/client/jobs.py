@@ -109,7 +109,7 @@ class Waiting:
 
     def next_pause(self) -> float:
         waited = time.monotonic() - self._started
-        return max(min(0.002 + waited / 20, 0.25, self._seconds - waited), 0)
+        return max(min(0.002 + waited / 50, 0.25, self._seconds - waited), 0)
 
 
 def _status(word: str) -> JobStatus:

@@ -1,8 +1,7 @@
 """What a running step knows about itself, and the exceptions with which it steers its outcome."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -72,30 +71,21 @@ def reason_to_give_up(failures_in_a_row: int) -> str | None:
 
 
 # A pool process runs one step at a time, so all of its threads belong to that step.
-_running: list[Context] = []
-
-
-@contextmanager
-def running(ctx: Context) -> Iterator[None]:
-    _running.append(ctx)
-    try:
-        yield
-    finally:
-        _running.pop()
+running: list[Context] = []
 
 
 def failures_in_a_row() -> int:
     """Those that led to the running step, if there is one."""
-    return _running[-1].failures_in_a_row if _running else 0
+    return running[-1].failures_in_a_row if running else 0
 
 
 def current() -> Context:
     """The `ctx` of the step that is running."""
-    if not _running:
+    if not running:
         raise InvalidState(
             "apexq.current() was called outside a step; expected a job to be running."
         )
-    return _running[-1]
+    return running[-1]
 
 
 class Retry(Exception):

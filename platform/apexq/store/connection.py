@@ -141,19 +141,32 @@ class Connection:
         return reply
 
     def _evaluate(self, script: str, args: Mapping[str, Any]) -> Reply:
-        clock = (b"%d" % self._clock(),) if self._clock else ()
-        function, named = library().functions[script], to_json(present(**args))
-        born = (self.born or "").encode()
-        command = (b"FCALL", function, b"0", self.app_name.encode(), named, born, *clock)
+        named = {name: value for name, value in args.items() if value is not None}
+        attachments = named.pop("attachments", ())
+        clock = b"%d" % self._clock() if self._clock else b""
+        function, born = library().functions[script], self.born or ""
+        command = (
+            b"FCALL",
+            function,
+            b"0",
+            self.app_name,
+            to_json(named),
+            born,
+            clock,
+            *attachments,
+        )
         try:
-            reply: Reply = from_json(self._persist(lambda: self._call(command)))
+            answer = self._persist(lambda: self._call(command))
         except redis.ResponseError as error:
             raise ScriptFailed(f"{script}.lua failed: {library().locate(str(error))}") from None
+        reply: Reply = from_json(answer[0] if isinstance(answer, list) else answer)
+        if isinstance(answer, list):
+            reply["attachments"] = answer[1:]
         for problem in reply.pop("damage", ()):
             log(logging.ERROR, "store.damaged", problem=problem)
         return reply
 
-    def _call(self, command: tuple[bytes, ...]) -> bytes:
+    def _call(self, command: tuple[Any, ...]) -> Any:
         try:
             return self._send(*command)
         except redis.ResponseError as error:
@@ -162,7 +175,7 @@ class Connection:
         self._send(b"FUNCTION", b"LOAD", b"REPLACE", library().source)
         return self._send(*command)
 
-    def _send(self, *command: bytes) -> bytes:
+    def _send(self, *command: bytes | str) -> Any:
         """On a connection of our own, since redis-py's pool adds a fifth to a submit's time."""
         if self._pid != os.getpid():
             self._idle, self._pid = [], os.getpid()
@@ -173,7 +186,7 @@ class Connection:
             link.connect()  # only this asks the Sentinels where the primary is
         try:
             link.send_packed_command([pack_command(command)])  # type: ignore[arg-type]
-            reply: bytes = link.read_response()
+            reply = link.read_response()
         except BaseException:
             # A step's timeout can strike between the two, and leave the reply for the next caller.
             link.disconnect()

@@ -121,6 +121,10 @@ class TurnStore:
         ):
             self.publish(definitions)
         claims = [Claim(**claim) for claim in reply.get("claims", ())]
+        if "attachments" in reply:
+            chunks = (claim for claim in claims if claim.chunk)
+            for claim, records in zip(chunks, reply["attachments"], strict=True):
+                claim.records = records.decode()
         return Receipt(claims, reply.get("dropped", ()), "lost" in reply, self._connection.born)
 
     def stage(self, token: str, claim: Claim, first: int, chunks: Sequence[str]) -> bool:
@@ -129,7 +133,12 @@ class TurnStore:
         Raises LimitExceeded if Redis has no room for them.
         """
         return "stop" not in self._connection.transition(
-            "stage", token=token, id=claim.job_id, attempt=claim.attempt, first=first, chunks=chunks
+            "stage",
+            token=token,
+            id=claim.job_id,
+            attempt=claim.attempt,
+            first=first,
+            attachments=chunks,
         )
 
     def renew(

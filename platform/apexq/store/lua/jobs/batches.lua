@@ -46,7 +46,7 @@ function batches.records(job, step)
   if step.error then
     return (errors.between(job, step.error, step.error) or {}).records
   end
-  return db.read('HGET', key.chunks .. job.id, step.chunk) or nil
+  return db.read('HGET', key.chunks .. job.id, db.as_text(step.chunk)) or nil
 end
 
 ---@param failure? Failure if the chunk has failed for good
@@ -63,7 +63,7 @@ function batches.end_chunk(job, step, failure)
     job.rerun = job.rerun.left > 0 and job.rerun or nil
   else
     job.processed = job.processed + 1
-    db.write('HDEL', key.chunks .. job.id, step.chunk)
+    db.write('HDEL', key.chunks .. job.id, db.as_text(step.chunk))
   end
 end
 

@@ -25,7 +25,7 @@ for i, name in ipairs(WAITS) do
 end
 
 function steps.id(job, step)
-  return step.chunk and step.chunk .. '/' .. job.id or job.id
+  return step.chunk and db.as_text(step.chunk) .. '/' .. job.id or job.id
 end
 
 local function count_chunks(job, state, by)
@@ -71,7 +71,7 @@ end
 ---@param step Step
 function steps.open(job, step)
   if step.chunk then
-    return db.put(step, key.steps .. job.id, step.chunk)
+    return db.put(step, key.steps .. job.id, db.as_text(step.chunk))
   end
   job.step = step
   return step
@@ -85,7 +85,7 @@ end
 function steps.close(job, step)
   steps.move(job, step, nil)
   if step.chunk then
-    db.put(nil, key.steps .. job.id, step.chunk)
+    db.put(nil, key.steps .. job.id, db.as_text(step.chunk))
   else
     job.step = nil
   end

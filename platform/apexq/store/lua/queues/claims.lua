@@ -34,13 +34,19 @@ function claims.describe(job, step)
 end
 
 -- Comes after the flush, so that a chunk sees the counts of the one just before it.
-function claims.add_counts(described)
+function claims.add_to(reply, described)
   for _, claim in ipairs(described) do
     if claim.counts then
       claim.counts, claim.counts_cursor = counts.first_page(claim.subject_id or claim.job_id)
     end
+    if claim.records then
+      reply.attachments = reply.attachments or {}
+      table.insert(reply.attachments, claim.records)
+      claim.records = nil
+    end
   end
-  return described
+  reply.claims = described
+  return reply
 end
 
 -- A job that was submitted by name before any worker had published it may be in the wrong line, or

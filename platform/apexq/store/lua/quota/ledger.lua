@@ -47,17 +47,13 @@ function ledger.totals()
   return totals
 end
 
-local last_minute, last_minute_text -- writing a number as text is slow
-
 local function book(totals, job, minute, executions)
-  if minute ~= last_minute then
-    last_minute, last_minute_text = minute, tostring(minute)
-  end
+  local bucket = key.quota .. db.as_text(minute)
   totals.charged = totals.charged + executions
-  db.write('HINCRBY', key.quota .. last_minute_text, job.name, executions)
+  db.write('HINCRBY', bucket, job.name, executions)
   if job.run then
     totals.charged_to_runs = totals.charged_to_runs + executions
-    db.write('HINCRBY', key.quota .. last_minute_text, ledger.RUNS, executions)
+    db.write('HINCRBY', bucket, ledger.RUNS, executions)
   end
   if job.tenant then
     tenants.book(job.tenant, minute * call.MINUTE, executions)

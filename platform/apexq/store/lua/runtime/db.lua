@@ -71,8 +71,24 @@ end
 
 local write = db.write
 
+-- Records that a script has finished with, by their stored form. The next script often reads the
+-- same ones, and need not unpack them. Each is handed out once, since it may change.
+local spares, spare_count, MOST_SPARES = {}, 0, 512
+
+local function keep_spare(stored, record)
+  if spare_count == MOST_SPARES then
+    spares, spare_count = {}, 0
+  end
+  spares[stored], spare_count = record, spare_count + 1
+end
+
 local function decoded(stored, shape)
-  local is_readable, record = pcall(unpack_record, stored)
+  local is_readable, record = true, spares[stored]
+  if record then
+    spares[stored] = nil
+  else
+    is_readable, record = pcall(unpack_record, stored)
+  end
   if not is_readable or type(record) ~= 'table' then
     return nil
   end
@@ -163,8 +179,11 @@ function db.before_flush(derive, subject, detail)
   derivations[#derivations + 1] = {derive, subject, detail}
 end
 
-local function write_row(row)
+local function write_row(row, is_final)
   local packed = row.record and pack(row.record)
+  if packed and is_final then
+    keep_spare(packed, row.record)
+  end
   if packed == row.stored then
     return
   elseif row.field then
@@ -175,7 +194,8 @@ local function write_row(row)
 end
 
 -- Writes all changes. Records that were read before it must be read again.
-function db.flush()
+---@param is_final? true the caller touches none of them again
+function db.flush(is_final)
   if is_untouched() then
     return
   end
@@ -184,7 +204,7 @@ function db.flush()
     derivation[1](derivation[2], derivation[3])
   end
   for i = 1, #rows do
-    write_row(rows[i])
+    write_row(rows[i], is_final)
   end
   for i = 1, #writes do
     local reply = send(unpack(writes[i]))
@@ -221,6 +241,19 @@ function db.settle()
   if done > 0 then
     follow_ups = {}
   end
+end
+
+local numerals, numeral_count = {}, 0
+
+-- Writing a number as text is slow, and a minute or a chunk's number is needed again and again.
+function db.as_text(number)
+  if not numerals[number] then
+    if numeral_count == 1024 then
+      numerals, numeral_count = {}, 0
+    end
+    numerals[number], numeral_count = ('%d'):format(number), numeral_count + 1
+  end
+  return numerals[number]
 end
 
 -- A hash's flat list of pairs, as a table.

@@ -1,6 +1,7 @@
 -- Runs a script as a Redis function. Its arguments are the app's name, a JSON object of named
 -- arguments, the birth of the store that the caller knows and, only from the test kit, a time to
--- use instead of Redis's. It answers in JSON.
+-- use instead of Redis's. It answers in JSON. In both directions long texts can follow the JSON as
+-- `attachments`, which spares escaping and copying them.
 
 local entry = ...
 local call = require('runtime.call')
@@ -22,7 +23,9 @@ local function begin(argv, may_write)
   call.changed_flex_groups = {}
   db.begin()
   call.state = state.load()
-  return cjson.decode(argv[2])
+  local args = cjson.decode(argv[2])
+  args.attachments = argv[5] and {unpack(argv, 5)}
+  return args
 end
 
 local function is_as_known(born)
@@ -35,8 +38,9 @@ local function save_and_answer(reply)
     db.settle()
     wakes.send()
   end
-  reply.damage = call.damage
-  return cjson.encode(reply)
+  local attachments = reply.attachments
+  reply.damage, reply.attachments = call.damage, nil
+  return attachments and {cjson.encode(reply), unpack(attachments)} or cjson.encode(reply)
 end
 
 function entry.transitions(script, argv)

@@ -8,7 +8,8 @@
 --        no_room     room: the bytes that a start would need, since Redis is full
 --        put_back    error: this worker cannot run the job, though another may
 --        unstarted   the worker did not get to it
--- Out: claims; dropped, the steps whose job was aborted meanwhile; or else
+-- Out: claims, with each chunk's records as an attachment, and dropped, the steps whose job was
+--      aborted meanwhile; or else
 --      lost, if recovery took the lease and nothing was recorded; or
 --      unpublished, if the store does not have those definitions
 -- Twice: the lease's serial has moved on, so the same claims are returned; or the lease is gone
@@ -29,7 +30,7 @@ local function repeat_reply(lease, args)
     end
   end
   leases.extend(args.token, args.lease)
-  return {claims = claims.add_counts(held)}
+  return claims.add_to({}, held)
 end
 
 return function(args)
@@ -68,7 +69,6 @@ return function(args)
   if is_first or is_last then -- it used up a wake, or leaves what remains to another turn
     call.to_wake[args.queue] = true
   end
-  db.flush()
-  reply.claims = claims.add_counts(taken)
-  return reply
+  db.flush(true)
+  return claims.add_to(reply, taken)
 end
