@@ -6,7 +6,7 @@ STEPS = 20_000
 
 
 def redis_microseconds(tenants=0, parked=0):
-    with Rig("apexq") as rig:
+    with Rig("apexq_claims") as rig:
         rig.call("park", parked)
         rig.call("enqueue_for_tenants", STEPS, tenants)
         rig.call("exchange", 1000)  # the throttled lines are met, and parked

@@ -1,8 +1,7 @@
-import os
 import zoneinfo
 from datetime import UTC, datetime
 
-from apexq import App, Batchable, Queueable, Throttle
+from apexq import App, Batchable, Queueable
 from benchmarks.systems import REDIS_URL, work
 
 APEXQ = ["apexq", "-A", __name__]
@@ -24,11 +23,6 @@ class Work(Queueable):
 
 @app.job(burst=True)
 class Burst(Work):
-    pass
-
-
-@app.job(throttle=Throttle("closed", rate="1/d"))
-class Parked(Work):
     pass
 
 
@@ -55,28 +49,6 @@ def enqueue_many(count, job=Work):
 
 def enqueue_bursts(count):
     enqueue_many(count, Burst)
-
-
-def park(count):
-    enqueue_many(count, Parked)
-
-
-def enqueue_for_tenants(count, tenants):
-    with_each = count // (tenants or count // 1000)
-    for number in range(count // with_each):
-        app.enqueue_many([Work(number=-1)] * with_each, tenant=number if tenants else None)
-
-
-def exchange(steps):
-    """As a worker's turn would, without running them."""
-    token, outcomes = os.urandom(12).hex(), []
-    for serial in range(steps + 1):
-        published, take = app.registry.published, int(serial < steps)
-        receipt = app.store.turns.exchange(
-            token, serial, "queueable", published, 60_000, outcomes, take
-        )
-        assert len(receipt.claims) == take
-        outcomes = [{"step": claim.step_id, "outcome": "success"} for claim in receipt.claims]
 
 
 def run_batch(count, lanes):
