@@ -141,7 +141,7 @@ class Connection:
         return reply
 
     def _evaluate(self, script: str, args: Mapping[str, Any]) -> Reply:
-        named = {name: value for name, value in args.items() if value is not None}
+        named = present(**args)
         attachments = named.pop("attachments", ())
         clock = b"%d" % self._clock() if self._clock else b""
         function, born = library().functions[script], self.born or ""
