@@ -78,8 +78,10 @@ def build(**settings):
 
     @app.job
     class Launch(Schedulable):
+        failing_chunk: int = 0
+
         def execute(self, ctx):
-            app.execute_batch(Numbers(count=1000), scope=100)
+            app.execute_batch(Numbers(count=1000, failing_chunk=self.failing_chunk), scope=100)
 
     @app.job(burst=True)
     class Quick(Queueable):

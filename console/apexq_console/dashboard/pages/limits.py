@@ -30,8 +30,9 @@ class LimitsPage(Handler):
     async def get(self) -> None:
         def read(app: App) -> dict[str, Any]:
             usage, health = app.usage(), self.health
-            names = [*usage.daily_executions.by_job, *health.waiting_by_job, *health.paused_jobs]
+            # By name, since a row that moved with its figures could slip from under the pointer.
+            names = {*usage.daily_executions.by_job, *health.waiting_by_job, *health.paused_jobs}
             chart = quota_chart(usage.daily_executions, health.now)
-            return {"usage": usage, "chart": chart, "grey": GREY, "names": dict.fromkeys(names)}
+            return {"usage": usage, "chart": chart, "grey": GREY, "names": sorted(names)}
 
         await self.show("limits", read)
