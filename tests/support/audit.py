@@ -228,8 +228,8 @@ def _audit_holdings(stored, jobs, is_open):
         key.removeprefix(ROOT + "chunks:") for key in stored.keys("chunks:*")
     } <= may_have_records
     in_runs = sorted(those_with("run") & is_open)
-    assert stored.members("running:*", raw.smembers) == sorted(stored.records("run-of")) == in_runs
-    assert set(in_runs) <= set(stored.ranked("open-times:*")) <= is_open
+    assert stored.ranked("open-jobs:*") == sorted(stored.records("run-of")) == in_runs
+    assert stored.ranked("overlapping-times:*") == stored.ranked("overlapping:*")
     assert set(raw.hvals(ROOT + "unique")) <= is_open
     assert set(stored.ranked("expiring")) <= those_with("expires") & is_open
 

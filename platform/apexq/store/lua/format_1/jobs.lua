@@ -138,10 +138,9 @@ local function file_holdings(job, old)
   end
   if job.run then
     job.run.scheduled_for = job.scheduled_for
-    db.put(old.steps and job.run, key.run_of, job.id)
   end
   if job.run and old.steps then
-    runs.note_open_time(job.run.name, job)
+    runs.file_as_open(job)
   end
   -- An aborted job kept neither its time nor its place in a chain, and a batch not its records.
   local was_cut_short = not job.started or job.total and job.processed < job.total

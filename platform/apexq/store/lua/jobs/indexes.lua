@@ -51,15 +51,9 @@ function indexes.add_failure(job)
   end
 end
 
-local function drop_if_empty(group)
-  if db.read('EXISTS', key.by_failure .. group) == 0 then
-    db.write('ZREM', key.failures, group)
-  end
-end
-
 local function leave_group(group, id)
   db.write('ZREM', key.by_failure .. group, id)
-  db.afterwards(key.by_failure .. group, drop_if_empty, group)
+  db.unlist_if_empty(key.by_failure .. group, key.failures, group)
 end
 
 function indexes.remove_failure(job)

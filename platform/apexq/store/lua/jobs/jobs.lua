@@ -159,7 +159,9 @@ function jobs.conclude(job, status, note)
     job.due = not job.started and job.step.due or nil
     steps.give_up(job, job.step)
   end
-  batches.stop(job)
+  if job.type == jobs.BATCH then
+    batches.stop(job)
+  end
   reservation.refund(job)
   db.write('HINCRBY', key.outcomes, jobs.filed_status(job) .. ':' .. job.name, 1)
   indexes.add_failure(job)

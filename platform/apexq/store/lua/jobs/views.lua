@@ -60,7 +60,7 @@ local function wait(job)
   elseif reason == 'slot' then
     found.position = (db.read('ZRANK', key.flex, job.id) or 0) + 1
   elseif reason == 'overlap' then
-    found.job_id = db.read('SRANDMEMBER', key.running .. job.requested_of) or nil
+    found.job_id = db.first(key.open_jobs .. job.requested_of)
   elseif reason == 'chain' then
     local previous = (stages.get(job.stage) or {}).previous
     found.job_id = previous and select(2, stages.hindmost(previous))

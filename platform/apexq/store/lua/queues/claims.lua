@@ -52,7 +52,7 @@ end
 -- have the wrong first step. True if it had to be moved.
 local function reroute(job, step)
   local definition = not job.started and definitions.named(job.name)
-  if not definition then
+  if not definition or not job.by_ref and job.type == definition.type then
     return false
   end
   local should = job.by_ref and definitions.resolve(job, payloads.fields(job)) or job

@@ -43,7 +43,7 @@ function lines.at(queue, lane, name)
 end
 
 function lines.of(job)
-  return lines.at(job.queue, db.as_text(job.priority or 0) .. ':' .. jobs.party(job), job.name)
+  return lines.at(job.queue, (job.priority or '0') .. ':' .. jobs.party(job), job.name)
 end
 
 local function last_place(lane)
@@ -185,9 +185,10 @@ function lines.next(queue, lane, wanted)
   local names = db.read('ZRANGE', key.lane .. queue .. ':' .. lane, '0', '1')
   local line = lines.at(queue, lane, names[1] or '')
   local most = wanted(line.name)
-  local up_to = names[2] and db.read('ZSCORE', line.lane_key, names[2]) or '+inf'
-  local ids = db.read('ZRANGE', line.key, '-inf', up_to, 'BYSCORE', 'LIMIT', '0', most + 1)
-  if ids[most + 1] and not names[2] then
+  local ids = names[2]
+    and db.page_up_to(line.key, db.read('ZSCORE', line.lane_key, names[2]), most)
+    or db.read('ZRANGE', line.key, '0', db.as_text(most))
+  if ids[most + 1] then
     db.memo.unrivalled_line = line -- alone in its lane, so its place there can wait
   else
     db.afterwards(line.key, refile, line)

@@ -13,10 +13,6 @@ local tenants = require('quota.tenants')
 local MINUTES_KEPT = call.DAY / call.MINUTE
 ledger.RUNS = ':runs' -- a bucket's field; no job has such a name
 
-function ledger.this_minute()
-  return (call.now - call.now % call.MINUTE) / call.MINUTE
-end
-
 function ledger.expiry(bucket)
   return (bucket + 1) * call.MINUTE + call.DAY
 end
@@ -34,7 +30,7 @@ end
 ---@return Counters
 function ledger.totals()
   local totals = counters.get()
-  while totals.oldest_bucket and totals.oldest_bucket < ledger.this_minute() - MINUTES_KEPT do
+  while totals.oldest_bucket and totals.oldest_bucket < call.minute - MINUTES_KEPT do
     local total, of_runs = ledger.bucket_totals(totals.oldest_bucket)
     totals.charged = totals.charged - total
     totals.charged_to_runs = totals.charged_to_runs - of_runs
@@ -64,7 +60,7 @@ end
 -- Charges one execution. Returns the minute, for a refund.
 function ledger.charge(job)
   local totals = ledger.totals()
-  local minute = math.max(ledger.this_minute(), totals.newest_bucket or 0)
+  local minute = math.max(call.minute, totals.newest_bucket or 0)
   totals.oldest_bucket, totals.newest_bucket = totals.oldest_bucket or minute, minute
   book(totals, job, minute, 1)
   return minute
@@ -108,7 +104,7 @@ end
 
 -- After the clock was set back: what was charged in its future counts from now.
 function ledger.rewind()
-  local totals, minute = counters.get(), ledger.this_minute()
+  local totals, minute = counters.get(), call.minute
   if (totals.newest_bucket or 0) <= minute then
     return
   end

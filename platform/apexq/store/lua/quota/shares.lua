@@ -111,11 +111,11 @@ local function time_when_free(needed)
   local totals, runs_held, others_held = ledger.totals(), held()
   local room, room_for_others = rooms(totals)
   needed = needed + others_held + (totals.set_aside and totals.set_aside.needs or 0)
-  local bucket = totals.oldest_bucket or ledger.this_minute()
+  local bucket = totals.oldest_bucket or call.minute
   while true do
     local total, of_runs = ledger.bucket_totals(bucket)
     room, room_for_others = room + total, room_for_others + total - of_runs
-    if math.min(room - runs_held, room_for_others) >= needed or bucket >= ledger.this_minute() then
+    if math.min(room - runs_held, room_for_others) >= needed or bucket >= call.minute then
       return ledger.expiry(bucket)
     end
     bucket = bucket + 1

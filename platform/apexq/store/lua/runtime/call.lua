@@ -3,6 +3,7 @@
 ---@class Call
 ---@field app string
 ---@field now integer in milliseconds
+---@field minute integer since the epoch
 ---@field nonce string differs from call to call, also under the test kit's still clock
 ---@field bytes integer the size of the request
 ---@field may_write boolean

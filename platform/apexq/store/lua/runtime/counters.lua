@@ -31,7 +31,9 @@ end
 
 ---@return Counters
 function counters.get()
-  return db.record(shapes.counters, key.counters) or recount()
+  local memo = db.memo
+  memo.counters = memo.counters or db.record(shapes.counters, key.counters) or recount()
+  return memo.counters
 end
 
 -- A number that grows and, divided by 1000, is about the time. It has too many digits for

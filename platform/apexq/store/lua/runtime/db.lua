@@ -14,7 +14,7 @@ local pack, unpack_record, send = cmsgpack.pack, cmsgpack.unpack, redis.pcall
 local MERGEABLE = {ZADD = true, ZREM = true, HSET = true, HDEL = true, SADD = true, RPUSH = true}
 local LONGEST_COMMAND = 2000
 
-local writes, last_write, last_set, rows, row_by_address, texts, derivations, follow_ups
+local writes, last_write, last_set, rows, rows_by_key, texts, derivations, follow_ups
 
 -- Empty, with room for sixteen entries. Growing to that size would take five rehashes.
 local function roomy_list()
@@ -27,7 +27,7 @@ end
 
 local function start_afresh()
   writes, last_write, last_set, derivations = roomy_list(), roomy_map(), nil, roomy_list()
-  rows, row_by_address, texts = roomy_list(), roomy_map(), {}
+  rows, rows_by_key, texts = roomy_list(), roomy_map(), {}
   db.memo = {} -- for a module to remember what it has written since the last flush
 end
 
@@ -68,8 +68,11 @@ function db.write(command, name, a, b, c)
       last[length + 1], last[length + 2] = a, b
       return
     elseif command == 'HINCRBY' and type(b) == 'number' then
-      local same = last[3] == a and last or last.earlier
-      if same and same[3] == a then
+      local same = last
+      while same and same[3] ~= a do
+        same = same.earlier
+      end
+      if same then
         same[4] = same[4] + b
         return
       end
@@ -80,7 +83,7 @@ function db.write(command, name, a, b, c)
   end
   local new = {command, name, a, b, c}
   if last and command == 'HINCRBY' and last[1] == command then
-    new.earlier = last -- two fields often take turns
+    new.earlier = last
   end
   writes[#writes + 1], last_write[name] = new, not c and new
 end
@@ -99,12 +102,12 @@ local function keep_spare(stored, record)
 end
 
 local function decoded(stored, shape)
-  local is_readable, record = true, spares[stored]
-  if record then
+  local spare = spares[stored]
+  if spare then
     spares[stored] = nil
-  else
-    is_readable, record = pcall(unpack_record, stored)
+    return spare
   end
+  local is_readable, record = pcall(unpack_record, stored)
   if not is_readable or type(record) ~= 'table' then
     return nil
   end
@@ -117,13 +120,17 @@ local function decoded(stored, shape)
 end
 
 local function row_at(name, field)
-  local address = field and name .. '\0' .. field or name
-  local row = row_by_address[address]
+  local known, address = rows_by_key, name
+  if field then
+    known, address = known[name] or {}, field .. '' -- it may be a number
+    rows_by_key[name] = known
+  end
+  local row = known[address]
   if row then
     return row
   end
   row = {name = name, field = field, stored = false, record = false}
-  row_by_address[address], rows[#rows + 1] = row, row
+  known[address], rows[#rows + 1] = row, row
   return row, true
 end
 
@@ -250,6 +257,15 @@ function db.afterwards(label, work, subject)
   if not follow_ups[label] then
     follow_ups[label], follow_ups[#follow_ups + 1] = true, {label, work, subject}
   end
+end
+
+-- For a `member` of an `index` that stands for the key `name`, from which something was removed.
+function db.unlist_if_empty(name, index, member)
+  db.afterwards(name, function()
+    if read('EXISTS', name) == 0 then
+      write('ZREM', index, member)
+    end
+  end)
 end
 
 function db.has_follow_ups()

@@ -17,6 +17,7 @@ local function begin(argv, may_write)
   end
   local time = redis.call('TIME')
   call.now = tonumber(argv[4]) or time[1] * 1000 + math.floor(time[2] / 1000)
+  call.minute = math.floor(call.now / call.MINUTE)
   call.nonce = time[1] .. '.' .. time[2]
   call.bytes, call.may_write, call.to_wake = #argv[2], may_write, {}
   call.definitions, call.has_woken_beat, call.damage, call.queues_read = nil, nil, nil, nil

@@ -42,6 +42,7 @@ local KEYS = {
   'delayed', -- zset: <order> <step id> by due time
   'chained', -- zset: ids of stages whose jobs have not all been told of its signal
   'overlapping:', -- <trigger name> zset: step id by arrival, waiting for that trigger's open run
+  'overlapping_times:', -- <trigger name> the same by fire time
   'cancelled', -- hash: trigger name -> the last of those arrivals that its deletion aborts
   'awaiting_memory:', -- <mark> zset: step id by arrival, or by minus the bytes that it needs
   'growers', -- set of <job name>:<kind of step> that added to a store that was tight
@@ -91,8 +92,7 @@ local KEYS = {
   'stalled', -- zset: trigger id by the time for which it cannot fire
   'failing', -- zset: trigger name by when its latest run ended, if that was not ok
   'runs:', -- <trigger name> hash: number -> Run; history -> History; ok, backfilled -> OkTimes
-  'running:', -- <trigger name> set: the job ids of its open runs
-  'open_times:', -- <trigger name> zset: those, and jobs that wait to begin a run, by fire time
+  'open_jobs:', -- <trigger name> zset: the job ids of its open runs, by fire time
   'run_of', -- hash: job id -> RunRef, while the job is open
 
   'lock', -- Lock

@@ -14,7 +14,7 @@ local triggers = require('schedules.triggers')
 local RUNS_KEPT, CULPRITS_KEPT = 100, 5
 
 function runs.is_open(name)
-  return db.memo[key.running .. name] or db.read('EXISTS', key.running .. name) == 1
+  return db.memo[key.open_jobs .. name] or db.read('EXISTS', key.open_jobs .. name) == 1
 end
 
 ---@return History
@@ -72,13 +72,10 @@ end
 function runs.settled_from(name, since)
   local known = ok_times.of(name)
   return function(time)
-    return ok_times.has(known, time) or db.read('ZCOUNT', key.open_times .. name, time, time) > 0
+    return ok_times.has(known, time) or db.read('ZCOUNT', key.open_jobs .. name, time, time) > 0
+      or db.read('ZCOUNT', key.overlapping_times .. name, time, time) > 0
   end, since < (known.since or 0) and {refused = 'forgotten', name = name, since = known.since}
     or nil
-end
-
-function runs.note_open_time(name, job)
-  db.write('ZADD', key.open_times .. name, job.scheduled_for or job.run.scheduled_for, job.id)
 end
 
 function runs.has_fired_for(name, time)
@@ -167,31 +164,33 @@ local function update(job, open, not_ok)
   end
 end
 
-local function enter(job, not_ok)
-  db.memo[key.running .. job.run.name] = true
-  db.write('SADD', key.running .. job.run.name, job.id)
+function runs.file_as_open(job)
+  local open_jobs = key.open_jobs .. job.run.name
+  db.memo[open_jobs] = true
+  db.write('ZADD', open_jobs, db.as_text(job.run.scheduled_for), job.id)
   db.put(job.run, key.run_of, job.id)
-  runs.note_open_time(job.run.name, job)
-  update(job, 1, not_ok)
 end
 
 ---@param run? RunRef
 function runs.join(job, run)
   if run then
     job.run = run
-    enter(job, 0)
+    runs.file_as_open(job)
+    update(job, 1, 0)
   end
 end
 
 function runs.begin(name, job)
-  local run = {scheduled_for = job.scheduled_for, job_id = job.id, open = 0, not_ok = 0}
-  runs.join(job, {name = name, number = runs.append(name, run), scheduled_for = run.scheduled_for})
+  local run = {scheduled_for = job.scheduled_for, job_id = job.id, open = 1, not_ok = 0}
+  job.run = {name = name, number = runs.append(name, run), scheduled_for = run.scheduled_for}
+  runs.file_as_open(job)
 end
 
 -- A job that is retried reopens its run, and can still make it ok.
 function runs.rejoin(job)
   if job.run then
-    enter(job, -1)
+    runs.file_as_open(job)
+    update(job, 1, -1)
   end
 end
 
@@ -219,12 +218,9 @@ local function let_the_next_begin(name)
 end
 
 function runs.leave(job)
-  local name = job.run and job.run.name or job.requested_of
-  if name then
-    db.write('ZREM', key.open_times .. name, job.id)
-  end
   if job.run then
-    db.write('SREM', key.running .. name, job.id)
+    local name = job.run.name
+    db.write('ZREM', key.open_jobs .. name, job.id)
     db.put(nil, key.run_of, job.id)
     update(job, -1, jobs.is_ok(job) and 0 or 1)
     db.afterwards('run:' .. name, let_the_next_begin, name)

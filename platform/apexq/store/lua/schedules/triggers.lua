@@ -249,7 +249,7 @@ function triggers.view(trigger)
     record = trigger,
     timing = db.text(key.trigger .. trigger.id, 'timing'),
     args = db.text(key.trigger .. trigger.id, 'args'),
-    running = is_latest and db.read('SRANDMEMBER', key.running .. trigger.name, 20) or {},
+    running = is_latest and db.read('ZRANGE', key.open_jobs .. trigger.name, 0, 19) or {},
     waiting = is_latest and db.read('ZCARD', key.overlapping .. trigger.name) or 0,
     succeeded = runs.last_success(trigger.name),
   }

@@ -15,16 +15,19 @@ local old_jobs = require('format_1.jobs')
 local old_triggers = require('format_1.triggers')
 local state = require('runtime.state')
 
+local function drop(subject, kind)
+  db.write('UNLINK', key.root .. kind .. ':' .. subject)
+  return 1
+end
+
 -- By the start of a key's name. Each returns how much work it did, counted in plain jobs, and
 -- whether the key needs another call. A key that is converted already is left alone.
 local CONVERTERS = {
   job = old_jobs.convert,
   trigger = old_triggers.convert,
   runs = old_triggers.convert_runs,
-  requested = function(name)
-    db.write('UNLINK', key.root .. 'requested:' .. name)
-    return 1
-  end,
+  requested = drop,
+  running = drop,
 }
 
 local function convert(name)
@@ -32,7 +35,7 @@ local function convert(name)
   if not CONVERTERS[kind] then
     return 0
   end
-  local is_converted, work, is_unfinished = pcall(CONVERTERS[kind], subject)
+  local is_converted, work, is_unfinished = pcall(CONVERTERS[kind], subject, kind)
   if is_converted then
     db.flush()
   else

@@ -16,6 +16,11 @@ local function may_begin(name)
   return trigger and triggers.overlap(trigger) == 'allow' or not runs.is_open(name)
 end
 
+local function remove(name, id)
+  db.write('ZREM', key.overlapping .. name, id)
+  db.write('ZREM', key.overlapping_times .. name, id)
+end
+
 function overlap.try(job)
   if job.requested_of and not job.run then
     if not may_begin(job.requested_of) then
@@ -28,12 +33,12 @@ end
 
 function overlap.park(job)
   db.write('ZADD', key.overlapping .. job.requested_of, counters.next_in_sequence(), job.id)
-  runs.note_open_time(job.requested_of, job)
+  db.write('ZADD', key.overlapping_times .. job.requested_of, job.scheduled_for, job.id)
   expiry.suspend(job)
 end
 
 function overlap.withdraw(job)
-  db.write('ZREM', key.overlapping .. job.requested_of, job.id)
+  remove(job.requested_of, job.id)
   expiry.begin(job)
 end
 
@@ -47,7 +52,7 @@ local function abort_the_cancelled(name)
   local ids = db.page_up_to(key.overlapping .. name, up_to, room)
   for _, id in ipairs(ids) do
     local job = steps.find(id, 'overlap')
-    db.write('ZREM', key.overlapping .. name, id)
+    remove(name, id)
     if job then
       jobs.abort(job, 'Not run: its trigger was deleted.')
     end
@@ -64,7 +69,7 @@ function overlap.release(name)
     local id = db.first(key.overlapping .. name)
     return id and may_begin(name) and id
   end, function(id)
-    db.write('ZREM', key.overlapping .. name, id)
+    remove(name, id)
   end)
 end
 

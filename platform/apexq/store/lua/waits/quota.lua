@@ -51,16 +51,10 @@ function quota.park(job, step)
   end
 end
 
-local function drop_if_empty(lane)
-  if db.read('EXISTS', key.held .. lane) == 0 then
-    db.write('ZREM', key.held_lanes, lane)
-  end
-end
-
 function quota.withdraw(job, step)
   local lane = lane_of(job)
   remove(lane, steps.id(job, step))
-  db.afterwards(key.held .. lane, drop_if_empty, lane)
+  db.unlist_if_empty(key.held .. lane, key.held_lanes, lane)
 end
 
 function quota.release()
