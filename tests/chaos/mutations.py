@@ -16,7 +16,7 @@ MUTATIONS = {
     "kept-quota": {"shares.lua": [("call.state.limits.kept_for_schedules or 0", "0")]},
     "slot-turns": {"queues/flex.lua": [("db.text(key.slots_held, party) and 1 or 0", "0")]},
     "stuck-slots": {"slot.lua": [("      free_one_that_is_stuck()\n", "")]},
-    "memory": {"pressure.lua": [("passed or max > 0 and", "false and")]},
+    "memory": {"pressure.lua": [("if max > 0 and used >", "if false and used >")]},
     "fire-guard": {
         "fire.lua": [
             ("trigger.revision == fire.revision", "true"),

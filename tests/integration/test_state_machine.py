@@ -274,7 +274,7 @@ class History(RuleBasedStateMachine):
     def checkpoint(self, pick, children):
         turn = self.turns[pick % len(self.turns)]
         claim, serial = turn.claims[0], next(self.serials)
-        calls, counts = [app.prepare(job) for job in children], {f"checkpoint {serial}": 1}
+        calls, counts = [app.prepare(job, {}) for job in children], {f"checkpoint {serial}": 1}
         with suppress(InvalidState, LimitExceeded):  # it is to stop, or Redis is full
             app.store.turns.checkpoint(
                 turn.token, claim, serial, str(serial), calls, counts, None, 0
@@ -293,7 +293,7 @@ class History(RuleBasedStateMachine):
         return {
             "step": claim.step_id,
             "outcome": how,
-            "calls": [app.prepare(job, **options) for job, options in children],
+            "calls": [app.prepare(job, options) for job, options in children],
             "counts": {claim.label if claim.chunk else f"{claim.kind}:{claim.generation}": "1"},
             "chunks": chunks,
             "concurrency": 2,

@@ -91,7 +91,7 @@ def payload(registry: Registry, job: Job | JobRef) -> Payload:
     definition = registry.of(job)
     spec: JobSpec = {
         "name": definition.name,
-        "type": definition.job_type,
+        "type": str(definition.job_type),  # an enum takes twice as long to write as all the rest
         "queue": definition.queue,
     }
     if definition.priority is not None:
@@ -110,7 +110,7 @@ def batch_payload(
         batch = _payload_by_name(registry, job, JobType.BATCH)
     else:
         batch = payload(registry, job)
-    if batch.spec["type"] is not JobType.BATCH:
+    if batch.spec["type"] != JobType.BATCH:
         raise InvalidJob(
             f"{batch.spec['name']} is not a Batchable. Use enqueue or schedule for it."
         )

@@ -24,5 +24,5 @@ class FlexQueue:
         self._store().jobs.move(any_id(job_id), "after", any_id(other_id))
 
     def list(self) -> list[JobRecord]:
-        """In the order in which they will start."""
+        """In the order in which they wait. One whose tenant holds no slot may go first."""
         return list(self._store().jobs.flex_queue())

@@ -21,14 +21,11 @@ def headers_for(
     job: Job | JobRef, inherited: Mapping[str, str], on_submit: Sequence[OnSubmit]
 ) -> str | None:
     """As JSON; or None if the store can take them from the parent, or there are none."""
-    in_use = tracers()
-    if not (on_submit or in_use):
-        return None
     own = dict(inherited)
     for hook in on_submit:
         hook(job, own)
     stored, traced = _checked(own), dict(own)
-    for tracer in in_use:
+    for tracer in tracers():
         tracer.inject(traced)
     if traced != own and len(with_traces := to_json(traced)) <= _MOST_BYTES:
         return with_traces.decode()

@@ -1,11 +1,11 @@
 """The calls that submit and control work. `App` adds the decorators and the settings."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any, Unpack, overload
+from typing import Any, Unpack, cast, overload
 
 from apexq import names
 from apexq.client import calls, chains
@@ -18,6 +18,7 @@ from apexq.client.jobs import Jobs
 from apexq.client.transaction import Transaction
 from apexq.client.triggers import Triggers
 from apexq.errors import InvalidJob, NotFound, did_you_mean
+from apexq.integrations.tracing import tracers
 from apexq.jobs.context import Scope, open_scope
 from apexq.jobs.kinds import Batchable, Job, JobRef
 from apexq.jobs.registry import Registry
@@ -43,7 +44,7 @@ class Producer:
 
     def enqueue(self, job: Job | JobRef, **options: Unpack[EnqueueOptions]) -> str:
         """Submit a job, to run now or after `delay` or `at`. Returns its id."""
-        return self._submit(self.prepare(job, **options))
+        return self._submit(self.prepare(job, options))
 
     def enqueue_many(
         self, jobs: Iterable[Job | JobRef], **options: Unpack[CommonOptions]
@@ -51,7 +52,7 @@ class Producer:
         """Submit all of the jobs, or none."""
         calls.require_known(options, CommonOptions.__annotations__)
         with self.transaction():
-            return [self._submit(self.prepare(job, **options)) for job in jobs]
+            return [self._submit(self.prepare(job, options)) for job in jobs]
 
     def execute_batch(
         self,
@@ -77,7 +78,7 @@ class Producer:
         on_failure = options.pop("on_failure", "stop")
         continues = names.one_of(on_failure, "on_failure", ("stop", "continue")) == "continue"
         prepared = [
-            [self.prepare(job, **options) for job in chains.jobs_of(stage, number)]
+            [self.prepare(job, options) for job in chains.jobs_of(stage, number)]
             for number, stage in enumerate(stages, 1)
         ]
         chains.link(prepared, continues)
@@ -186,8 +187,9 @@ class Producer:
 
     # The rest is for apexq's own packages.
 
-    def prepare(self, job: Job | JobRef, **options: Unpack[EnqueueOptions]) -> EnqueueCall:
-        return self._call_for(job, self._within_limit(calls.payload(self.registry, job)), options)
+    def prepare(self, job: Job | JobRef, options: Mapping[str, Any]) -> EnqueueCall:
+        payload = calls.payload(self.registry, job).within(self.store.overview.limits().job_bytes)
+        return self._call_for(job, payload, cast(EnqueueOptions, options))
 
     def prepare_for_later(self, job: Job | JobRef, options: EnqueueOptions) -> EnqueueCall:
         """Without Redis. It takes effect apart from any step that is running, yet as its child."""
@@ -244,9 +246,11 @@ class Producer:
     def _call_for(
         self, job: Job | JobRef, payload: Payload, options: EnqueueOptions
     ) -> EnqueueCall:
-        call, scope = calls.enqueue_call(payload, options), self._own_scope()
-        if headers := headers_for(job, scope.ctx.headers if scope else {}, self.on_submit):
-            call["headers"] = headers
+        call = calls.enqueue_call(payload, options)
+        if self.on_submit or tracers():  # or else the store takes the parent's headers
+            inherited = scope.ctx.headers if (scope := self._own_scope()) else {}
+            if headers := headers_for(job, inherited, self.on_submit):
+                call["headers"] = headers
         return call
 
     def _within_limit(self, payload: Payload) -> Payload:

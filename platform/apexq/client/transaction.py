@@ -40,7 +40,6 @@ class Transaction:
         self._lock = threading.Lock()
         self._no_children: str | None = outer._no_children if outer else no_children
         self._bytes = 0
-        self._most_calls = 0.0  # looked up at the first call
         # What the calls so far would change; calls.lua describes the keys.
         self._seen: dict[str, Any] = {}
 
@@ -116,9 +115,7 @@ class Transaction:
         calls, size = calls + len(self.calls), size + self._bytes
         if self._outer:
             return self._outer._require_room(calls, size)
-        limit = self._most_calls = (
-            self._most_calls or self.store.overview.limits().transaction_calls
-        )
+        limit = self.store.overview.limits().transaction_calls
         if calls > limit or (size > _MAX_BYTES and limit < math.inf):
             raise LimitExceeded(
                 f"One step, transaction or enqueue_many may make {limit:,} calls "

@@ -47,7 +47,6 @@ _UNREPORTED = frozenset(
         *("recover", "release", "renew", "rewind", "trim"),
     }
 )
-_ATTACHMENTS = {"attachments"}
 _patience: ContextVar[float | None] = ContextVar("apexq.patience", default=None)
 
 
@@ -174,15 +173,14 @@ class Connection:
         return reply
 
     def _evaluate(self, script: str, args: dict[str, Any], must_last: bool = False) -> Reply:
-        if None in args.values():
-            args = present(**args)
-        attachments = args.get("attachments", ())
+        args = {name: value for name, value in args.items() if value is not None}
+        attachments = args.pop("attachments", ())
         command = (
             b"FCALL",
             library().functions[script],
             b"0",
             self.app_name,
-            to_json(args, exclude=_ATTACHMENTS) if attachments else to_json(args),
+            to_json(args),
             self.born or "",
             b"%d" % self._clock() if self._clock else b"",
             *attachments,

@@ -28,7 +28,7 @@ class JobSpec(TypedDict):
     """What to run. With `by_ref`, the producer has only its name, and the store adds the rest."""
 
     name: str
-    type: JobType
+    type: str
     queue: str
     by_ref: NotRequired[bool]
     has_own_queue: NotRequired[bool]

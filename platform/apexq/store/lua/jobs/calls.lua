@@ -94,38 +94,40 @@ function calls.check(request, seen)
   return check[request.op](request, seen)
 end
 
-local function create_job(request, parent)
-  local origin, due = parent and jobs.lineage(parent) or {}, calls.due(request)
+function calls.due(request)
+  local after_delay = call.now + (request.delay or 0)
+  return request.at and math.max(request.at, after_delay) or after_delay
+end
+
+local function create_job(request, parent, due)
+  local origin = parent and jobs.lineage(parent) or {}
   if request.expires_at or request.expires_in then
     origin.expires = request.expires_at or due + request.expires_in
   end
-  local job, step = jobs.create(request.id, request.job, request.args, origin, due)
-  if request.headers or request.unique then
-    job.headers = request.headers or job.headers
-    job.unique, job.unique_until = request.unique, request.unique_until
+  if request.headers then
+    origin.headers = request.headers
+  end
+  if request.unique then
+    origin.unique, origin.unique_until = request.unique, request.unique_until
   end
   if request.max_depth then
-    job.max_depth = math.min(request.max_depth, job.max_depth or math.huge)
+    origin.max_depth = math.min(request.max_depth, origin.max_depth or math.huge)
   end
+  local job, step = jobs.create(request.id, request.job, request.args, origin, due)
   if request.stage then
     stages.join(job, request.stage, request.new_stage)
   end
   return job, step
 end
 
-function calls.due(request)
-  local after_delay = call.now + (request.delay or 0)
-  return request.at and math.max(request.at, after_delay) or after_delay
-end
-
 function apply.enqueue(request, parent)
-  local job, step = create_job(request, parent)
-  unique.take(job)
   local due = calls.due(request)
-  if due <= call.now then
-    runs.join(job, parent and (parent.step or parent.chunks) and parent.run)
-  elseif not request.awaits then -- the rest of a delayed chain waits for its first stage
+  local job, step = create_job(request, parent, due)
+  unique.take(job)
+  if due > call.now and not request.awaits then -- the rest of a chain waits for its first stage
     step.due, step.since = due, request.delay and call.now
+  elseif due <= call.now and parent then
+    runs.join(job, (parent.step or parent.chunks) and parent.run)
   end
   steps.admit(job, step)
 end
@@ -169,7 +171,7 @@ function calls.apply_accepted(requests, steps_job, step)
     local refusal = calls.check(request, {}) or {}
     if refusal.refused == 'duplicate' then
       local note = ('Not run: it duplicates %s.'):format(refusal.id)
-      jobs.conclude(create_job(request, parent), 'Aborted', note)
+      jobs.conclude(create_job(request, parent, call.now), 'Aborted', note)
     elseif refusal.refused == 'name' then
       record_conflict(parent, step, request)
     else

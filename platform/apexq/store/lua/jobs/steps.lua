@@ -71,10 +71,7 @@ end
 -- It names the fields that every step soon gets, so that Lua makes room for them at once.
 ---@return Step
 function steps.new(kind)
-  return {
-    kind = kind, state = nil, order = nil, since = nil, attempt = nil,
-    paid = nil, prepaid = nil, has_waited = nil, place = nil,
-  }
+  return {kind = kind, state = nil, order = nil, since = nil, paid = nil}
 end
 
 ---@param step Step

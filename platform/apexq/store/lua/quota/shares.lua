@@ -5,18 +5,23 @@
 
 local shares = ...
 local call = require('runtime.call')
+local counters = require('runtime.counters')
 local db = require('runtime.db')
 local key = require('runtime.keys')
 local ledger = require('quota.ledger')
 local state = require('runtime.state')
 
--- The most that runs, or all other work together, may use.
-function shares.ceiling(is_run)
-  local limit = state.limit('daily_executions')
-  if is_run or limit == math.huge or ledger.totals().scheduled_jobs == 0 then
+local function ceiling_for_others(totals, limit)
+  if totals.scheduled_jobs == 0 or limit == math.huge then
     return limit
   end
   return limit - math.floor(limit * (call.state.limits.kept_for_schedules or 0) / 100)
+end
+
+-- The most that runs, or all other work together, may use.
+function shares.ceiling(is_run)
+  local limit = state.limit('daily_executions')
+  return is_run and limit or ceiling_for_others(ledger.totals(), limit)
 end
 
 -- How many steps of runs wait for one execution, and how many others.
@@ -31,9 +36,9 @@ end
 
 -- What is left of the whole limit, and of the part for other work than runs.
 local function rooms(totals)
-  local used = totals.charged + totals.reserved
+  local limit, used = state.limit('daily_executions'), totals.charged + totals.reserved
   local by_others = used - totals.charged_to_runs - totals.reserved_by_runs
-  return state.limit('daily_executions') - used, shares.ceiling(false) - by_others
+  return limit - used, ceiling_for_others(totals, limit) - by_others
 end
 
 -- What a step may take now. One that has not waited goes after those that do.
@@ -57,7 +62,7 @@ function shares.take(job, step, executions)
   if executions > shares.available(job.run, step.has_waited, job.id) then
     return false
   end
-  local set_aside = not job.run and ledger.totals().set_aside
+  local set_aside = not job.run and counters.get().set_aside
   if set_aside then
     set_aside.slack = set_aside.slack - executions
   end

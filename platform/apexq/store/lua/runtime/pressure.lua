@@ -44,8 +44,10 @@ end
 
 local function note_mark(used, max)
   local passed
-  for _, mark in ipairs(MARKS) do
-    passed = passed or max > 0 and used > max * mark / 100 and mark or nil
+  if max > 0 and used > max * pressure.TIGHT / 100 then
+    for _, mark in ipairs(MARKS) do
+      passed = passed or used > max * mark / 100 and mark or nil
+    end
   end
   if passed ~= call.state.pressure then
     state.change().pressure = passed

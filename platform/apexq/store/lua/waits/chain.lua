@@ -23,7 +23,7 @@ local CONCERNED = {
 }
 
 function chain.try(job)
-  local stage = stages.get(job.stage)
+  local stage = job.stage and stages.get(job.stage)
   return not stage or stage.signal == 'go'
 end
 

@@ -49,7 +49,9 @@ function memory.kept_from_records(job)
 end
 
 function memory.try(job, step)
-  if step.room and step.room <= pressure.room_below(pressure.ceiling(job)) then
+  if not (step.room or call.state.pressure) then
+    return true
+  elseif step.room and step.room <= pressure.room_below(pressure.ceiling(job)) then
     step.room = nil
   end
   if step.room or pressure.mark() < pressure.ceiling(job) then

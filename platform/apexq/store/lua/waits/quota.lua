@@ -35,7 +35,10 @@ function quota.try(job, step)
     return true
   elseif step.prepaid and reservation.spend(job) or shares.take(job, step, 1)
     or reservation.spend(job) then
-    step.paid, step.prepaid, step.has_waited, step.place = ledger.charge(job), nil, nil, nil
+    step.paid = ledger.charge(job)
+    if step.prepaid or step.has_waited then
+      step.prepaid, step.has_waited, step.place = nil, nil, nil
+    end
   end
   return step.paid
 end
