@@ -27,6 +27,7 @@ from apexq.store.jobs import EnqueueCall
 
 log = EventLog("apexq.django")
 
+_ERRORS_OF_A_BAD_ROW = (ValueError, KeyError, TypeError, ScriptFailed)
 _PAGE = 100
 _REST_SECONDS = 10  # so that a Redis that hangs holds up one request, and not each
 _asked_again_at: dict[str, float] = {}
@@ -47,7 +48,7 @@ def sweep(app: App, alias: str) -> None:
         after = page[-1].pk
         try:
             _send(app, alias, page)
-        except (ValueError, KeyError, ScriptFailed, LimitExceeded):
+        except (*_ERRORS_OF_A_BAD_ROW, LimitExceeded):
             _send_each(app, alias, page)
 
 
@@ -114,7 +115,7 @@ def _send_each(app: App, alias: str, rows: Sequence[Unsent]) -> None:
     for row in rows:
         try:
             _send(app, alias, [row])
-        except (ValueError, KeyError, ScriptFailed) as error:
+        except _ERRORS_OF_A_BAD_ROW as error:
             log.failure("outbox.failed", error, database=alias, row=row.pk)
 
 

@@ -23,6 +23,8 @@ from apexq.store.connection import Connection, Reply
 from apexq.store.refusals import error_for
 from apexq.times import optional_datetime, to_datetime
 
+_LONGEST_IN_JSON = 512
+
 
 class JobSpec(TypedDict):
     """What to run. With `by_ref`, the producer has only its name, and the store adds the rest."""
@@ -99,8 +101,16 @@ class JobStore:
         self._connection = connection
 
     def submit(self, calls: Sequence[Call], accepted: bool = False) -> None:
+        sent: list[Mapping[str, object]] = list(calls)
+        attachments = []
+        for place, call in enumerate(calls):
+            if call["op"] != "abort" and len(call["args"]) > _LONGEST_IN_JSON:
+                attachments.append(call["args"])
+                sent[place] = {**call, "args": len(attachments)}
         try:
-            self._connection.transition("submit", calls=calls, accepted=accepted)
+            self._connection.transition(
+                "submit", calls=sent, accepted=accepted, attachments=attachments
+            )
         except StoreUnavailable as error:
             error.ids = [call["id"] for call in calls]
             raise

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from apexq.jobs.registry import Published
@@ -141,11 +142,11 @@ class TurnStore:
             )
         ):
             self.publish(definitions)
-        claims = [Claim(**claim) for claim in reply.get("claims", ())]
         if "attachments" in reply:
-            chunks = (claim for claim in claims if claim.chunk)
-            for claim, records in zip(chunks, reply["attachments"], strict=True):
-                claim.records = records.decode()
+            for claim, part in product(reply["claims"], ("fields", "records")):
+                if type(claim.get(part)) is int:
+                    claim[part] = reply["attachments"][claim[part] - 1].decode()
+        claims = [Claim(**claim) for claim in reply.get("claims", ())]
         return Receipt(claims, reply.get("dropped", ()), "lost" in reply, self._connection.born)
 
     # The next two raise InvalidState if the step is to stop, and LimitExceeded if Redis is full.

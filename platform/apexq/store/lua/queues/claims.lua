@@ -36,13 +36,18 @@ function claims.describe(job, step)
   }
 end
 
+local function attach(reply, claim, part)
+  if claim[part] and #claim[part] > payloads.LONGEST_INLINE then
+    reply.attachments = reply.attachments or {}
+    table.insert(reply.attachments, claim[part])
+    claim[part] = #reply.attachments
+  end
+end
+
 function claims.add_to(reply, described)
   for _, claim in ipairs(described) do
-    if claim.records then
-      reply.attachments = reply.attachments or {}
-      table.insert(reply.attachments, claim.records)
-      claim.records = nil
-    end
+    attach(reply, claim, 'fields')
+    attach(reply, claim, 'records')
   end
   reply.claims = described
   return reply

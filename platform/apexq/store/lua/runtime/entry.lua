@@ -1,7 +1,9 @@
 -- Runs a script as a Redis function. Its arguments are the app's name, a JSON object of named
 -- arguments, the birth of the store that the caller knows and, only from the test kit, a time to
--- use instead of Redis's. It answers in JSON. In both directions long texts can follow the JSON as
--- `attachments`, which spares escaping and copying them.
+-- use instead of Redis's. It answers in JSON.
+--
+-- In both directions long texts can follow the JSON as `attachments`, since Redis would take three
+-- times as long to escape or parse them. A script's header says what they stand for.
 
 local entry = ...
 local call = require('runtime.call')
@@ -25,7 +27,10 @@ local function begin(argv, may_write)
   db.begin()
   call.state = state.load()
   local args = cjson.decode(argv[2])
-  args.attachments = argv[5] and {unpack(argv, 5)}
+  for i = 5, #argv do
+    args.attachments = args.attachments or {}
+    args.attachments[i - 4], call.bytes = argv[i], call.bytes + #argv[i]
+  end
   return args
 end
 

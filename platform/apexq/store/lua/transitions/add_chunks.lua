@@ -4,6 +4,7 @@
 -- Out: nothing, or a refusal: the step is to stop, or Redis is full
 -- Twice: chunks are written by number
 
+local call = require('runtime.call')
 local db = require('runtime.db')
 local key = require('runtime.keys')
 local leases = require('queues.leases')
@@ -15,11 +16,7 @@ return function(args)
   if not job or job.ended or step.kind ~= 'start' then
     return {refused = 'stopped'}
   end
-  local bytes = 0
-  for _, records in ipairs(args.attachments or {}) do
-    bytes = bytes + #records
-  end
-  local refusal = pressure.refusal(bytes * 1.25, memory.mark_for_records(job))
+  local refusal = pressure.refusal(call.bytes * 1.25, memory.mark_for_records(job))
   if refusal then
     return refusal
   end

@@ -10,8 +10,8 @@
 --        no_room     Redis is full; for a start's records, room: the bytes that they would need
 --        put_back    error: this worker cannot run the job, though another may
 --        unstarted   the worker did not get to it
--- Out: claims, with each chunk's records as an attachment, and dropped, the steps whose job was
---      aborted meanwhile; or else
+-- Out: claims, whose fields and records may be the number of an attachment, and dropped, the steps
+--      whose job was aborted meanwhile; or else
 --      lost, if recovery took the lease and nothing was recorded; or
 --      unpublished, if the store does not have those definitions
 -- Twice: the lease's serial has moved on, so the same claims are returned; or the lease is gone

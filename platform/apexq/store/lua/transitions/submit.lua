@@ -1,6 +1,7 @@
 -- A producer's calls take effect together, or none does.
 --
--- In:  calls; accepted, if they come from an outbox: only a full Redis refuses those, for now
+-- In:  calls, whose args may be the number of an attachment; accepted, if they come from an
+--      outbox: only a full Redis refuses those, for now
 -- Out: nothing, or the first refusal
 -- Twice: ids that exist are skipped
 
@@ -51,6 +52,9 @@ local function refusal_of(requests)
 end
 
 return function(args)
+  for _, request in ipairs(args.attachments and args.calls or {}) do
+    request.args = args.attachments[request.args] or request.args
+  end
   if args.accepted then
     local bytes = call.bytes + #args.calls * pressure.BYTES_PER_JOB
     return pressure.refusal(bytes, pressure.FULL) or calls.apply_accepted(args.calls) or {}
