@@ -91,7 +91,7 @@ end
 local write = db.write
 
 -- Records that a script has finished with, by their stored form. The next script often reads the
--- same ones, and need not unpack them. Each is handed out once, since it may change.
+-- open ones, and need not unpack them. Each is handed out once, since it may change.
 local spares, spare_count, MOST_SPARES = {}, 0, 512
 
 local function keep_spare(stored, record)
@@ -104,7 +104,7 @@ end
 local function decoded(stored, shape)
   local spare = spares[stored]
   if spare then
-    spares[stored] = nil
+    spares[stored], spare_count = nil, spare_count - 1
     return spare
   end
   local is_readable, record = pcall(unpack_record, stored)
@@ -216,7 +216,7 @@ end
 
 local function write_row(row, is_final)
   local packed = row.record and pack(row.record)
-  if packed and is_final and row.stored then
+  if packed and is_final and row.stored and not row.record.ended then
     keep_spare(packed, row.record)
   end
   if packed == row.stored then
