@@ -28,7 +28,7 @@ class RunningStep(Protocol):
 
 
 def context_for(app: App, claim: Claim, transaction: Transaction, step: RunningStep) -> Context:
-    resumed = last_checkpoint(claim)
+    resumed = claim.checkpoint and last_checkpoint(claim)
     return Context(
         job_id=claim.subject_id or claim.job_id,
         idempotency_key=f"{claim.job_id}:{claim.label}:{claim.generation}",
@@ -40,7 +40,7 @@ def context_for(app: App, claim: Claim, transaction: Transaction, step: RunningS
         depth=claim.depth,
         chunk=claim.chunk,
         number_of_errors=claim.number_of_errors,
-        resume_from=resumed and value_of(resumed),
+        resume_from=value_of(resumed) if resumed else None,
         failures_in_a_row=claim.failures,
         source=_Source(app, claim, transaction, step),
     )

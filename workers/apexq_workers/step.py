@@ -6,12 +6,13 @@ import os
 import threading
 import time
 from contextlib import closing
+from functools import partial
 from typing import Any, cast
 
 from pydantic import ValidationError
 
-from apexq import App, Fail, InvalidJob, InvalidState, Retry
-from apexq.client.transaction import Transaction
+from apexq import App, Context, Fail, InvalidJob, InvalidState, Retry
+from apexq.client.transaction import STEP_HAS_ENDED, Transaction
 from apexq.integrations.tracing import Tracer, tracers
 from apexq.jobs.context import reason_to_give_up
 from apexq.jobs.registry import Definition
@@ -75,7 +76,8 @@ class Step:
             self.outcome["notes"] = self._notes.unsent()
 
     def checkpoint(self, value: object) -> None:
-        seal = self._running()
+        if not (seal := self._seal):
+            raise InvalidState(STEP_HAS_ENDED)
         seal.raise_if_stopped()
         with _making_parts:
             self._checkpoints = self._checkpoints or Checkpoints(
@@ -94,12 +96,6 @@ class Step:
                     lookout.discard(self._notes.send_if_due)
         return self._notes
 
-    @property
-    def timeout(self) -> int:
-        """In milliseconds. It is known once the step is loaded."""
-        is_start = self.claim.kind == "start"
-        return self._definition.start_timeout if is_start else self._definition.timeout
-
     def _load(self) -> None:
         registry, claim = self._app.registry, self.claim
         definition = registry.get(self.name) or registry.named(self.name)
@@ -109,6 +105,7 @@ class Step:
         except ValidationError as error:
             raise InvalidJob(f"This worker's {self.name} does not fit. {explain(error)}") from None
         self._definition: Definition = definition
+        self.timeout = definition.start_timeout if claim.kind == "start" else definition.timeout
         self._job, self._method = job, getattr(job, "execute" if claim.chunk else claim.kind)
         if claim.kind == "start":
             resumed = last_checkpoint(claim)
@@ -117,15 +114,10 @@ class Step:
         drops_changes = claim.kind in ("start", "chunk") and not definition.stateful
         self._as_loaded = drops_changes and definition.fields.fingerprint(job)
 
-    def _running(self) -> Seal:
-        if not (seal := self._seal):
-            raise InvalidState("The step has ended, so nothing more of it can be committed.")
-        return seal
-
     def _run(self, seal: Seal) -> None:
         pid, work = os.getpid(), self._wrapped if self._app.middleware else self._call
         try:
-            self.outcome = self._succeeded(seal, seal.run(work))
+            self.outcome = self._succeeded(seal, seal.run(partial(work, seal)))
         except BaseException as error:
             if os.getpid() == pid and self._host.is_told_to_exit():
                 raise
@@ -140,41 +132,41 @@ class Step:
                 is_last_try = self.claim.retried >= self._definition.retries
                 spans.note_error(self.error, is_last_try or self.outcome["final"])
 
-    def _wrapped(self) -> Outcome:
+    def _wrapped(self, seal: Seal) -> Outcome:
         is_async = inspect.iscoroutinefunction(getattr(self._job, "function", self._method))
-        call_async = self._call_async if is_async and self.claim.kind != "start" else None
-        ctx = self._running().ctx
-        return Stack(self._app.middleware, ctx, self._job, self._call, call_async).run()
+        is_awaited = is_async and self.claim.kind != "start"
+        call_async = partial(self._call_async, seal) if is_awaited else None
+        call = partial(self._call, seal)
+        return Stack(self._app.middleware, seal.ctx, self._job, call, call_async).run()
 
-    def _call(self) -> Outcome:
+    def _call(self, seal: Seal) -> Outcome:
         if self.claim.kind == "start":
-            return self._with_fields(self._start())
+            return self._with_fields(seal, self._start(seal.ctx))
         value = None
         with ending_at_clean_exit:
-            value = resolve(self._invoke())
-        return self._with_fields(self._result(value))
+            value = resolve(self._invoke(seal.ctx))
+        return self._with_fields(seal, self._result(value))
 
-    async def _call_async(self) -> Outcome:
+    async def _call_async(self, seal: Seal) -> Outcome:
         value = None
         with ending_at_clean_exit:
-            value = await self._invoke()
-        return self._with_fields(self._result(value))
+            value = await self._invoke(seal.ctx)
+        return self._with_fields(seal, self._result(value))
 
-    def _invoke(self) -> Any:
-        ctx = self._running().ctx
+    def _invoke(self, ctx: Context) -> Any:
         if self.claim.chunk:
             return self._method(ctx, self._scope)
         if self.claim.kind == "finalize":
             return self._method(ctx, self.claim.cause and job_error(self.claim.cause))
         return self._method(ctx)
 
-    def _start(self) -> Outcome:
+    def _start(self, ctx: Context) -> Outcome:
         concurrency = self.claim.concurrency or self._definition.concurrency
         self._definition.check_concurrency(concurrency)
         writer = cast(ChunkWriter, self._writer)
         records: object = ()
         with ending_at_clean_exit:
-            records = resolve(self._invoke())
+            records = resolve(self._invoke(ctx))
         writer.write_all(records)
         return {"chunks": writer.chunks, "concurrency": concurrency}
 
@@ -198,9 +190,9 @@ class Step:
             outcome["handed_on"] = results.pack(self.name, codec, value, as_json)
         return outcome
 
-    def _with_fields(self, outcome: Outcome) -> Outcome:
+    def _with_fields(self, seal: Seal, outcome: Outcome) -> Outcome:
         """Inside the middleware, so that a transaction of that rolls back with a refusal."""
-        self._running().raise_if_stopped()
+        seal.raise_if_stopped()
         definition = self._definition
         if definition.stateful:
             outcome["fields"] = definition.fields_to_keep(self._job, self._job_bytes)

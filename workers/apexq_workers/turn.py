@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from collections import deque
+from functools import partial
 from typing import Literal
 
 from apexq import App
@@ -46,6 +47,7 @@ class Turn:
 
     def __init__(self, app: App, host: Host, queue: str) -> None:
         self.app, self.host, self.queue, self.token = app, host, queue, os.urandom(12).hex()
+        self._step_for = partial(Step, app, host, self.token)
         self._serial, self._claimed_at = 0, 0.0
         self._store_born: str | None = None
         self._unstarted: deque[Step] = deque()
@@ -153,7 +155,7 @@ class Turn:
         is_lost = receipt.is_lost or (self._serial and receipt.store_born != self._store_born)
         self._store_born = self._store_born or receipt.store_born
         self._serial, self._claimed_at, self._finished = self._serial + 1, time.monotonic(), []
-        self._unstarted = deque(Step(app, self.host, self.token, claim) for claim in receipt.claims)
+        self._unstarted = deque(map(self._step_for, receipt.claims))
         for step in finished:
             is_dropped = step.claim.step_id in receipt.dropped
             verdict = "lost" if is_lost else "dropped" if is_dropped else step.outcome["outcome"]

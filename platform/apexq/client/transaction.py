@@ -12,6 +12,7 @@ from apexq.errors import InvalidState, LimitExceeded
 from apexq.store import Store
 from apexq.store.jobs import Call
 
+STEP_HAS_ENDED = "The step has ended, so nothing more of it can be committed."
 _MAX_BYTES = 16 * 2**20
 _forks = 0  # how many lie between this process and the one that imported this
 
@@ -97,7 +98,7 @@ class Transaction:
         """The calls so far, for the block to commit. Unless it raises, it then starts afresh."""
         with self._lock:
             if not self.is_open:
-                raise InvalidState("The step has ended, so nothing more of it can be committed.")
+                raise InvalidState(STEP_HAS_ENDED)
             yield self.calls
             self.calls, self._bytes, self._seen = [], 0, {}
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Literal, NamedTuple, NotRequired, TypedDict
 
@@ -43,14 +43,12 @@ class Claim:
     subject_id: str | None = None
     cause: Reply | None = None
 
-    @property
-    def step_id(self) -> str:
-        return f"{self.chunk}/{self.job_id}" if self.chunk else self.job_id
+    step_id: str = field(init=False)
+    label: str = field(init=False)  # what tells this step from its job's others
 
-    @property
-    def label(self) -> str:
-        """What tells this step from its job's others."""
-        return str(self.chunk or self.kind)
+    def __post_init__(self) -> None:
+        self.step_id = f"{self.chunk}/{self.job_id}" if self.chunk else self.job_id
+        self.label = str(self.chunk or self.kind)
 
 
 class Failure(TypedDict):

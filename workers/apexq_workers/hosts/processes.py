@@ -37,9 +37,11 @@ class Processes(Host):
         self._outer_alarms: dict[Seal, tuple[Any, tuple[float, float]]] = {}
 
     def run(self, seal: Seal, work: Callable[[], T]) -> T:
-        # Only the test kit can be on another thread, where Python delivers no signals.
-        if threading.current_thread() is threading.main_thread():
+        try:
             handler = signal.signal(signal.SIGALRM, partial(_time_out, seal))
+        except ValueError:  # only the test kit can be on another thread, which gets no signals
+            pass
+        else:
             self._outer_alarms[seal] = handler, (0, 0)
             timer = signal.setitimer(signal.ITIMER_REAL, seal.timeout / SECOND, REPEAT_SECONDS)
             self._outer_alarms[seal] = handler, timer
