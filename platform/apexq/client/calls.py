@@ -89,15 +89,7 @@ def payload(registry: Registry, job: Job | JobRef) -> Payload:
     if isinstance(job, JobRef):
         return _payload_by_name(registry, job, JobType.QUEUEABLE)
     definition = registry.of(job)
-    spec: JobSpec = {
-        "name": definition.name,
-        "type": str(definition.job_type),  # an enum takes twice as long to write as all the rest
-        "queue": definition.queue,
-    }
-    if definition.priority is not None:
-        spec["priority"] = definition.priority
-    if definition.expires:
-        spec["expires"] = definition.expires
+    spec = cast(JobSpec, definition.spec.copy())
     if definition.tenant_field and (tenant := definition.tenant_of(job)):
         spec["tenant"] = tenant
     return Payload(spec, definition.fields.dump(job))

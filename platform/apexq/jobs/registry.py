@@ -82,6 +82,13 @@ class Definition:
     throttles: tuple[Throttle, ...]
 
     @cached_property
+    def spec(self) -> dict[str, object]:
+        """What each submit tells the store. As an enum, the type would be slow to write."""
+        spec: dict[str, object] = {"name": self.name, "type": str(self.job_type)}
+        spec |= {"queue": self.queue, "priority": self.priority, "expires": self.expires}
+        return {key: value for key, value in spec.items() if value is not None}
+
+    @cached_property
     def fields(self) -> Codec[Job]:
         require_defined(self.model)
         return Codec(TypeAdapter(self.model), f"The fields of {self.name}", is_model=True)
