@@ -12,10 +12,10 @@ BEAT = [*CELERY, "beat", "--scheduler", "redbeat.RedBeatScheduler"]
 QUEUE = "celery"
 
 app = Celery("bench", broker=REDIS_URL, backend=REDIS_URL)
-app.conf.update(task_acks_late=True, redbeat_redis_url=REDIS_URL)
+app.conf.redbeat_redis_url = REDIS_URL
 
 
-@app.task
+@app.task(acks_late=True)
 def recorded(number):
     work(number)
 

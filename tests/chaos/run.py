@@ -58,7 +58,9 @@ def _listed(items):
     return f"{len(items)}  {items[:3]}" if items else "0"
 
 
-def run(directory, seconds, seed, faults=tuple(FAULTS), mutation=None):
+def run(
+    directory, seconds, seed, faults=tuple(FAULTS), mutation=None, pause=SECONDS_BETWEEN_FAULTS
+):
     with System(directory, seed, seconds, mutation) as system:
         app = system.app
         wait_for(lambda: len(app.health().workers) == len(app.health().beats) == 3, 120)
@@ -66,7 +68,7 @@ def run(directory, seconds, seed, faults=tuple(FAULTS), mutation=None):
         app.schedule("Rate", FixedRate("700ms"), JobRef("Tick", {"launches": True}))
         app.schedule("Delay", FixedDelay("300ms"), JobRef("Tick"))
 
-        applied = _hit(system, seconds, random.Random(seed), faults)
+        applied = _hit(system, seconds, random.Random(seed), faults, pause)
         try:
             _settle(system, patience=30 if mutation else 120)
             audit(Stored(system.server.url))
@@ -76,7 +78,7 @@ def run(directory, seconds, seed, faults=tuple(FAULTS), mutation=None):
         return Report(applied, findings, system.problems)
 
 
-def _hit(system, seconds, choices, names):
+def _hit(system, seconds, choices, names, pause):
     def apply(name, seed):
         # The limit that an earlier fault set may linger, and refuse this one's submits.
         with suppress(NoTarget, QuotaExceeded, LimitExceeded):
@@ -91,7 +93,7 @@ def _hit(system, seconds, choices, names):
             if len(started) % len(deck) == 0:
                 choices.shuffle(deck)
             started.append(threads.submit(apply, deck[len(started) % len(deck)], choices.random()))
-            time.sleep(choices.uniform(0, 2 * SECONDS_BETWEEN_FAULTS))
+            time.sleep(choices.uniform(0, 2 * pause))
     return Counter(filter(None, (each.result() for each in started)))
 
 

@@ -169,3 +169,26 @@ def test_the_message_that_lua_pushes_has_the_shape_of_celerys_own(server):
     for key in ("task", "lang"):
         assert ours["headers"][key] == theirs["headers"][key]
     assert ours["properties"]["delivery_info"] == theirs["properties"]["delivery_info"]
+
+
+@pytest.mark.harness(limits={"transaction_calls": "unlimited"})
+@pytest.mark.parametrize("burst", [False, True])
+def test_long_and_short_fields_in_one_call_each_reach_their_own_job(app, harness, burst):
+    received = []
+
+    @app.job(burst=burst)
+    class Echo(Queueable):
+        text: str
+
+        def execute(self, ctx):
+            received.append(self.text)
+
+    texts = [f'{number} "é"\n' * (1, 80, 5000)[number % 3] for number in range(12)]
+    with app.transaction():
+        app.abort(app.enqueue(Echo(text="aborted" * 100)))
+        app.enqueue_many(Echo(text=text) for text in texts)
+    harness.drain()
+    assert received == texts
+
+    more_than_luas_stack_holds = app.enqueue_many([Echo(text="x" * 600)] * 8500)
+    assert app.jobs.get(more_than_luas_stack_holds[-1]).args == {"text": "x" * 600}
