@@ -125,7 +125,8 @@ def make_triggers(ids):
     app.schedule("Blocked", FixedRate("500ms"), Later())
     app.schedule("Gap", FixedDelay("200ms"), Later())
     wait_for(lambda: app.triggers.get("Blocked").state == "BLOCKED")
-    ids["requested"] = app.triggers.run_now("Blocked")
+    for number in range(7):
+        ids[f"requested {number}"] = app.triggers.run_now("Blocked")
     app.triggers.pause("Paused")
     wait_for(lambda: all(run.ended_at or run.missed for run in app.triggers.runs("Paused")))
 

@@ -75,12 +75,16 @@ class Upgrade:
             name: jobs[name].result for name in ("half run", "retrying", "reserving", "stateful")
         }
         assert sums == {"half run": 28, "retrying": 6, "reserving": 4950, "stateful": [6, 8000]}
+        requested = [job.id for name, job in jobs.items() if name.startswith("requested")]
+        ran = (entry["key"].partition(":")[0] for entry in self.cluster.journal("ran"))
+        assert [job_id for job_id in ran if job_id in requested] == requested
         assert jobs["many errors"].result == sum(range(450))
         assert len(list(app.jobs.list(parent_id=ids["running"], ok=True))) == 1  # its finalizer
         assert "29 of the month, in February" in app.triggers.get("declared").description
         with closing(Stored(self.cluster.url)) as stored:
             audit(stored)
-            assert not [*stored.keys("queue*"), *stored.keys("requested*"), *stored.keys("old*")]
+            for pattern in ("queue*", "requested*", "running*", "old*"):
+                assert not list(stored.keys(pattern))
         return Counter(entry["key"] for entry in self.cluster.journal("ran"))
 
 

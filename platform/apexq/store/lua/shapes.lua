@@ -101,7 +101,7 @@ shapes.job = {name = 'string', type = 'string', queue = 'string', order = 'numbe
 ---@field paid? integer the minute in which it was charged
 ---@field prepaid? true its batch's reservation will pay for it
 ---@field has_waited? true for quota, so it goes before newcomers
----@field place? integer among those that wait for quota
+---@field place? integer among those that wait for quota, or for an open run
 ---@field first_since? integer when its batch was first in line for a reservation
 ---@field is_let_through? true it may start though Redis is full
 ---@field passed_over? integer how often it missed its turn at a throttle

@@ -114,7 +114,7 @@ local function convert_step(job, old)
   elseif state == 'quota' and job.reserved then -- a chunk's retry, which can now borrow
     state, step.due = 'delay', call.now
   end
-  if state == 'quota' or state == 'reservation' then
+  if state == 'quota' or state == 'reservation' or state == 'overlap' then
     step.place = job.order - counters.get().order -- as it was, and before any that come later
   end
   steps.open(job, step)

@@ -31,13 +31,15 @@ function overlap.try(job)
   return true
 end
 
-function overlap.park(job)
-  db.write('ZADD', key.overlapping .. job.requested_of, counters.next_in_sequence(), job.id)
+function overlap.park(job, step)
+  step.place = step.place or counters.next_in_sequence()
+  db.write('ZADD', key.overlapping .. job.requested_of, step.place, job.id)
   db.write('ZADD', key.overlapping_times .. job.requested_of, job.scheduled_for, job.id)
   expiry.suspend(job)
 end
 
-function overlap.withdraw(job)
+function overlap.withdraw(job, step)
+  step.place = nil
   remove(job.requested_of, job.id)
   expiry.begin(job)
 end
