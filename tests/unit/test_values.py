@@ -217,3 +217,27 @@ class Later(BaseModel):
         for make in (module.never.enqueue, module.Never):
             with pytest.raises(InvalidJob, match=r"type 'Missing'.*TYPE_CHECKING"):
                 make(value=1)
+
+
+def test_extra_fields_come_out_equal_or_are_refused():
+    app, arrived = App("crm"), []
+    in_paris = datetime(2027, 7, 1, tzinfo=ZoneInfo("Europe/Paris"))
+
+    @app.job
+    class Loose(Queueable):
+        model_config = ConfigDict(extra="allow")
+
+        def execute(self, ctx):
+            arrived.append(self.model_extra)
+
+    @app.job
+    class Dated(Loose):
+        __pydantic_extra__: dict[str, datetime]
+
+    with Harness(app) as harness:
+        with pytest.raises(InvalidJob, match=r"due \(datetime\) would come back as str"):
+            app.enqueue(Loose(due=in_paris))
+        app.enqueue_many([Loose(colour="red"), Dated(due=in_paris)])
+        harness.drain()
+    assert arrived == [{"colour": "red"}, {"due": in_paris}]
+    assert arrived[1]["due"].tzinfo == in_paris.tzinfo

@@ -83,7 +83,7 @@ def _in_zone(moment: datetime, zone: ZoneInfo) -> datetime:
 
 def _parts(value: Any) -> Iterable[tuple[Any, object]]:
     if isinstance(value, BaseModel):
-        return list(vars(value).items())
+        return [*vars(value).items(), ("__pydantic_extra__", value.model_extra)]
     if isinstance(value, list | tuple | deque):
         return enumerate(value)
     if isinstance(value, dict):

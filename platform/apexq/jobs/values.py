@@ -31,7 +31,7 @@ class Codec(Generic[T]):
     def __init__(
         self, adapter: TypeAdapter[T], what: str, is_model: bool = False, fix: str = _FIX
     ) -> None:
-        self._adapter, self._what, self._is_model, self._fix = adapter, what, is_model, fix
+        self._adapter, self._what, self._fix = adapter, what, fix
         is_nested = details.may_be_nested_in(adapter.core_schema, own_models=is_model)
         self._details_of = details.of if is_nested else details.of_model_alone
 
@@ -49,8 +49,7 @@ class Codec(Generic[T]):
             raise self._refusal(explain(error)) from None
         except ValueError as error:  # also pydantic's error for an unknown type
             raise self._refusal(f"{error}.") from None
-        is_equal = vars(returned) == vars(value) if self._is_model else returned == value
-        if not is_equal and (difference := _first_difference(value, returned, "")):
+        if returned != value and (difference := _first_difference(value, returned, "")):
             raise self._refusal(difference)
         return stored
 
@@ -158,7 +157,8 @@ def _first_difference(sent: object, returned: object, path: str) -> str | None:
 def _parts(value: object) -> dict[str, object]:
     if isinstance(value, BaseModel):
         fields = type(value).model_fields
-        return {f".{info.alias or name}": getattr(value, name) for name, info in fields.items()}
+        own = {info.alias or name: getattr(value, name) for name, info in fields.items()}
+        return {f".{name}": part for name, part in (own | (value.model_extra or {})).items()}
     if dataclasses.is_dataclass(value):
         return {f".{each.name}": getattr(value, each.name) for each in dataclasses.fields(value)}
     if isinstance(value, dict):
