@@ -45,6 +45,7 @@ class Step:
         self.outcome: Outcome = {"outcome": "unstarted"}
         self.error: BaseException | None = None
         self.seconds = 0.0
+        self.timeout = 0  # in milliseconds, once it is loaded
         self._app, self._host, self._token = app, host, token
         self._writer: ChunkWriter | None = None
         self._checkpoints: Checkpoints | None = None

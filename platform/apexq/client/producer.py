@@ -188,7 +188,7 @@ class Producer:
     # The rest is for apexq's own packages.
 
     def prepare(self, job: Job | JobRef, options: Mapping[str, Any]) -> EnqueueCall:
-        payload = calls.payload(self.registry, job).within(self.store.overview.limits().job_bytes)
+        payload = self._within_limit(calls.payload(self.registry, job))
         return self._call_for(job, payload, cast(EnqueueOptions, options))
 
     def prepare_for_later(self, job: Job | JobRef, options: EnqueueOptions) -> EnqueueCall:
