@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -32,6 +33,7 @@ class Codec(Generic[T]):
         self, adapter: TypeAdapter[T], what: str, is_model: bool = False, fix: str = _FIX
     ) -> None:
         self._adapter, self._what, self._fix = adapter, what, fix
+        self._may_differ: Callable[[Any, Any], object] = _fields_differ if is_model else operator.ne
         is_nested = details.may_be_nested_in(adapter.core_schema, own_models=is_model)
         self._details_of = details.of if is_nested else details.of_model_alone
 
@@ -49,7 +51,7 @@ class Codec(Generic[T]):
             raise self._refusal(explain(error)) from None
         except ValueError as error:  # also pydantic's error for an unknown type
             raise self._refusal(f"{error}.") from None
-        if returned != value and (difference := _first_difference(value, returned, "")):
+        if self._may_differ(value, returned) and (difference := _first_difference(value, returned)):
             raise self._refusal(difference)
         return stored
 
@@ -134,7 +136,12 @@ def explain(error: ValidationError) -> str:
     )
 
 
-def _first_difference(sent: object, returned: object, path: str) -> str | None:
+def _fields_differ(sent: BaseModel, returned: BaseModel) -> bool:
+    """Several times as fast as pydantic's own comparison."""
+    return vars(sent) != vars(returned) or sent.__pydantic_extra__ != returned.__pydantic_extra__
+
+
+def _first_difference(sent: object, returned: object, path: str = "") -> str | None:
     """None if they are as good as equal. A job's private attributes belong to one step, and Python
     takes no time of the repeated hour to equal one in another kind of zone.
     """
