@@ -15,6 +15,7 @@ WITHOUT_WORKERS = [
     ("with 100 KB of fields", "enqueue_long", 100),
     ("through `app.aio`, 200 callers at once", "enqueue_async", 1000),
     ("in the Harness, and its run", "run_in_harness", 500),
+    ("`app.now()`, the least that a script costs", "ask_the_time", 1000),
     ("`apexq jobs`, from start to exit", "run_command", 1),
 ]
 WITH_WORKERS = [

@@ -112,6 +112,11 @@ def enqueue_async(count):
     asyncio.run(all_callers())
 
 
+def ask_the_time(count):
+    for _ in range(count):
+        app.now()
+
+
 def run_command(count):
     for _ in range(count):
         subprocess.run([*APEXQ, "jobs"], check=True, capture_output=True)
