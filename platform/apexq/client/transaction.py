@@ -61,7 +61,7 @@ class Transaction:
         with self._lock:
             if not self.is_open:
                 return False
-            if self._no_children and call["op"] == "enqueue":
+            if call["op"] == "enqueue":
                 self.require_children_allowed()
             size = 0 if call["op"] == "abort" else len(call["args"].encode())
             self._require_room(1, size)

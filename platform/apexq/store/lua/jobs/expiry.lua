@@ -37,7 +37,7 @@ function expiry.stop(job)
   if job.expires then
     db.write('ZREM', key.expiring, job.id)
   end
-  if (job.expires or job.lifetime) and not job.skipped then
+  if not job.skipped then
     job.expires, job.lifetime = nil, nil
   end
 end

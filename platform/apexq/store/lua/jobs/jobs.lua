@@ -109,14 +109,12 @@ function jobs.create(id, spec, arguments, origin, due)
   local job = {
     id = id, name = spec.name, type = spec.type, queue = spec.queue,
     by_ref = spec.by_ref or nil, has_own_queue = spec.has_own_queue,
+    scope = spec.scope, concurrency = spec.concurrency,
     priority = spec.priority, tenant = spec.tenant,
     tags = spec.tags and with_tags(origin.tags or {}, spec.tags),
     lifetime = not origin.expires and spec.expires or nil,
     order = counters.next_order(), created = call.now,
   }
-  if spec.scope or spec.concurrency then
-    job.scope, job.concurrency = spec.scope, spec.concurrency
-  end
   for field, value in pairs(origin) do
     job[field] = job[field] or value
   end

@@ -36,7 +36,7 @@ function quota.try(job, step)
   elseif step.prepaid and reservation.spend(job) or shares.take(job, step, 1)
     or reservation.spend(job) then
     step.paid = ledger.charge(job)
-    if step.prepaid or step.has_waited then
+    if step.prepaid or step.has_waited then -- Lua would make room even for nil
       step.prepaid, step.has_waited, step.place = nil, nil, nil
     end
   end
