@@ -211,6 +211,8 @@ def crowd_out_the_schedules(system, choices):
         system.set_quota(limit, kept=math.ceil(100 * for_runs / limit))
         try:
             wait_for(lambda: app.usage().daily_executions.limit == limit, 10)
+            if app.usage().daily_executions.used > limit - 200:
+                raise NoTarget  # the limit came in late, when other work had already used it up
             since = app.now()
             app.enqueue_many([JobRef("Tiny")] * 800, on_quota="hold", tenant="crowd")
             for _ in range(30):
