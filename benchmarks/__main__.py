@@ -42,7 +42,6 @@ ROWS = {
             "apexq, `concurrency=2`": partial(m.batch_seconds, "apexq", 2),
             "apexq, `appendfsync always`": partial(m.batch_seconds, "apexq", 1, "always"),
             "Celery chord": partial(m.batch_seconds, "celery", 2),
-            "Celery chord, `acks_late`": partial(m.batch_seconds, "celery", 2, how="run_batch_with_acks_late"),
         }),
     ],
     "stages": [

@@ -55,10 +55,10 @@ def submits_per_second(system, how="enqueue", count=20_000, fsync="everysec"):
         return count / rig.call(how, count)[2]
 
 
-def batch_seconds(system, lanes, fsync="everysec", count=10**6, how="run_batch"):
+def batch_seconds(system, lanes, fsync="everysec", count=10**6):
     with Rig(system, fsync=fsync) as rig:
         rig.start_idle_workers()
-        total, _, seconds = rig.call(how, count, lanes)
+        total, _, seconds = rig.call("run_batch", count, lanes)
         assert total == count * (count - 1) // 2
         return seconds
 

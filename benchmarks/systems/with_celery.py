@@ -30,11 +30,6 @@ def add_up(numbers):
     return sum(numbers)
 
 
-@app.task(acks_late=True)
-def add_up_and_acknowledge(numbers):
-    return sum(numbers)
-
-
 @app.task
 def echo(number):
     return number
@@ -55,14 +50,10 @@ def backlog():
     return app.backend.client.llen(QUEUE)
 
 
-def run_batch(count, lanes, task=add_up):
-    chunks = (task.s(list(range(first, first + 200))) for first in range(0, count, 200))
+def run_batch(count, lanes):
+    chunks = (add_up.s(list(range(first, first + 200))) for first in range(0, count, 200))
     # Following its parents, `get` would check every chunk again each time that it wakes.
-    return chord(list(chunks))(task.s()).get(follow_parents=False)
-
-
-def run_batch_with_acks_late(count, lanes):
-    return run_batch(count, lanes, add_up_and_acknowledge)
+    return chord(list(chunks))(add_up.s()).get(follow_parents=False)
 
 
 def run_stages(width, count):
