@@ -9,13 +9,13 @@ from uuid import UUID
 from apexq import names
 from apexq.errors import InvalidJob, did_you_mean
 from apexq.jobs.kinds import Job, JobRef
-from apexq.jobs.registry import MAX_CONCURRENCY, STANDARD_QUEUES, Registry, expiry_ms
+from apexq.jobs.registry import MAX_CONCURRENCY, STANDARD_QUEUES, JobSpec, Registry, expiry_ms
 from apexq.jobs.values import plain_json, require_size
 from apexq.records import JobType
 from apexq.schedules.timings import DelayTiming, Timing, dump_timing
 from apexq.settings.schema import Misfire, Overlap
 from apexq.store.connection import present
-from apexq.store.jobs import EnqueueCall, JobSpec, ScheduleCall
+from apexq.store.jobs import EnqueueCall, ScheduleCall
 from apexq.times import Duration, duration_ms, instant_ms, optional_ms
 
 
@@ -50,7 +50,7 @@ class EnqueueOptions(CommonOptions, total=False):
 
 @dataclass(slots=True)
 class Payload:
-    """A job as it is stored: what to run, and its fields as JSON."""
+    """A job as it is stored: what to run, and its fields as JSON. Others may share its `spec`."""
 
     spec: JobSpec
     args: str
@@ -61,17 +61,18 @@ class Payload:
         return self
 
     def placed(self, placement: Placement) -> "Payload":
+        spec = self.spec.copy()
         if (priority := placement.get("priority")) is not None:
-            self.spec["priority"] = names.priority(priority)
+            spec["priority"] = names.priority(priority)
         if (tenant := placement.get("tenant")) is not None:
-            self.spec["tenant"] = names.tenant(tenant)
+            spec["tenant"] = names.tenant(tenant)
         if (queue := placement.get("queue")) is not None:
-            self.spec["queue"], self.spec["has_own_queue"] = names.identifier(queue, "queue"), True
+            spec["queue"], spec["has_own_queue"] = names.identifier(queue, "queue"), True
         if (expires := placement.get("expires")) is not None:
-            self.spec["expires"] = expiry_ms(cast(Duration, expires))
+            spec["expires"] = expiry_ms(cast(Duration, expires))
         if (tags := placement.get("tags")) is not None and (checked := names.tags(tags)):
-            self.spec["tags"] = checked
-        return self
+            spec["tags"] = checked
+        return Payload(spec, self.args)
 
 
 def require_known(options: Iterable[str], known: Collection[str]) -> None:
@@ -89,9 +90,9 @@ def payload(registry: Registry, job: Job | JobRef) -> Payload:
     if isinstance(job, JobRef):
         return _payload_by_name(registry, job, JobType.QUEUEABLE)
     definition = registry.of(job)
-    spec = cast(JobSpec, definition.spec.copy())
+    spec = definition.spec
     if definition.tenant_field and (tenant := definition.tenant_of(job)):
-        spec["tenant"] = tenant
+        spec = {**spec, "tenant": tenant}
     return Payload(spec, definition.fields.dump(job))
 
 
@@ -102,19 +103,16 @@ def batch_payload(
         batch = _payload_by_name(registry, job, JobType.BATCH)
     else:
         batch = payload(registry, job)
-    if batch.spec["type"] != JobType.BATCH:
-        raise InvalidJob(
-            f"{batch.spec['name']} is not a Batchable. Use enqueue or schedule for it."
-        )
+    spec = batch.spec.copy()
+    if spec["type"] != JobType.BATCH:
+        raise InvalidJob(f"{spec['name']} is not a Batchable. Use enqueue or schedule for it.")
     if scope is not None:
-        batch.spec["scope"] = names.whole_number(scope, "scope", 1)
+        spec["scope"] = names.whole_number(scope, "scope", 1)
     if concurrency is not None:
-        batch.spec["concurrency"] = names.whole_number(
-            concurrency, "concurrency", 1, MAX_CONCURRENCY
-        )
-        if definition := registry.get(batch.spec["name"]):
+        spec["concurrency"] = names.whole_number(concurrency, "concurrency", 1, MAX_CONCURRENCY)
+        if definition := registry.get(spec["name"]):
             definition.check_concurrency(concurrency)
-    return batch
+    return Payload(spec, batch.args)
 
 
 def _payload_by_name(registry: Registry, ref: JobRef, presumed_type: JobType) -> Payload:
@@ -137,7 +135,7 @@ def enqueue_call(job: Payload, options: EnqueueOptions) -> EnqueueCall:
     }
     if options:
         require_known(options, EnqueueOptions.__annotations__)
-        job.placed(options | {"expires": None})
+        call["job"] = job.placed(options | {"expires": None}).spec
         _apply(options, call)
     return call
 

@@ -51,8 +51,13 @@ class Producer:
     ) -> list[str]:
         """Submit all of the jobs, or none."""
         calls.require_known(options, CommonOptions.__annotations__)
-        with self.transaction():
-            return [self._submit(self.prepare(job, options)) for job in jobs]
+        transaction, ids = self.begin(), []
+        with self.collecting(transaction):
+            for job in jobs:
+                transaction.add(call := self.prepare(job, options))
+                ids.append(call["id"])
+        transaction.commit()
+        return ids
 
     def execute_batch(
         self,

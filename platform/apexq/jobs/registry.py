@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
@@ -60,6 +60,22 @@ class BatchOptions(JobOptions, total=False):
     start_timeout: Duration | float
 
 
+class JobSpec(TypedDict):
+    """What to run. With `by_ref`, the producer has only its name, and the store adds the rest."""
+
+    name: str
+    type: str
+    queue: str
+    by_ref: NotRequired[bool]
+    has_own_queue: NotRequired[bool]
+    priority: NotRequired[int]
+    tenant: NotRequired[str]
+    tags: NotRequired[list[str]]
+    scope: NotRequired[int]
+    concurrency: NotRequired[int]
+    expires: NotRequired[int]  # how long after its turn has come
+
+
 @dataclass(frozen=True, kw_only=True)
 class Definition:
     name: str
@@ -82,11 +98,14 @@ class Definition:
     throttles: tuple[Throttle, ...]
 
     @cached_property
-    def spec(self) -> dict[str, object]:
+    def spec(self) -> JobSpec:
         """What each submit tells the store. As an enum, the type would be slow to write."""
-        spec: dict[str, object] = {"name": self.name, "type": str(self.job_type)}
-        spec |= {"queue": self.queue, "priority": self.priority, "expires": self.expires}
-        return {key: value for key, value in spec.items() if value is not None}
+        spec = JobSpec(name=self.name, type=str(self.job_type), queue=self.queue)
+        if self.priority is not None:
+            spec["priority"] = self.priority
+        if self.expires is not None:
+            spec["expires"] = self.expires
+        return spec
 
     @cached_property
     def fields(self) -> Codec[Job]:

@@ -122,7 +122,7 @@ class Timetable:
         # Only what was written is stored. A default such as a new UUID, or the order of a set,
         # would differ from beat to beat, and they would never agree.
         job.args = to_json(entry.args).decode()
-        job.placed(cast(Placement, entry.model_dump(include={*Placement.__annotations__})))
+        job = job.placed(cast(Placement, entry.model_dump(include={*Placement.__annotations__})))
         timing = _timing(entry, settings.timezone, self._celerys_zone(settings))
         if timing is None:
             return None

@@ -6,6 +6,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 from pydantic_core import from_json
 
 from apexq.errors import StoreUnavailable
+from apexq.jobs.registry import JobSpec
 from apexq.jobs.values import json_of
 from apexq.records import (
     Chain,
@@ -24,22 +25,6 @@ from apexq.store.refusals import error_for
 from apexq.times import optional_datetime, to_datetime
 
 _LONGEST_IN_JSON = 512
-
-
-class JobSpec(TypedDict):
-    """What to run. With `by_ref`, the producer has only its name, and the store adds the rest."""
-
-    name: str
-    type: str
-    queue: str
-    by_ref: NotRequired[bool]
-    has_own_queue: NotRequired[bool]
-    priority: NotRequired[int]
-    tenant: NotRequired[str]
-    tags: NotRequired[list[str]]
-    scope: NotRequired[int]
-    concurrency: NotRequired[int]
-    expires: NotRequired[int]  # how long after its turn has come
 
 
 class EnqueueCall(TypedDict):
