@@ -7,6 +7,7 @@ import pytest
 
 from apexq import (
     App,
+    Batchable,
     CronError,
     DuplicateName,
     InvalidJob,
@@ -49,6 +50,26 @@ def test_a_job_is_recorded_from_its_submit_to_its_result(app, harness, Greet):
         True,
     )
     assert done.created_at == done.started_at == done.completed_at == app.now()
+
+
+def test_one_submits_options_do_not_reach_the_next(app, harness, Greet):
+    @app.job(scope=5)
+    class Sweep(Batchable[int]):
+        def start(self, ctx):
+            return range(10)
+
+        def execute(self, ctx, scope):
+            pass
+
+    options = {"priority": 2, "tenant": "acme", "queue": "mail", "tags": ["once"]}
+    ids = [app.enqueue(Greet()), app.enqueue(Greet(), **options), app.enqueue(Greet())]
+    ids += [app.execute_batch(Sweep(), 1), app.execute_batch(Sweep())]
+    harness.drain()
+    *greetings, by_one, by_five = map(app.jobs.get, ids)
+    before, placed, after = ({name: getattr(job, name) for name in options} for job in greetings)
+
+    assert after == before != placed
+    assert (by_one.total_job_items, by_five.total_job_items) == (10, 2)
 
 
 @pytest.mark.harness(limits={"daily_executions": 1, "scheduled_jobs": 1})
