@@ -10,7 +10,7 @@ from apexq import App, JobRef, StoreUnavailable
 from tests.support.sentinel import SENTINEL_PASSWORD, sentinel_group
 
 ROUNDS = 3
-CUT_SECONDS = 2
+CUT_SECONDS = 5  # longer than a producer waits for a replica, and then for a new primary
 CASES = {
     "the replica keeps up": (False, None),
     f"the replica was cut off {CUT_SECONDS} s before": (True, None),
