@@ -1,6 +1,7 @@
 """Redis as clouds run it: with replicas, evicting policies, less INFO, and idle links dropped."""
 
 import itertools
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from types import SimpleNamespace
@@ -91,6 +92,23 @@ def test_a_planned_failover_loses_no_acknowledged_job(tmp_path):
 
         wait_for(is_over, 60)
         assert set(acknowledged) == {job.id for job in app.jobs.list()}
+
+
+@pytest.mark.needs("redis-sentinel")
+def test_a_producer_that_finds_a_new_primary_waits_for_no_other(tmp_path, monkeypatch, caplog):
+    with sentinel_group(tmp_path) as group:
+        (tmp_path / "apexq.toml").write_text(group.settings + 'redis_timeout = "60s"')
+        app = App("crm", redis_url=group.url, config=tmp_path / "apexq.toml")
+        before = app.enqueue(NOTE)
+        group.primary.process.kill()
+        app.usage()  # which returns once there is a new primary
+        naps = []
+        clock = SimpleNamespace(monotonic=time.monotonic, sleep=naps.append)
+        monkeypatch.setattr("apexq.store.replicas.time", clock)
+        after = app.enqueue(NOTE)
+        assert not naps
+        assert [job.id for job in app.jobs.list()] == [after, before]
+        assert "no replica any more" in caplog.text
 
 
 def test_confirm_replicas_refuses_instead(pair):

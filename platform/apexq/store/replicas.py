@@ -45,10 +45,11 @@ class Replicas:
         if self._required == 0:
             return 0
         if time.monotonic() >= self._next_look:
+            former = self._primary
             self._look(afresh=bool(self._behind or (self._info and not self._had_any)))
             # Until a loss is looked into, other threads go on waiting for confirmations.
             if self._had_any and not self._connected and self._required is None:
-                self._follow_a_failover()
+                self._follow_a_failover(former)
                 if not self._connected:
                     self._warn("It has no replica any more")
             self._had_any = self._connected > 0
@@ -67,7 +68,7 @@ class Replicas:
         if count is None:
             self._warn("It does not allow WAIT")
             self._required = 0
-        elif count == 0 and not (self._follow_a_failover() and self._connected):
+        elif count == 0 and not (self._follow_a_failover(self._primary) and self._connected):
             if not self._behind:
                 self._warn("No replica confirmed a write in time")
             self._behind = int(self._info.get("master_repl_offset", 0)), time.monotonic()
@@ -78,23 +79,27 @@ class Replicas:
     def _connected(self) -> int:
         return int(self._info.get("connected_slaves", 0))
 
-    def _look(self, afresh: bool) -> bool:
-        """True if another server, or a restarted one, has answered."""
+    @property
+    def _primary(self) -> str | None:
+        """It changes when another server, or a restarted one, answers."""
+        return self._info.get("master_replid")
+
+    def _look(self, afresh: bool) -> None:
         if afresh and self._address.scheme == "sentinel":
             self._reconnect()
-        before, info = self._info, read_info(self._ask().decode())
+        former, info = self._primary, read_info(self._ask().decode())
         self._info, self._next_look = info, time.monotonic() + _LOOK_SECONDS
-        has_changed = info.get("master_replid") != before.get("master_replid")
-        if (behind := self._behind) and (has_changed or _has_caught_up(info, *behind)):
+        if (behind := self._behind) and (self._primary != former or _has_caught_up(info, *behind)):
             self._behind = None
-        return has_changed
 
-    def _follow_a_failover(self) -> bool:
-        """The Sentinels name a new primary only a moment after they have made it one."""
+    def _follow_a_failover(self, former: str | None) -> bool:
+        """True if there was one. Sentinels name a new primary only a moment after they make it."""
         deadline = time.monotonic() + _FAILOVER_SECONDS * (self._address.scheme == "sentinel")
-        while not (has_changed := self._look(afresh=True)) and time.monotonic() < deadline:
+        self._look(afresh=True)
+        while self._primary == former and time.monotonic() < deadline:
             time.sleep(0.1)
-        return has_changed
+            self._look(afresh=True)
+        return self._primary != former
 
     def _warn(self, problem: str) -> None:
         problem += ", so for now, losing the primary LOSES the latest writes."
