@@ -72,6 +72,38 @@ def test_a_task_that_outlives_its_transaction_cannot_lose_a_job(app, harness, wo
     assert app.jobs.get(asyncio.run(main())).status == "Queued"
 
 
+@pytest.mark.harness(limits={"transaction_calls": 10})
+def test_transactions_side_by_side_share_the_limit_of_the_one_around_them(app, harness, work):
+    async def part(both_are_full):
+        async with app.aio.transaction():
+            await app.aio.enqueue_many([work.job()] * 9)
+            await both_are_full.wait()
+
+    async def main():
+        both_are_full = asyncio.Barrier(2)
+        async with app.aio.transaction():
+            await asyncio.gather(part(both_are_full), part(both_are_full))
+
+    with pytest.raises(LimitExceeded, match="call 18"):
+        asyncio.run(main())
+    assert not list(app.jobs.list())
+
+
+def test_a_generator_that_is_dropped_in_its_transaction_ends_no_other(app, harness, work):
+    def suspended():
+        with app.transaction():
+            yield work.enqueue()
+
+    generator = suspended()
+    next(generator)
+    with suppress(KeyError), app.transaction():
+        generator.close()
+        work.enqueue()
+        raise KeyError
+    kept = work.enqueue()
+    assert [job.id for job in app.jobs.list()] == [kept]
+
+
 def test_a_pause_accepts_work_and_resuming_runs_it_in_order(app, harness, work, ran):
     @app.future(queue="mail")
     def mail():

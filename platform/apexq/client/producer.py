@@ -1,6 +1,7 @@
 """The calls that submit and control work. `App` adds the decorators and the settings."""
 
 import math
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -51,13 +52,8 @@ class Producer:
     ) -> list[str]:
         """Submit all of the jobs, or none."""
         calls.require_known(options, CommonOptions.__annotations__)
-        transaction, ids = self.begin(), []
-        with self.collecting(transaction):
-            for job in jobs:
-                transaction.add(call := self.prepare(job, options))
-                ids.append(call["id"])
-        transaction.commit()
-        return ids
+        with self.transaction():
+            return [self._submit(self.prepare(job, options)) for job in jobs]
 
     def execute_batch(
         self,
@@ -221,7 +217,9 @@ class Producer:
             yield
         finally:
             transaction.close()
-            self._transaction.reset(token)
+            # A dropped generator is closed at any moment, perhaps inside another transaction.
+            if not isinstance(sys.exception(), GeneratorExit):
+                self._transaction.reset(token)
 
     def open_transaction(self) -> Transaction | None:
         if (own := self._transaction.get()) and (own := own.nearest_open()):

@@ -86,6 +86,7 @@ class Transaction:
         while outer := self._outer and self._outer.nearest_open():
             with outer._lock:
                 if outer.is_open:
+                    outer._require_room(len(self.calls), self._bytes)  # it may have grown meanwhile
                     outer.calls += self.calls
                     outer._bytes += self._bytes
                     outer._seen |= self._seen
