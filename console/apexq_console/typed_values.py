@@ -13,7 +13,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import from_json
 
 from apexq import CronError, InvalidJob, Job
-from apexq.jobs.registry import Definition
+from apexq.jobs.definitions import Definition
 from apexq.times import MILLISECOND, duration_ms, find_zone
 
 

@@ -12,9 +12,9 @@ from apexq.errors import InvalidJob
 from apexq.integrations import celery as celery_setup
 from apexq.integrations import django as django_setup
 from apexq.jobs.context import Context
+from apexq.jobs.definitions import BatchOptions, JobOptions, kind_of
 from apexq.jobs.futures import Future, job_class_for
 from apexq.jobs.kinds import Job
-from apexq.jobs.registry import BatchOptions, JobOptions, kind_of
 from apexq.records import JobError, JobType, OutboxHealth
 from apexq.schedules.declared import ScheduledOptions, Timetable, split_options
 from apexq.settings.schema import Settings

@@ -9,7 +9,7 @@ from pydantic_core import from_json, to_json
 from apexq import App, Context, InvalidState, Job, LimitExceeded
 from apexq.client.transaction import Transaction
 from apexq.jobs.context import counting
-from apexq.jobs.registry import Definition
+from apexq.jobs.definitions import Definition
 from apexq.jobs.values import CHECKPOINTS, require_size
 from apexq.store.connection import patience
 from apexq.store.turns import Claim

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import TypedDict
 
 from apexq.errors import InvalidJob, InvalidState, LimitExceeded
-from apexq.jobs.registry import Definition
+from apexq.jobs.definitions import Definition
 from apexq.jobs.values import IdsCodec
 from apexq.store import Store
 from apexq.store.turns import Claim

@@ -15,7 +15,7 @@ from apexq import App, Context, Fail, InvalidJob, InvalidState, Retry
 from apexq.client.transaction import STEP_HAS_ENDED, Transaction
 from apexq.integrations.tracing import Tracer, tracers
 from apexq.jobs.context import reason_to_give_up
-from apexq.jobs.registry import Definition
+from apexq.jobs.definitions import Definition
 from apexq.jobs.values import explain, require_size, result_json
 from apexq.logs import EventLog
 from apexq.store.jobs import job_error

@@ -8,8 +8,9 @@ from uuid import UUID
 
 from apexq import names
 from apexq.errors import InvalidJob, did_you_mean
+from apexq.jobs.definitions import MAX_CONCURRENCY, STANDARD_QUEUES, JobSpec, expiry_ms
 from apexq.jobs.kinds import Job, JobRef
-from apexq.jobs.registry import MAX_CONCURRENCY, STANDARD_QUEUES, JobSpec, Registry, expiry_ms
+from apexq.jobs.registry import Registry
 from apexq.jobs.values import plain_json, require_size
 from apexq.records import JobType
 from apexq.schedules.timings import DelayTiming, Timing, dump_timing

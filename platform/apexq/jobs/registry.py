@@ -1,279 +1,21 @@
-"""The jobs that an app knows, each with the options that it was registered with."""
+"""The jobs that an app knows, and what its workers publish about them."""
 
 import hashlib
-import inspect
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator
+from dataclasses import asdict
 from functools import cached_property
-from typing import Any, NamedTuple, NotRequired, TypedDict
+from typing import NamedTuple
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
-from apexq import names
 from apexq.errors import DuplicateName, InvalidJob, InvalidSettings, did_you_mean
 from apexq.jobs.context import StepTimeout
-from apexq.jobs.kinds import (
-    Batchable,
-    Job,
-    Queueable,
-    Schedulable,
-    invalid_fields,
-    record_type,
-    require_defined,
-)
-from apexq.jobs.results import ResultCodec
-from apexq.jobs.throttles import Throttle, require_throttle
-from apexq.jobs.values import JSON_CONFIG, Codec, IdsCodec, require_size
+from apexq.jobs.definitions import STANDARD_QUEUES, BatchOptions, Definition, define
+from apexq.jobs.kinds import Job
+from apexq.jobs.throttles import Throttle
 from apexq.records import JobType
 from apexq.settings.schema import Settings
 from apexq.settings.sources import overlay
-from apexq.times import DAY, Duration, duration_ms, timeout_ms
-
-MAX_CONCURRENCY = 1000
-STANDARD_QUEUES = {
-    JobType.SCHEDULED: "schedulable",
-    JobType.BATCH: "batch",
-    JobType.QUEUEABLE: "queueable",
-}
-
-
-class JobOptions(TypedDict, total=False):
-    name: str
-    queue: str
-    retries: int
-    retry_on: type[BaseException] | Sequence[type[BaseException]]
-    backoff: Duration
-    max_backoff: Duration
-    expires: Duration
-    timeout: Duration | float
-    burst: bool
-    priority: int
-    tenant_field: str
-    throttle: Throttle | Sequence[Throttle]
-
-
-class BatchOptions(JobOptions, total=False):
-    scope: int
-    concurrency: int
-    stateful: bool
-    start_timeout: Duration | float
-
-
-class JobSpec(TypedDict):
-    """What to run. With `by_ref`, the producer has only its name, and the store adds the rest."""
-
-    name: str
-    type: str
-    queue: str
-    by_ref: NotRequired[bool]
-    has_own_queue: NotRequired[bool]
-    priority: NotRequired[int]
-    tenant: NotRequired[str]
-    tags: NotRequired[list[str]]
-    scope: NotRequired[int]
-    concurrency: NotRequired[int]
-    expires: NotRequired[int]  # how long after its turn has come
-
-
-@dataclass(frozen=True, kw_only=True)
-class Definition:
-    name: str
-    model: type[Job]
-    job_type: JobType
-    queue: str
-    retries: int
-    retry_on: tuple[type[BaseException], ...]
-    backoff: int
-    max_backoff: int | None
-    expires: int | None
-    timeout: int
-    start_timeout: int
-    burst: bool
-    scope: int
-    concurrency: int
-    stateful: bool
-    priority: int | None
-    tenant_field: str | None  # the model's own name for it
-    throttles: tuple[Throttle, ...]
-
-    @cached_property
-    def spec(self) -> JobSpec:
-        """What each submit tells the store. As an enum, the type would be slow to write."""
-        spec = JobSpec(name=self.name, type=str(self.job_type), queue=self.queue)
-        if self.priority is not None:
-            spec["priority"] = self.priority
-        if self.expires is not None:
-            spec["expires"] = self.expires
-        return spec
-
-    @cached_property
-    def fields(self) -> Codec[Job]:
-        require_defined(self.model)
-        return Codec(TypeAdapter(self.model), f"The fields of {self.name}", is_model=True)
-
-    @cached_property
-    def records(self) -> Codec[list[Any]]:
-        record = record_type(self.model)
-        adapter: TypeAdapter[list[Any]] = TypeAdapter(list[record], config=JSON_CONFIG)  # type: ignore[valid-type]
-        return (IdsCodec if record in (int, str) else Codec)(adapter, f"A record of {self.name}")
-
-    @cached_property
-    def result(self) -> ResultCodec:
-        method = "finish" if self.job_type is JobType.BATCH else "execute"
-        return ResultCodec(getattr(self.model, "function", getattr(self.model, method)), self.name)
-
-    @cached_property
-    def chunk_result(self) -> ResultCodec:
-        return ResultCodec(getattr(self.model, "execute"), f"a chunk of {self.name}")  # noqa: B009
-
-    @cached_property
-    def has_finish(self) -> bool:
-        return getattr(self.model, "finish", Batchable.finish) is not Batchable.finish
-
-    @cached_property
-    def finalizer(self) -> "Definition | None":
-        if self.model.finalize is Job.finalize or self.job_type is JobType.FINALIZER:
-            return None
-        return replace(
-            self,
-            name=f"{self.name}.finalize",
-            job_type=JobType.FINALIZER,
-            stateful=False,
-            throttles=(),
-            expires=None,
-        )
-
-    def is_worth_retrying(self, error: BaseException) -> bool:
-        if isinstance(error, self.retry_on):
-            return True
-        inner = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-        return bool(inner) and all(map(self.is_worth_retrying, inner))
-
-    def fields_to_keep(self, job: Job, job_bytes: float) -> str:
-        """Those of a stateful batch, for its next step."""
-        require_size(fields := self.fields.dump(job), f"The fields of {self.name}", job_bytes)
-        return fields
-
-    def tenant_of(self, job: Job) -> str | None:
-        value = getattr(job, self.tenant_field) if self.tenant_field else None
-        if value is None or value == "":
-            return None
-        return names.tenant(value, f"The tenant_field of {self.name}")
-
-    def build(self, args: Mapping[str, Any]) -> Job:
-        """A job from loose values, such as a file, a form or a command line gives."""
-        require_defined(self.model)
-        try:
-            return self.model.model_validate(dict(args), by_name=True)
-        except ValidationError as error:
-            raise invalid_fields(self.model, error) from None
-
-    def check_concurrency(self, concurrency: int) -> None:
-        if self.stateful and concurrency > 1:
-            raise InvalidJob(
-                f"{self.name} is stateful and has concurrency={concurrency}; fields can carry over "
-                f"only if chunks run one at a time. Use concurrency=1, or add up with ctx.count."
-            )
-
-
-def kind_of(model: type[Job]) -> JobType:
-    kinds = {Schedulable: JobType.SCHEDULED, Batchable: JobType.BATCH, Queueable: JobType.QUEUEABLE}
-    for base, job_type in kinds.items():
-        if isinstance(model, type) and issubclass(model, base):
-            return job_type
-    raise InvalidJob(
-        f"@app.job got {model!r}; expected a subclass of Queueable, Schedulable or Batchable. "
-        f"For a function, use @app.future."
-    )
-
-
-def _timeout(value: Duration | float, what: str) -> int:
-    length = timeout_ms(value, what)
-    if not 0 < length <= 365 * DAY:
-        raise InvalidJob(f"{what} is {value!r}; expected more than zero and at most a year.")
-    return length
-
-
-def _check_methods(model: type[Job]) -> None:
-    if inspect.isabstract(model):
-        missing = " and ".join(sorted(model.__abstractmethods__))
-        raise InvalidJob(f"{model.__name__} must define {missing}.")
-    steps = ["execute", "finalize", *(["start", "finish"] if issubclass(model, Batchable) else [])]
-    for name in model.model_fields.keys() & steps:
-        raise InvalidJob(
-            f"{model.__name__} has a field {name!r}, which hides that method. Rename it."
-        )
-    for name in {*steps, "function"} - {"start"}:
-        method = getattr(model, name, None)
-        if inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method):
-            raise InvalidJob(
-                f"{method.__qualname__} yields, so it would never run. Only start may."
-            )
-
-
-def _tenant_field(model: type[Job], given: str) -> str:
-    fields = {info.alias or name: name for name, info in model.model_fields.items()}
-    if given not in (*fields, *fields.values()):
-        hint = (
-            did_you_mean(str(given), fields) or f" Its fields are: {', '.join(fields) or 'none'}."
-        )
-        raise InvalidJob(f"tenant_field is {given!r}, which is no field of {model.__name__}.{hint}")
-    return fields.get(given, given)
-
-
-def _throttles(given: Throttle | Sequence[Throttle]) -> tuple[Throttle, ...]:
-    several = given if isinstance(given, list | tuple) else [given]
-    return tuple(require_throttle(each, "throttle") for each in several)
-
-
-def _retry_on(given: object) -> tuple[type[BaseException], ...]:
-    several = tuple(given) if isinstance(given, list | tuple) else (given,)
-    if not all(isinstance(each, type) and issubclass(each, BaseException) for each in several):
-        raise InvalidJob(
-            f"retry_on is {given!r:.100}; expected an exception's class, or a tuple of them."
-        )
-    return several
-
-
-def expiry_ms(value: Duration) -> int:
-    if length := duration_ms(value, "expires"):
-        return length
-    raise InvalidJob(f"expires is {value!r}, so the job could never start; expected more time.")
-
-
-def _define(model: type[Job], job_type: JobType, options: BatchOptions) -> Definition:
-    known = (BatchOptions if job_type is JobType.BATCH else JobOptions).__annotations__
-    for option in options.keys() - known:
-        hint = did_you_mean(option, known) or f" Expected one of: {', '.join(known)}."
-        raise InvalidJob(f"{model.__name__} has no option {option!r}.{hint}")
-    _check_methods(model)
-    timeout = options.get("timeout", "10m")
-    queue = options.get("queue") or STANDARD_QUEUES.get(job_type, "queueable")
-    priority, tenant_field = options.get("priority"), options.get("tenant_field")
-    max_backoff, expires = options.get("max_backoff"), options.get("expires")
-    return Definition(
-        name=names.identifier(options.get("name") or model.__name__, "A job's name"),
-        model=model,
-        job_type=job_type,
-        queue=names.identifier(queue, "queue"),
-        retries=names.whole_number(options.get("retries", 0), "retries", 0),
-        backoff=duration_ms(options.get("backoff", "5s"), "backoff"),
-        max_backoff=None if max_backoff is None else duration_ms(max_backoff, "max_backoff"),
-        retry_on=_retry_on(options.get("retry_on", BaseException)),
-        expires=None if expires is None else expiry_ms(expires),
-        timeout=_timeout(timeout, "timeout"),
-        start_timeout=_timeout(options.get("start_timeout", timeout), "start_timeout"),
-        burst=bool(options.get("burst")),
-        scope=names.whole_number(options.get("scope", 200), "scope", 1),
-        concurrency=names.whole_number(
-            options.get("concurrency", 1), "concurrency", 1, MAX_CONCURRENCY
-        ),
-        stateful=options.get("stateful", False),
-        priority=None if priority is None else names.priority(priority),
-        tenant_field=None if tenant_field is None else _tenant_field(model, tenant_field),
-        throttles=_throttles(options.get("throttle") or ()),
-    )
 
 
 class Published(NamedTuple):
@@ -311,10 +53,7 @@ class Registry:
         self.error_handlers: list[Definition] = []
 
     def add(self, model: type[Job], job_type: JobType, options: BatchOptions) -> Definition:
-        definition = _define(model, job_type, options)
-        definition.check_concurrency(definition.concurrency)
-        if job_type is JobType.BATCH:
-            _check_record_type(definition)
+        definition = define(model, job_type, options)
         named = {each.name: each for each in (definition, definition.finalizer) if each}
         for name in named.keys() & self._by_name:
             other = self._by_name[name].model
@@ -405,13 +144,3 @@ def _with_throttles(known: dict[str, Throttle], definition: Definition) -> dict[
                 f"Share one of them, or give each its own name."
             )
     return known
-
-
-def _check_record_type(definition: Definition) -> None:
-    try:
-        definition.records.dump([])
-    except PydanticUserError:
-        raise InvalidJob(
-            f"{definition.name} has records of type {record_type(definition.model)!r}, which "
-            f"cannot be stored. Yield ids from start, and load the objects in execute."
-        ) from None

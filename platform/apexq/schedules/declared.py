@@ -12,7 +12,8 @@ from apexq import names
 from apexq.client import calls
 from apexq.client.calls import Payload, Placement
 from apexq.errors import ApexqError, DuplicateName, InvalidJob, InvalidSettings, did_you_mean
-from apexq.jobs.registry import BatchOptions, Definition, Registry
+from apexq.jobs.definitions import BatchOptions, Definition
+from apexq.jobs.registry import Registry
 from apexq.jobs.values import explain
 from apexq.schedules.cron import Cron, Dialect
 from apexq.schedules.timings import (

@@ -6,7 +6,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 from pydantic_core import from_json
 
 from apexq.errors import StoreUnavailable
-from apexq.jobs.registry import JobSpec
+from apexq.jobs.definitions import JobSpec
 from apexq.jobs.values import json_of
 from apexq.records import (
     Chain,
