@@ -144,6 +144,16 @@ def test_a_refresh_keeps_scroll_focus_and_selection(cluster, page):
     assert f"on its way job_id={job_id!r}" in worker.log
 
 
+def test_a_refresh_keeps_a_sideways_scroll(cluster, page):
+    first, *_ = cluster.app.chain(*[cluster.jobs.Note()] * 9)
+    page.goto(f"/apexq/job/{first}")
+    chain = page.locator(".apexq-chain")
+    scrolled = chain.evaluate("chain => { chain.scrollLeft = 200; return chain.scrollLeft }")
+    cluster.worker()
+    expect(chain.locator("small").last).to_have_text("1 ok")
+    assert chain.evaluate("chain => chain.scrollLeft") == scrolled > 0
+
+
 def test_at_any_width_no_button_is_off_screen_and_a_list_pages_both_ways(cluster, page):
     app = cluster.app
     app.schedule("Nightly_reconciliation_of_EU", "0 0 2 ? * MON-FRI", cluster.jobs.Tick())
