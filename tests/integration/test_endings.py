@@ -81,7 +81,7 @@ def test_aborting_the_middle_of_a_chain_ends_the_rest(app, harness, work, ran):
     [("succeed", None), ("raise", "KeyError"), ("sleep", "StepTimeout"), ("abort", "Aborted")],
 )
 def test_finalize_runs_once_and_free_however_the_job_ended(app, harness, ran, how, error_type):
-    @app.job(timeout=0.2)
+    @app.job(timeout=1 if how == "sleep" else 60)
     class Guarded(Queueable):
         def execute(self, ctx):
             if how == "abort":

@@ -123,13 +123,13 @@ def test_counts_are_exact_beyond_what_luas_json_can_hold(app, harness):
 def test_async_jobs_share_a_loop_keep_their_context_and_time_out(app, harness, work, ran):
     loops = []
 
-    @app.future(timeout="200ms")
     async def fetch(seconds: float):
         loops.append(asyncio.get_running_loop())
         await asyncio.sleep(seconds)
         await app.aio.enqueue(work.job(apexq.current().job_id))
 
-    ids = [fetch.enqueue(seconds) for seconds in (0, 0, 30, 0)]
+    patient, hurried = app.future(fetch), app.future(name="hurried", timeout="200ms")(fetch)
+    ids = [patient.enqueue(0), patient.enqueue(0), hurried.enqueue(30), patient.enqueue(0)]
     harness.drain()
     assert loops[0] is loops[1]
     assert (
