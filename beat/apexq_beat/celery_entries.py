@@ -13,9 +13,9 @@ from kombu.utils.json import dumps
 
 from apexq import InvalidSettings, JobType, StoreUnavailable, names
 from apexq.client.calls import Payload
+from apexq.client.declared import Declaration
 from apexq.integrations.celery_schedules import when_of
 from apexq.logs import EventLog
-from apexq.schedules.declared import Declaration
 from apexq.schedules.timings import AskedTiming, Timing, load_timing, timing_for
 from apexq.store.upkeep import CeleryMessage, DueTrigger, Fire
 from apexq.times import MINUTE, SECOND, instant_ms, to_datetime

@@ -8,8 +8,8 @@ from pathlib import Path
 from pydantic_core import to_json
 
 from apexq import ApexqError, App, InvalidSettings
+from apexq.client.declared import Declaration
 from apexq.logs import EventLog
-from apexq.schedules.declared import Declaration
 from apexq.settings.schema import Settings
 from apexq.settings.sources import Config
 

@@ -7,6 +7,7 @@ from typing import Any
 from celery import beat
 
 from apexq import ApexqError, UnsuitableStore, upgrading
+from apexq.app import app_of
 from apexq.errors import UpgradePending
 from apexq.heartbeat_file import HeartbeatFile
 from apexq.integrations import celery as celery_setup
@@ -30,7 +31,7 @@ class Scheduler(beat.Scheduler):
         """Celery calls it for the scheduler that it runs, not for the one behind its banner."""
         self.merge_inplace(self.app.conf.beat_schedule)
         self.install_default_entries(self.schedule)
-        app, entries = celery_setup.app_of(self.app), CeleryEntries(self)
+        app, entries = app_of(self.app), CeleryEntries(self)
         try:
             celery_setup.verify(app, self.app)
             declarations = Declarations(app, app.config, entries.declarations())
@@ -73,7 +74,7 @@ class Scheduler(beat.Scheduler):
         try:
             return beat.tick()
         except UpgradePending:
-            while not upgrading.is_store_ready(celery_setup.app_of(self.app)):
+            while not upgrading.is_store_ready(app_of(self.app)):
                 self._file.write(is_ready=True)  # or a rollout would never stop the old workers
             return 0
 

@@ -1,6 +1,7 @@
 """Salesforce's asynchronous job model on Celery and Redis."""
 
 from apexq.app import App, Middleware
+from apexq.client.scope import current
 from apexq.errors import (
     ApexqError,
     CronError,
@@ -16,7 +17,7 @@ from apexq.errors import (
     UnsuitableStore,
     WaitTimeout,
 )
-from apexq.jobs.context import Context, Fail, Retry, StepTimeout, current
+from apexq.jobs.context import Context, Fail, Retry, StepTimeout
 from apexq.jobs.futures import Future
 from apexq.jobs.kinds import Batchable, Job, JobRef, Queueable, Schedulable
 from apexq.jobs.throttles import Throttle

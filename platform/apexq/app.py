@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, Unpack, ca
 
 from apexq import names
 from apexq.client.aio import AsyncApp
+from apexq.client.declared import ScheduledOptions, Timetable, split_options
 from apexq.client.headers import OnSubmit
 from apexq.client.producer import Producer
 from apexq.errors import InvalidJob
@@ -16,7 +17,6 @@ from apexq.jobs.definitions import BatchOptions, JobOptions, kind_of
 from apexq.jobs.futures import Future, job_class_for
 from apexq.jobs.kinds import Job
 from apexq.records import JobError, JobType, OutboxHealth
-from apexq.schedules.declared import ScheduledOptions, Timetable, split_options
 from apexq.settings.schema import Settings
 from apexq.settings.sources import Config
 from apexq.store import Connection, RedisAddress, Store
@@ -191,3 +191,8 @@ class App(Producer):
             return handler
 
         return register if handler is None else register(handler)
+
+
+def app_of(celery: "Celery") -> App:
+    """The app that made or adopted this Celery app."""
+    return cast(App, celery_setup.owner_of(celery))

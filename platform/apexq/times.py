@@ -1,4 +1,4 @@
-"""Instants, durations and zones. Inside apexq, time is whole milliseconds since the epoch."""
+"""Instants, durations, rates and zones. Inside apexq, time is milliseconds since the epoch."""
 
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
@@ -26,6 +26,10 @@ _LATEST = 10**14 - 1
 UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": 1}
 _OFFSET = r"(?:GMT|UTC|UT)?([+-])(\d{1,2})(?::?([0-5]\d))?"
 _AMOUNT = r"(\d{1,15}(?:\.\d+)?) *(ms|s|m|h|d) *"
+_RATE = re.compile(r"\s*([0-9][0-9_]{0,15})\s*/\s*([0-9.]*)\s*([a-zA-Z]+)\s*")
+
+# The store remembers the time of each start in a window, so a rate cannot be any size.
+LARGEST_RATE = 10**6
 
 
 def duration_ms(value: Duration, what: str, error: type[ApexqError] = InvalidJob) -> int:
@@ -118,3 +122,20 @@ def find_zone(name: str) -> tzinfo:
             f"Unknown time zone {name!r}; expected an IANA name such as 'Europe/Paris', or "
             f"an offset such as 'GMT+2'." + did_you_mean(str(name), available_timezones())
         ) from None
+
+
+def parse_rate(rate: object, what: str, error: type[ApexqError] = InvalidJob) -> tuple[int, int]:
+    """The most starts, and the milliseconds in which there may be that many."""
+    starts = window = 0
+    if match := isinstance(rate, str) and _RATE.fullmatch(rate):
+        try:
+            starts = int(match[1].replace("_", ""))
+            window = duration_ms((match[2] or "1") + match[3], what)
+        except InvalidJob:
+            pass
+    if not (window and 1 <= starts <= LARGEST_RATE):
+        raise error(
+            f"{what} is {rate!r:.80}; expected 1 to {LARGEST_RATE:,} starts per length of time "
+            f"(ms, s, m, h or d), such as '10/s', '600/m' or '100/15m'."
+        )
+    return starts, window

@@ -8,6 +8,7 @@ from celery.exceptions import WorkerShutdown
 from celery.worker import state
 
 from apexq import ApexqError, InvalidSettings, StoreUnavailable, UnsuitableStore, upgrading
+from apexq.app import app_of
 from apexq.heartbeat_file import HeartbeatFile
 from apexq.integrations import celery as celery_setup
 from apexq.logs import EventLog
@@ -31,7 +32,7 @@ class StepWorker(bootsteps.StartStopStep):
 
     def __init__(self, worker: Any, **options: Any) -> None:
         super().__init__(worker, **options)
-        self._app = app = celery_setup.app_of(worker.app)
+        self._app = app = app_of(worker.app)
         pool = worker.pool_cls.__module__
         concurrency = (
             1 if pool == _SOLO else getattr(worker, "max_concurrency", None) or worker.concurrency

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
+from apexq.client.declared import Declaration
 from apexq.logs import EventLog
-from apexq.schedules.declared import Declaration
 from apexq.store import Store
 from apexq.store.jobs import ScheduleCall
 from apexq.store.upkeep import Tick

@@ -16,11 +16,11 @@ from apexq.client.flex_queue import FlexQueue
 from apexq.client.headers import OnSubmit, headers_for
 from apexq.client.inspection import Inspection
 from apexq.client.jobs import Jobs
+from apexq.client.scope import Scope, open_scope
 from apexq.client.transaction import Transaction
 from apexq.client.triggers import Triggers
 from apexq.errors import InvalidJob, NotFound, did_you_mean
 from apexq.integrations.tracing import tracers
-from apexq.jobs.context import Scope, open_scope
 from apexq.jobs.kinds import Batchable, Job, JobRef
 from apexq.jobs.registry import Registry
 from apexq.records import Health, Usage

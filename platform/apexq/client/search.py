@@ -7,8 +7,9 @@ from typing import TypedDict
 from uuid import UUID
 
 from apexq import names
+from apexq.client.scope import failures_in_a_row
 from apexq.errors import InvalidJob, LimitExceeded, did_you_mean
-from apexq.jobs.context import failures_in_a_row, reason_to_give_up
+from apexq.jobs.context import reason_to_give_up
 from apexq.records import JobRecord, JobStatus
 from apexq.store import Store
 from apexq.store.search import END_OF_ORDERS, Action, Found, Moment, Query, Tally

@@ -10,8 +10,9 @@ from typing import Any, Self, cast
 from asgiref.sync import AsyncToSync, SyncToAsync, ThreadSensitiveContext
 from django.db import DEFAULT_DB_ALIAS, close_old_connections, connections, transaction
 
+from apexq.client.scope import submit_to_steps_thread
 from apexq.errors import InvalidState
-from apexq.jobs.context import Context, submit_to_steps_thread
+from apexq.jobs.context import Context
 from apexq.jobs.kinds import Job
 
 

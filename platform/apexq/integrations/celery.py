@@ -3,10 +3,11 @@
 import re
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 from zoneinfo import ZoneInfo
 
 from apexq.errors import InvalidSettings
+from apexq.jobs.registry import Registry
 from apexq.settings.schema import Settings
 from apexq.store import RedisAddress
 from apexq.store.address import DEFAULT_URL
@@ -14,8 +15,6 @@ from apexq.times import find_zone
 
 if TYPE_CHECKING:
     from celery import Celery
-
-    from apexq.app import App
 
 SCHEDULER = "apexq_beat.scheduler:Scheduler"
 _BOOTSTEP = "apexq_workers.bootstep:StepWorker"
@@ -33,6 +32,17 @@ _DEFAULTS = {
     "broker_connection_max_retries": None,
     "broker_channel_error_retry": True,
 }
+
+
+class Owner(Protocol):
+    """What setting up a Celery app needs to know about the apexq app that it will serve."""
+
+    name: str
+    settings: Settings
+    registry: Registry
+
+    @property
+    def address(self) -> RedisAddress: ...
 
 
 def address_in(settings: Settings) -> RedisAddress:
@@ -55,7 +65,7 @@ def address_of_adopted(settings: Settings, celery: "Celery") -> RedisAddress:
     return replace(address, list_prefix=conf.broker_transport_options.get("global_keyprefix", ""))
 
 
-def create(app: "App") -> "Celery":
+def create(app: Owner) -> "Celery":
     from celery import Celery, _state  # a producer never needs them
 
     # A `shared_task` goes to the current app, which must stay the program's own if it has one.
@@ -81,7 +91,7 @@ def create(app: "App") -> "Celery":
     return adopt(app, celery)
 
 
-def adopt(app: "App", celery: "Celery") -> "Celery":
+def adopt(app: Owner, celery: "Celery") -> "Celery":
     """It reads none of Celery's settings, which would load them before the program is ready."""
     from celery import signals
 
@@ -95,12 +105,12 @@ def adopt(app: "App", celery: "Celery") -> "Celery":
     return celery
 
 
-def app_of(celery: "Celery") -> "App":
-    app: App = vars(celery)["apexq"]
-    return app
+def owner_of(celery: "Celery") -> Owner:
+    owner: Owner = vars(celery)["apexq"]
+    return owner
 
 
-def verify(app: "App", celery: "Celery") -> None:
+def verify(app: Owner, celery: "Celery") -> None:
     """For a worker or a beat, as it starts."""
     _require_broker_at(app.address, celery)
     if celery.conf.beat_scheduler != SCHEDULER:
@@ -138,7 +148,7 @@ def _configure(sender: "Celery", **_: object) -> None:
     conf: Any = sender.conf
     options = {"socket_timeout": 10, "socket_connect_timeout": 5, "socket_keepalive": True}
     if not conf.broker_write_url:
-        address = address_in(app_of(sender).settings)
+        address = address_in(owner_of(sender).settings)
         conf.broker_url = address.broker_url
         options |= address.broker_options
     conf.broker_transport_options = options | conf.broker_transport_options
@@ -209,7 +219,7 @@ def _add_queues(instance: Any, **_: object) -> None:
 
     celery = instance.app
     if "apexq" in vars(celery):
-        app = app_of(celery)
+        app = owner_of(celery)
         # A wake needs no acknowledging. But that is what limits prefetch, and a task of the app's
         # own that shares the queue may rely on it.
         acks_late = any(task.acks_late for task in celery.tasks.values())

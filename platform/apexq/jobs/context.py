@@ -3,22 +3,15 @@
 import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
-from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Protocol, SupportsFloat, TypeVar
+from typing import Any, Protocol, SupportsFloat
 
 from apexq import names
 from apexq.errors import InvalidJob, InvalidState
 from apexq.jobs.throttles import Throttle, require_throttle
 from apexq.records import Counts, Progress
 from apexq.times import SECOND, Duration, duration_ms
-
-if TYPE_CHECKING:
-    from apexq.client.transaction import Transaction
-
-T = TypeVar("T")
 
 # Redis adds in 64 bits, and up to 1,000 chunks that run at once can each add this much.
 _LARGEST_COUNT = 2**53
@@ -165,61 +158,6 @@ def reason_to_give_up(failures_in_a_row: int) -> str | None:
         f"{_MAX_FAILURES_IN_A_ROW} failures in a row, and this is failure {failures_in_a_row}. "
         f"Fix the cause, then retry the job."
     )
-
-
-class Scope(Protocol):
-    """A step, as the code that belongs to it finds it."""
-
-    app: object
-    ctx: Context
-    transaction: "Transaction"
-
-
-scope_of_caller: ContextVar[Scope | None] = ContextVar("apexq.scope", default=None)
-
-
-def open_scope() -> Scope | None:
-    """None outside a step, in a forked child, and for work that has outlived its step."""
-    scope = scope_of_caller.get()
-    return scope if scope and scope.transaction.is_open else None
-
-
-# Set for a step's coroutines. It hands its own thread, which is waiting for them, something to do.
-post_to_steps_thread = ContextVar[Callable[[Callable[[], None]], None]]("apexq.post")
-
-
-def submit_to_steps_thread(work: Callable[[], T]) -> Future[T] | None:
-    """Plain code may block, or share a database connection with a middleware.
-
-    None unless the caller is a coroutine of a step that is running.
-    """
-    if not (open_scope() and (post := post_to_steps_thread.get(None))):
-        return None
-    future, context = Future[T](), copy_context()
-
-    def errand() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(context.run(work))
-            except BaseException as error:
-                future.set_exception(error)
-
-    post(errand)
-    return future
-
-
-def failures_in_a_row() -> int:
-    """Those that led to the running step, if there is one."""
-    return scope.ctx.failures_in_a_row if (scope := open_scope()) else 0
-
-
-def current() -> Context:
-    """The `ctx` of the step that is running."""
-    if not (scope := open_scope()):
-        raise InvalidState(
-            "apexq.current() was called outside a step; expected a job to be running."
-        )
-    return scope.ctx
 
 
 class Retry(Exception):

@@ -1,32 +1,10 @@
 """Limits on how often, and how many at once, the steps of some jobs may run."""
 
-import re
 from dataclasses import dataclass
 
 from apexq import names
-from apexq.errors import ApexqError, InvalidJob
-from apexq.times import duration_ms
-
-# The store remembers the time of each start in a window.
-LARGEST_RATE = 10**6
-_RATE = re.compile(r"\s*([0-9][0-9_]{0,15})\s*/\s*([0-9.]*)\s*([a-zA-Z]+)\s*")
-
-
-def parse_rate(rate: object, what: str, error: type[ApexqError] = InvalidJob) -> tuple[int, int]:
-    """The most starts, and the milliseconds in which there may be that many."""
-    starts = window = 0
-    if match := isinstance(rate, str) and _RATE.fullmatch(rate):
-        try:
-            starts = int(match[1].replace("_", ""))
-            window = duration_ms((match[2] or "1") + match[3], what)
-        except InvalidJob:
-            pass
-    if not (window and 1 <= starts <= LARGEST_RATE):
-        raise error(
-            f"{what} is {rate!r:.80}; expected 1 to {LARGEST_RATE:,} starts per length of time "
-            f"(ms, s, m, h or d), such as '10/s', '600/m' or '100/15m'."
-        )
-    return starts, window
+from apexq.errors import InvalidJob
+from apexq.times import parse_rate
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""When things fire: cron, intervals, and the schedules declared in code or settings."""
+"""When things fire: cron expressions, intervals and backfills."""

@@ -7,9 +7,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from apexq import names
 from apexq.errors import InvalidSettings
-from apexq.jobs.throttles import parse_rate
 from apexq.schedules.cron import Dialect
-from apexq.times import HOUR, SECOND, Duration, duration_ms, find_zone, format_duration
+from apexq.times import HOUR, SECOND, Duration, duration_ms, find_zone, format_duration, parse_rate
 
 Overlap = Literal["wait", "skip", "allow"]
 Misfire = Literal["once", "skip", "all"]

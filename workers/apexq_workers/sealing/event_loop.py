@@ -9,7 +9,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from apexq import StepTimeout
-from apexq.jobs.context import post_to_steps_thread, submit_to_steps_thread
+from apexq.client.scope import post_to_steps_thread, submit_to_steps_thread
 from apexq_workers.failures import ending_at_clean_exit
 from apexq_workers.sealing.seal import Seal, current_seal
 

@@ -17,7 +17,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from apexq import StepTimeout
-from apexq.jobs.context import scope_of_caller
+from apexq.client.scope import scope_of_caller
 from apexq_workers.sealing import subprocesses
 from apexq_workers.sealing.seal import Seal, current_seal
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, TypeVar
 import psutil
 
 from apexq import App, Context, StepTimeout
+from apexq.client.scope import open_scope, scope_of_caller
 from apexq.client.transaction import Transaction
-from apexq.jobs.context import open_scope, scope_of_caller
 from apexq.times import format_duration
 from apexq_workers.sealing import subprocesses
 from apexq_workers.sealing.interrupting import interrupt, release_logging
