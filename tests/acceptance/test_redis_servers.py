@@ -1,6 +1,8 @@
 """The servers that apexq works with, and those that it refuses."""
 
 import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trustme
@@ -112,6 +114,78 @@ def test_a_full_redis_refuses_new_work_and_still_drains(tmp_path):
         assert app.jobs.purge(older_than="0s") >= len(accepted) - 1
         raw.delete("another tenant's data")
         assert app.jobs.wait(batch, timeout=60).ok
+
+
+def fill(raw):
+    raw.setrange("another program's data", 8 * 2**20, "x")
+    raw.config_set("maxmemory", "6mb")
+
+
+def test_a_new_release_waits_for_room_on_a_full_redis(cluster):
+    cluster.configure("", redis_timeout="1s")
+    fill(cluster.raw)
+    processes = [cluster.apexq("beat"), cluster.apexq("worker", "-c", "1")]
+    with pytest.raises(StoreUnavailable, match=r"memory is full.*Raise maxmemory"):
+        cluster.app.enqueue(cluster.jobs.Note())
+    wait_for(lambda: all("memory is full" in process.log for process in processes))
+
+    cluster.raw.config_set("maxmemory", "100mb")
+    delayed = cluster.app.enqueue(cluster.jobs.Note(), delay="10ms")  # It needs the beat too.
+    assert cluster.app.jobs.wait(delayed, timeout=60).ok
+    assert all(process.is_running for process in processes)
+
+
+def test_work_goes_on_once_a_deleted_library_fits_again(cluster):
+    processes = [cluster.beat(), cluster.worker(concurrency=1)]
+    running = cluster.app.enqueue(cluster.jobs.Note(gate="go"))
+    wait_for(lambda: cluster.journal("began"))
+    fill(cluster.raw)
+    cluster.raw.function_flush()
+    (cluster.directory / "go").touch()
+    wait_for(lambda: all("memory is full" in process.log for process in processes))
+
+    cluster.raw.config_set("maxmemory", "100mb")
+    delayed = cluster.app.enqueue(cluster.jobs.Note(), delay="10ms")
+    assert all(cluster.app.jobs.wait(job_id, timeout=60).ok for job_id in (running, delayed))
+    assert all(process.is_running for process in processes)
+    assert len(cluster.journal("began")) == 2
+
+
+@pytest.mark.parametrize("code", ["MASTERDOWN", "READONLY", "NOREPLICAS", "BUSY", "MISCONF"])
+def test_a_temporary_refusal_is_retried_until_it_ends(server, cluster, code):
+    raw, patient = cluster.raw, App("crm", redis_url=server.url, redis_timeout="60s")
+    hasty = App("crm", redis_url=server.url, redis_timeout="1s")
+    hasty.now()
+
+    with socket.socket() as absent_primary, ThreadPoolExecutor(2) as threads:
+        absent_primary.bind(("127.0.0.1", 0))
+        if code in ("MASTERDOWN", "READONLY"):
+            raw.config_set("replica-serve-stale-data", "yes" if code == "READONLY" else "no")
+            raw.replicaof(*absent_primary.getsockname())
+            words, end = "It is a replica", lambda: raw.replicaof("NO", "ONE")
+        elif code == "NOREPLICAS":
+            raw.config_set("min-replicas-to-write", 1)
+            words, end = code, lambda: raw.config_set("min-replicas-to-write", 0)
+        elif code == "MISCONF":
+            (server.directory / "dump.rdb").mkdir()  # The snapshot cannot take this name.
+            raw.config_set("save", "3600 1")
+            raw.bgsave()
+            wait_for(lambda: raw.info("persistence")["rdb_last_bgsave_status"] == "err")
+            words, end = code, lambda: raw.config_set("save", "")
+        else:
+            raw.config_set("busy-reply-threshold", 10)
+            threads.submit(cluster.raw.eval, "while true do end", 0)
+            wait_for(lambda: "Slow script" in (server.directory / "redis.log").read_text())
+            words, end = code, raw.script_kill
+        try:
+            waiting = threads.submit(patient.enqueue, JobRef("Note"))
+            with pytest.raises(StoreUnavailable, match=words):
+                # A replica refuses every write as READONLY, so only a read meets MASTERDOWN.
+                hasty.now() if code == "MASTERDOWN" else hasty.enqueue(JobRef("Note"))
+        finally:
+            end()
+        assert [waiting.result()] == [job.id for job in patient.jobs.list()]
+    assert f"errorstat_{code}" in raw.info("errorstats")
 
 
 @pytest.mark.parametrize(

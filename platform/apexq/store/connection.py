@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import hiredis
 import redis
 from pydantic_core import from_json, to_json
-from redis.exceptions import NoPermissionError, OutOfMemoryError, ReadOnlyError
+from redis.exceptions import MasterDownError, NoPermissionError, OutOfMemoryError, ReadOnlyError
 
 from apexq.errors import ScriptFailed, StoreUnavailable, UnsuitableStore, UpgradePending
 from apexq.logs import EventLog
@@ -32,14 +32,17 @@ pack_command: Callable[[Any], bytes] = hiredis.pack_command
 log = EventLog("apexq.store")
 
 _TEMPORARY_ERRORS = (
-    redis.ConnectionError,
+    redis.ConnectionError,  # This includes LOADING, which a server answers while it starts.
     redis.TimeoutError,
     redis.InvalidResponse,
+    MasterDownError,
     ReadOnlyError,
     OutOfMemoryError,
     TooFewReplicas,
 )
-_TEMPORARY_REFUSALS = ("BUSY", "MASTERDOWN", "MISCONF", "NOREPLICAS")
+# redis-py has no class for these error codes, so it leaves them at the start of the message.
+# It strips every code for which it has a class, so such a code would never match here.
+_TEMPORARY_REFUSALS = ("BUSY ", "MISCONF ", "NOREPLICAS ")
 # Nobody is told of what these do. If it is lost they do it again, or a later write covers it.
 _UNREPORTED = frozenset(
     {
@@ -276,6 +279,16 @@ class Connection:
     def _advice(self, error: redis.RedisError) -> str:
         if isinstance(error, TooFewReplicas):
             return "Check its replicas, or lower that setting."
+        if isinstance(error, OutOfMemoryError):
+            return (
+                "Its memory is full, so it cannot load the function library that this release of "
+                "apexq needs. Raise maxmemory, or free memory by deleting other programs' keys."
+            )
+        if isinstance(error, MasterDownError | ReadOnlyError):
+            return (
+                "It is a replica, and apexq needs the primary. Wait for the failover to end, or "
+                "point redis_url at the primary."
+            )
         start = " `apexq dev` starts one." if self.address.is_loopback else ""
         return f"Check that it is running, and that redis_url is right.{start}"
 
@@ -290,9 +303,16 @@ def _is_temporary(error: redis.RedisError) -> bool:
 
 
 def _is_unknown_command(error: redis.ResponseError) -> bool:
+    """True if the server lacks or forbids the command, which each service words differently.
+
+    An error that has its own class or a temporary code means something else, whatever its words.
+    For example, a full Redis answers "command not allowed when used memory > 'maxmemory'".
+    """
     words = str(error).lower()
     return (
-        "user_function" not in words
+        type(error) is redis.ResponseError
+        and not _is_temporary(error)
+        and "user_function" not in words  # An error inside a script names its line this way.
         and re.search("unknown (sub)?command|unsupported|not (support|allow|avail)", words)
         is not None
     )
