@@ -1,4 +1,7 @@
-"""Calls the Lua on Redis. Every script is safe to send twice, so a failed call is sent again."""
+"""Runs apexq's Lua scripts on Redis.
+
+Every script is safe to send twice, so a call that fails with a temporary error is sent again.
+"""
 
 import logging
 import os
@@ -43,7 +46,8 @@ _TEMPORARY_ERRORS = (
 # redis-py has no class for these error codes, so it leaves them at the start of the message.
 # It strips every code for which it has a class, so such a code would never match here.
 _TEMPORARY_REFUSALS = ("BUSY ", "MISCONF ", "NOREPLICAS ")
-# Nobody is told of what these do. If it is lost they do it again, or a later write covers it.
+# These scripts skip WAIT, because no caller is promised that their writes last. If a failover
+# loses such a write, it is made again or a later write replaces it.
 _UNREPORTED = frozenset(
     {
         *("check_in", "check_out", "declare", "fire", "note", "note_memory", "publish"),
@@ -55,7 +59,7 @@ _patience: ContextVar[float | None] = ContextVar("apexq.patience", default=None)
 
 @contextmanager
 def patience(seconds: float) -> Iterator[None]:
-    """How long the calls inside keep trying while Redis is away, instead of `redis_timeout`."""
+    """Calls in this block retry temporary errors for this long, instead of for `redis_timeout`."""
     token = _patience.set(seconds)
     try:
         yield
@@ -64,7 +68,7 @@ def patience(seconds: float) -> Iterator[None]:
 
 
 def present(**values: Any) -> Any:
-    """The values that are not None. To Lua, JSON's null would be true."""
+    """Drop the values that are None, because Lua would read JSON's null as a true value."""
     return {name: value for name, value in values.items() if value is not None}
 
 
@@ -73,7 +77,7 @@ def limits_for_lua(limits: Limits) -> dict[str, int]:
 
 
 class Connection:
-    """Safe across threads and forks. It opens no socket until the first call."""
+    """One app's access to Redis. It is safe across threads and forks, and connects on first use."""
 
     def __init__(
         self,
@@ -85,20 +89,27 @@ class Connection:
         confirm_replicas: int | None = None,
     ) -> None:
         self.app_name, self.address = app_name, address
-        # Half, so that a connection which was dropped without a word leaves time for another.
+        # A socket gets half of the timeout. If it was dropped silently, there is then time left to
+        # try again on a new one.
         self._socket_timeout = timeout / 2
         ask = partial(self._send, b"INFO", b"replication")
         self._replicas = Replicas(confirm_replicas, address, ask, reconnect=self.close)
         self._pool: redis.ConnectionPool | None = None
         self._wait_ms = b"%d" % min(1000, 800 * self._socket_timeout)
         self._timeout, self._limits, self._clock = timeout, limits, clock
-        self.born: str | None = None  # tells the store that it last met from any other
+        # This identifies the store that was last checked. Each call sends it, so that a script can
+        # notice that Redis has since been emptied or replaced, and ask for a new check.
+        self.born: str | None = None
         self._idle: list[Any] = []
         self._pid = os.getpid()
 
     @property
     def pool(self) -> redis.ConnectionPool:
-        """Making it may wait for Redis, and a `cached_property` would hold a lock meanwhile."""
+        """The pool that makes new connections.
+
+        Creating it may wait for Redis. It is not a `cached_property`, because on Python 3.11 that
+        would hold a lock during the wait.
+        """
         self._pool = self._pool or self.address.pool(self._socket_timeout)
         return self._pool
 
@@ -109,14 +120,14 @@ class Connection:
         return self._run(f"queries/{name}", args)
 
     def setup(self, name: str, /, **args: Any) -> Reply:
-        """Runs on a store in any format."""
+        """Run a setup script. Unlike the others, these work on a store in any format."""
         return self._evaluate(f"setup/{name}", args)
 
     def check(self) -> ServerReport:
-        """Refuse a server that is unsuitable, and give an empty one its first state."""
+        """Raise if the server or its stored format is unsuitable. Initialise an empty store."""
         try:
             report = judge(self._persist(self._send, b"INFO").decode())
-        except redis.ResponseError as error:  # such as a database number that it does not have
+        except redis.ResponseError as error:  # For example, the URL's database does not exist.
             raise UnsuitableStore(
                 f"Redis at {self.address} answers: {error}. Check redis_url."
             ) from None
@@ -134,7 +145,7 @@ class Connection:
         return report
 
     def fsync_policy(self) -> str | None:
-        """None where CONFIG is disabled."""
+        """The server's appendfsync setting, or None if the server does not allow CONFIG."""
         try:
             setting: Any = self._send(b"CONFIG", b"GET", b"appendfsync")
         except redis.RedisError:
@@ -142,9 +153,12 @@ class Connection:
         return setting[1].decode() if setting else None
 
     def close(self) -> None:
-        """Those in use go back to the old list, and so are not used again either."""
+        """Close the idle connections, so that later calls open new ones.
+
+        A connection that is in use is returned to the old list, so it is not reused either.
+        """
         idle, self._idle = self._idle, []
-        with suppress(IndexError):  # other threads take from it too
+        with suppress(IndexError):  # Another thread may take the last connection first.
             while True:
                 idle.pop().disconnect()
 
@@ -221,7 +235,11 @@ class Connection:
         )
 
     def _send(self, *command: bytes | str, replicas: int = 0) -> Any:
-        """On a connection of our own, since redis-py's pool adds a fifth to a submit's time."""
+        """Send one command, and wait until `replicas` replicas have confirmed its writes.
+
+        Idle connections are kept in a plain list, because taking them from redis-py's pool adds a
+        fifth to the time of a submit.
+        """
         if self._pid != os.getpid():
             self._idle, self._pid = [], os.getpid()
         idle = self._idle
@@ -229,7 +247,7 @@ class Connection:
             link: Any = idle.pop()
         except IndexError:
             link = self.pool.make_connection()
-            link.connect()  # only this asks the Sentinels where the primary is
+            link.connect()  # Only an explicit connect asks the Sentinels where the primary is.
         request = pack_command(command)
         try:
             link.send_packed_command(
@@ -238,9 +256,11 @@ class Connection:
             reply = link.read_response()
             confirmed = replicas and _read_confirmations(link)
         except BaseException:
-            # A step's timeout can strike between the two, and leave the reply for the next caller.
+            # A step's timeout can interrupt between the send and the read. If the connection were
+            # reused, the next caller would read this command's reply.
             link.disconnect()
-            self.close()  # the others are probably as stale, and each would cost a try
+            # The idle connections are probably broken too, and each would waste an attempt.
+            self.close()
             raise
         idle.append(link)
         if replicas and not self._replicas.is_settled_by(confirmed):
@@ -248,7 +268,12 @@ class Connection:
         return reply
 
     def _waiting(self, replicas: int) -> bytes:
-        """WAIT covers what its connection wrote, and a repeat writes nothing. PUBLISH counts."""
+        """The commands that follow a script to wait for the replicas.
+
+        WAIT covers only the writes made on its own connection. A script that is sent again on a new
+        connection writes nothing, so WAIT alone would confirm nothing. PUBLISH is replicated, so it
+        gives WAIT a write that comes after those of the first attempt.
+        """
         mark = pack_command((b"PUBLISH", f"apexq:{self.app_name}:written", b""))
         return mark + pack_command((b"WAIT", replicas, self._wait_ms))
 
@@ -319,8 +344,10 @@ def _is_unknown_command(error: redis.ResponseError) -> bool:
 
 
 def _read_confirmations(link: Any) -> int | None:
-    link.read_response()
+    """How many replicas confirmed the write, or None if the server does not allow WAIT."""
+    link.read_response()  # This is the reply to PUBLISH.
     try:
         return int(link.read_response())
-    except redis.ResponseError as error:  # it may also have stopped being the primary
+    except redis.ResponseError as error:
+        # WAIT also fails on a server that has just become a replica. Then nothing was confirmed.
         return None if _is_unknown_command(error) or isinstance(error, NoPermissionError) else 0

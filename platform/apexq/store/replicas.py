@@ -1,4 +1,4 @@
-"""Whether a write must reach a replica before it is reported as done, and what if it does not."""
+"""Decides how many replicas must confirm a write, and what happens when too few of them do."""
 
 import logging
 import time
@@ -12,19 +12,28 @@ from apexq.store.suitability import read_info
 
 log = EventLog("apexq.store")
 
-_LOOK_SECONDS, _FAILOVER_SECONDS = 1.0, 2.0
-_BLIND_SECONDS = 10.0  # between tries, on a server that does not say how far its replicas are
+# The reply to INFO replication is trusted for this long.
+_LOOK_SECONDS = 1.0
+# The Sentinels get this long to name a new primary after a replica has gone missing.
+_FAILOVER_SECONDS = 2.0
+# Some servers do not report their replicas' offsets. There, a replica that lagged is assumed to
+# have caught up after this long.
+_BLIND_SECONDS = 10.0
 
 
 class TooFewReplicas(redis.RedisError):
-    """It passes, as a lost connection does."""
+    """This error is temporary, so it is retried like a connection error."""
 
 
 class Replicas:
-    """`required` is the setting confirm_replicas. `ask` gives the text of INFO replication.
+    """What one process knows about the primary's replicas.
 
-    A primary that Sentinel has replaced goes on taking writes for a while, and those are lost. All
-    that shows is that its replica has gone. So then `reconnect` is called, to ask the Sentinels.
+    `required` is the setting confirm_replicas. `ask` returns the text of INFO replication.
+    `reconnect` closes the idle connections, so that the next call asks the Sentinels again.
+
+    A primary that Sentinel has replaced accepts writes for a while longer, and those writes are
+    lost. The only sign of this is that its replica has gone. So whenever a replica goes missing,
+    this class reconnects to find out whether there is a new primary.
     """
 
     def __init__(
@@ -38,16 +47,23 @@ class Replicas:
         self._ask, self._reconnect = ask, reconnect
         self._info: dict[str, str] = {}
         self._next_look, self._had_any = 0.0, False
-        self._behind: tuple[int, float] | None = None  # the offset that none had, and since when
+        # While the replicas lag, this holds the offset that none had reached and the time of that
+        # failure. Unless confirm_replicas is set, writes do not wait until one has caught up.
+        self._behind: tuple[int, float] | None = None
 
     def to_wait_for(self) -> int:
-        """How many must have the next write. Raises rather than write what cannot be confirmed."""
+        """How many replicas must confirm the next write.
+
+        It raises if fewer are connected than confirm_replicas asks for, so that a write which
+        cannot be confirmed is not made.
+        """
         if self._required == 0:
             return 0
         if time.monotonic() >= self._next_look:
             former = self._primary
             self._look(afresh=bool(self._behind or (self._info and not self._had_any)))
-            # Until a loss is looked into, other threads go on waiting for confirmations.
+            # `_had_any` changes only after the check for a failover, so that other threads keep
+            # waiting for confirmations during that check.
             if self._had_any and not self._connected and self._required is None:
                 self._follow_a_failover(former)
                 if not self._connected:
@@ -61,7 +77,10 @@ class Replicas:
         return self._required
 
     def is_settled_by(self, count: int | None) -> bool:
-        """Takes what WAIT said, or None if it is not allowed. False: send the write again."""
+        """True if the write is done, and False if it must be sent again.
+
+        `count` is how many replicas confirmed it, or None if the server does not allow WAIT.
+        """
         if self._required and (count or 0) < self._required:
             self._look(afresh=True)
             raise self._too_few(f"{count or 0} confirmed the write")
@@ -81,7 +100,7 @@ class Replicas:
 
     @property
     def _primary(self) -> str | None:
-        """It changes when another server, or a restarted one, answers."""
+        """The primary's replication id, which changes after a failover or a restart."""
         return self._info.get("master_replid")
 
     def _look(self, afresh: bool) -> None:
@@ -93,7 +112,10 @@ class Replicas:
             self._behind = None
 
     def _follow_a_failover(self, former: str | None) -> bool:
-        """True if there was one. Sentinels name a new primary only a moment after they make it."""
+        """True if a primary other than `former` now answers.
+
+        The Sentinels announce a new primary a moment after they promote it, so this polls briefly.
+        """
         deadline = time.monotonic() + _FAILOVER_SECONDS * (self._address.scheme == "sentinel")
         self._look(afresh=True)
         while self._primary == former and time.monotonic() < deadline:
