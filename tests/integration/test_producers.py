@@ -5,12 +5,14 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from contextvars import copy_context
 from multiprocessing import get_context
 
 import pytest
 
 from apexq import App, DuplicateJob, InvalidJob, InvalidState, JobRef, LimitExceeded, NotFound
+from tests.support.waiting import finished
 
 
 def test_a_repeated_job_id_does_nothing(app, harness, work, ran):
@@ -40,6 +42,57 @@ def test_a_transaction_takes_effect_at_its_end_or_not_at_all(app, harness, work,
         assert not list(app.jobs.list())
     harness.drain()
     assert ran == ["outer", "inner"]
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+@pytest.mark.parametrize("nested", ["neither", "abort", "enqueue", "both"])
+def test_a_job_id_that_the_transaction_aborted_is_refused(app, harness, work, is_stored, nested):
+    def around(call):
+        return app.transaction() if nested in (call, "both") else nullcontext()
+
+    if is_stored:
+        app.enqueue(work.job(), job_id="import")
+    with app.transaction():
+        app.enqueue(work.job(), job_id="import")
+        with around("abort"):
+            app.abort("import")
+        with around("enqueue"), pytest.raises(InvalidState, match=r"'import'.*another job_id"):
+            app.enqueue(work.job(), job_id="import")
+        app.enqueue(work.job(), job_id="import-2")
+    statuses = {job.id: job.status for job in app.jobs.list()}
+    assert statuses == {"import": "Aborted", "import-2": "Queued"}
+
+
+def test_an_abort_that_was_rolled_back_refuses_nothing(app, harness, work):
+    app.enqueue(work.job(), job_id="import")
+    with app.transaction():
+        with suppress(KeyError), app.transaction():
+            app.abort("import")
+            raise KeyError
+        app.enqueue(work.job(), job_id="import")
+    assert app.jobs.get("import").status == "Queued"
+
+
+def test_a_nested_transaction_is_refused_if_its_job_id_was_aborted_meanwhile(app, harness, work):
+    def enqueue_while_another_task_aborts(other_task):
+        with app.transaction():
+            app.enqueue(work.job(), job_id="import")
+            other_task.run(app.abort, "import")
+
+    app.enqueue(work.job(), job_id="import")
+    with app.transaction(), pytest.raises(InvalidState, match="already aborted"):
+        enqueue_while_another_task_aborts(copy_context())
+
+
+def test_a_job_id_that_the_step_aborted_is_refused(app, harness, work):
+    @app.future
+    def replace():
+        app.abort("import")
+        app.enqueue(work.job(), job_id="import")
+
+    app.enqueue(work.job(), job_id="import", delay="1h")
+    job = finished(harness, replace.enqueue())
+    assert (job.error_type, app.jobs.get("import").ended) == ("InvalidState", False)
 
 
 @pytest.mark.harness(limits={"scheduled_jobs": 1})

@@ -43,6 +43,8 @@ class Transaction:
         self._bytes = 0
         # What the calls so far would change; calls.lua describes the keys.
         self._seen: dict[str, Any] = {}
+        # Each call's operation with the id that it concerns, to find a call without a search.
+        self._subjects: set[tuple[str, str]] = set()
 
     @property
     def is_open(self) -> bool:
@@ -63,6 +65,7 @@ class Transaction:
                 return False
             if call["op"] == "enqueue":
                 self.require_children_allowed()
+                self._require_not_aborted(call["id"])
             size = 0 if call["op"] == "abort" else len(call["args"].encode())
             self._require_room(1, size)
             if call["op"] == "enqueue" and "unique" not in call:
@@ -70,12 +73,20 @@ class Transaction:
             else:
                 self._precheck(call)
             self.calls.append(call)
+            self._subjects.add((call["op"], call["id"]))
             self._bytes += size
             return True
 
     def require_children_allowed(self) -> None:
         if self._no_children:
             raise LimitExceeded(self._no_children)
+
+    def has_call(self, op: str, subject: str) -> bool:
+        """True if such a call waits in this transaction, or in an open one around it."""
+        if (op, subject) in self._subjects:
+            return True
+        outer = self._outer and self._outer.nearest_open()
+        return outer is not None and outer.has_call(op, subject)
 
     def trigger_named(self, name: str) -> str | None:
         """The id of the trigger that a call so far would make under that name."""
@@ -86,10 +97,15 @@ class Transaction:
         while outer := self._outer and self._outer.nearest_open():
             with outer._lock:
                 if outer.is_open:
-                    outer._require_room(len(self.calls), self._bytes)  # it may have grown meanwhile
+                    # Another thread or task may have added calls to the outer one meanwhile.
+                    outer._require_room(len(self.calls), self._bytes)
+                    for call in self.calls:
+                        if call["op"] == "enqueue":
+                            outer._require_not_aborted(call["id"])
                     outer.calls += self.calls
                     outer._bytes += self._bytes
                     outer._seen |= self._seen
+                    outer._subjects |= self._subjects
                     return
         if self.calls:
             self.store.jobs.submit(self.calls)
@@ -101,7 +117,7 @@ class Transaction:
             if not self.is_open:
                 raise InvalidState(STEP_HAS_ENDED)
             yield self.calls
-            self.calls, self._bytes, self._seen = [], 0, {}
+            self.calls, self._bytes, self._seen, self._subjects = [], 0, {}, set()
 
     def _all_seen(self) -> MutableMapping[str, Any]:
         return ChainMap(self._seen, self._outer._all_seen()) if self._outer else self._seen
@@ -112,6 +128,15 @@ class Transaction:
         relevant = [own, str(known.get(own)), *named]
         seen = {subject: known[subject] for subject in relevant if subject in known}
         self._seen.update(self.store.jobs.precheck(call, seen))
+
+    def _require_not_aborted(self, job_id: str) -> None:
+        """The store would take the enqueue for a repeat, and leave only the aborted job."""
+        if self.has_call("abort", job_id):
+            raise InvalidState(
+                f"job_id is {job_id!r}, which this step or transaction has already aborted; "
+                f"expected an unused id. An aborted job keeps its id, so the new job would never "
+                f"run. Give it another job_id, or use unique_key, which an abort frees."
+            )
 
     def _require_room(self, calls: int, size: int) -> None:
         calls, size = calls + len(self.calls), size + self._bytes
