@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import itertools
 import os
 import signal
@@ -7,6 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from contextvars import copy_context
+from functools import partial
 from multiprocessing import get_context
 
 import pytest
@@ -241,3 +243,72 @@ assert "celery" not in sys.modules
 app.celery
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def calls_about(api, job_id, stored_id, trigger, now):
+    """Every call of `app` or `app.aio` that takes the id of a job, or a trigger's id or name."""
+    jobs, flex, triggers = api.jobs, api.flex_queue, api.triggers
+    for call in (jobs.get, jobs.wait, jobs.errors, jobs.logs, jobs.retry):
+        yield job_id, partial(call, job_id)
+    yield job_id, partial(jobs.list, before=job_id)
+    for call in (flex.move_to_front, flex.move_to_end):
+        yield job_id, partial(call, job_id)
+    for call in (flex.move_before, flex.move_after):
+        yield job_id, partial(call, job_id, stored_id)
+        yield job_id, partial(call, stored_id, job_id)
+    for call in (triggers.get, triggers.runs, triggers.pause, triggers.resume, triggers.run_now):
+        yield trigger, partial(call, trigger)
+    yield trigger, partial(triggers.reschedule, trigger, "@hourly")
+    for call in (triggers.backfill, triggers.backfill_times):
+        yield trigger, partial(call, trigger, now, now)
+
+
+@pytest.mark.harness(raise_errors=True)
+@pytest.mark.parametrize("inside", ["transaction", "step"])
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("by_name", [False, True])
+def test_what_is_not_committed_yet_is_said_to_exist_later(
+    app, harness, work, inside, is_async, by_name
+):
+    stored_id, api = work.enqueue(), app.aio if is_async else app
+
+    async def make(call):
+        if inspect.isasyncgen(result := call()):
+            await anext(result)
+        elif is_async:
+            await result
+
+    @app.future
+    async def submit_and_look():
+        with app.transaction():
+            job_id = work.enqueue()
+        trigger_id = app.schedule("Nightly", "@daily", work.job())
+        trigger = "Nightly" if by_name else trigger_id
+        with app.transaction():
+            for subject, call in calls_about(api, job_id, stored_id, trigger, app.now()):
+                with pytest.raises(NotFound, match=f"'{subject}'.*once the step has succeeded"):
+                    await make(call)
+
+    if inside == "step":
+        assert finished(harness, submit_and_look.enqueue()).ok
+    else:
+        with app.transaction():
+            asyncio.run(submit_and_look())
+    assert app.triggers.get("Nightly").name == "Nightly"
+
+
+def test_a_transaction_still_reads_what_is_stored_and_misses_what_is_not(app, harness, work):
+    app.enqueue(work.job(), job_id="import")
+    old = app.schedule("Nightly", "@daily", work.job())
+    with app.transaction():
+        app.enqueue(work.job(), job_id="import")
+        new = app.schedule("Nightly", "@hourly", work.job(), replace=True)
+        with suppress(KeyError), app.transaction():
+            rolled_back = work.enqueue()
+            raise KeyError
+        assert (app.jobs.get("import").id, app.triggers.get("Nightly").id) == ("import", old)
+        with pytest.raises(NotFound, match="not in the flex queue"):
+            app.flex_queue.move_to_front("import")
+        for no_job in (rolled_back, new):
+            with pytest.raises(NotFound, match="Nothing has the id"):
+                app.jobs.get(no_job)

@@ -51,6 +51,7 @@ class AsyncJobs:
         self.purge = _threaded(jobs.purge)
 
     async def wait(self, job_id: str, timeout: Duration | float | None = None) -> JobRecord:
+        await asyncio.to_thread(self._app.lookup.job, job_id)
         waiting = Waiting(lambda: self._app.store, job_id, timeout)
         while not (job := await asyncio.to_thread(waiting.look)):
             await asyncio.sleep(waiting.next_pause())

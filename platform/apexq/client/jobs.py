@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Unpack, cast
 
 from apexq import names
+from apexq.client.lookup import Lookup
 from apexq.client.search import Filters, MoreFilters, Search, failures_to_pass_on
 from apexq.errors import InvalidJob, WaitTimeout
 from apexq.records import JobError, JobRecord
@@ -13,30 +14,32 @@ from apexq.times import SECOND, Duration, duration_ms, instant_ms, timeout_ms
 
 
 class Jobs:
-    def __init__(self, store: Callable[[], Store]) -> None:
-        self._store = store
+    def __init__(self, store: Callable[[], Store], lookup: Lookup) -> None:
+        self._store, self._lookup = store, lookup
 
     def get(self, job_id: str) -> JobRecord:
-        return self._store().jobs.get(names.any_id(job_id))
+        return self._store().jobs.get(self._lookup.job(job_id))
 
     def wait(self, job_id: str, timeout: Duration | float | None = None) -> JobRecord:
         """Block until the job has ended, and return its record, whether it is ok or not."""
-        waiting = Waiting(self._store, job_id, timeout)
+        waiting = Waiting(self._store, self._lookup.job(job_id), timeout)
         while not (job := waiting.look()):
             time.sleep(waiting.next_pause())
         return job
 
     def errors(self, job_id: str) -> list[JobError]:
         """The job's final errors, oldest first. A retry removes those whose step it runs again."""
-        return list(self._store().jobs.errors(names.any_id(job_id)))
+        return list(self._store().jobs.errors(self._lookup.job(job_id)))
 
     def retry(self, job_id: str) -> None:
         """Run a job that was not ok again; of a batch, only what is left, and then `finish`."""
-        self._store().jobs.retry(names.any_id(job_id), names.new_id("retry"), failures_to_pass_on())
+        self._store().jobs.retry(
+            self._lookup.job(job_id), names.new_id("retry"), failures_to_pass_on()
+        )
 
     def logs(self, job_id: str) -> list[str]:
         """The last 200 lines of its `ctx.log`, oldest first."""
-        return self._store().jobs.log(names.any_id(job_id))[1]
+        return self._store().jobs.log(self._lookup.job(job_id))[1]
 
     def count(self, **filters: Unpack[Filters]) -> int:
         """How many jobs `list` would give."""
@@ -84,7 +87,7 @@ class Jobs:
             self._store(), given | Filters(status=status, since=since, until=until, ok=ok)
         )
         return iter(
-            search.below(self._store().search.order(names.any_id(before))) if before else search
+            search.below(self._store().search.order(self._lookup.job(before))) if before else search
         )
 
 
@@ -94,7 +97,7 @@ class Waiting:
     def __init__(
         self, store: Callable[[], Store], job_id: str, timeout: Duration | float | None
     ) -> None:
-        self._store, self._job_id = store, names.any_id(job_id)
+        self._store, self._job_id = store, job_id
         self._seconds = math.inf if timeout is None else timeout_ms(timeout, "timeout") / SECOND
         self._started = time.monotonic()
 

@@ -16,6 +16,7 @@ from apexq.client.flex_queue import FlexQueue
 from apexq.client.headers import OnSubmit, headers_for
 from apexq.client.inspection import Inspection
 from apexq.client.jobs import Jobs
+from apexq.client.lookup import Lookup
 from apexq.client.scope import Scope, open_scope
 from apexq.client.transaction import Transaction
 from apexq.client.triggers import Triggers
@@ -37,9 +38,10 @@ class Producer:
     def __init__(self, name: str, settings: Settings, on_submit: Sequence[OnSubmit]) -> None:
         self.name, self.settings, self.on_submit = name, settings, list(on_submit)
         self.registry = Registry(settings)
-        self.jobs = Jobs(lambda: self.store)
-        self.triggers = Triggers(lambda: self.store)
-        self.flex_queue = FlexQueue(lambda: self.store)
+        self.lookup = Lookup(lambda: self.store, self.open_transaction)
+        self.jobs = Jobs(lambda: self.store, self.lookup)
+        self.triggers = Triggers(lambda: self.store, self.lookup)
+        self.flex_queue = FlexQueue(lambda: self.store, self.lookup)
         self.inspection = Inspection(lambda: self.store)
         self._transaction = ContextVar[Transaction | None](f"apexq.{name}", default=None)
 

@@ -43,7 +43,7 @@ class Transaction:
         self._bytes = 0
         # What the calls so far would change; calls.lua describes the keys.
         self._seen: dict[str, Any] = {}
-        # Each call's operation with the id that it concerns, to find a call without a search.
+        # Each call's operation with the id or name that it concerns, for `has_call`.
         self._subjects: set[tuple[str, str]] = set()
 
     @property
@@ -74,6 +74,8 @@ class Transaction:
                 self._precheck(call)
             self.calls.append(call)
             self._subjects.add((call["op"], call["id"]))
+            if call["op"] == "schedule":
+                self._subjects.add(("schedule", call["name"]))
             self._bytes += size
             return True
 

@@ -7,6 +7,7 @@ from typing import TypedDict, Unpack, get_args
 
 from apexq import names
 from apexq.client.calls import require_known
+from apexq.client.lookup import Lookup
 from apexq.errors import CronError, InvalidState
 from apexq.records import Run, TriggerRecord, TriggerState
 from apexq.schedules import backfill
@@ -36,15 +37,15 @@ class Changes(TypedDict, total=False):
 class Triggers:
     """Each method takes a trigger's id or its name."""
 
-    def __init__(self, store: Callable[[], Store]) -> None:
-        self._store = store
+    def __init__(self, store: Callable[[], Store], lookup: Lookup) -> None:
+        self._store, self._lookup = store, lookup
 
     def get(self, trigger: str) -> TriggerRecord:
         return self._read(trigger).record
 
     def runs(self, trigger: str, count: int = 100) -> list[Run]:
         """The latest runs under the trigger's name, newest first."""
-        return self._store().triggers.runs(names.label(trigger, "A trigger's id or name"), count)
+        return self._store().triggers.runs(self._lookup.trigger(trigger), count)
 
     def pause(self, trigger: str) -> None:
         """Stop firing until resumed. An open run goes on."""
@@ -122,7 +123,7 @@ class Triggers:
         return (trigger.record for trigger in chain(triggers.live(), ended))
 
     def _read(self, trigger: str) -> StoredTrigger:
-        return self._store().triggers.get(names.label(trigger, "A trigger's id or name"))
+        return self._store().triggers.get(self._lookup.trigger(trigger))
 
     def _read_runnable(self, trigger: str) -> StoredTrigger:
         read = self._read(trigger)
