@@ -4,7 +4,7 @@ from contextlib import suppress
 import pytest
 
 import apexq
-from apexq import Batchable, InvalidJob, InvalidState, Queueable, Retry
+from apexq import Batchable, InvalidJob, InvalidState, LimitExceeded, Queueable, Retry
 from apexq_testkit import make_context
 from tests.support.audit import audit
 from tests.support.waiting import finished
@@ -191,3 +191,21 @@ def test_on_a_full_redis_each_attempt_gets_one_checkpoint_further(app, harness, 
     finally:
         raw.config_set("maxmemory", 0)
     assert (job.result, job.attempts, ran) == (3, 3, ["page 0", "page 1", "page 2"])
+
+
+@pytest.mark.harness(raise_errors=True)
+def test_a_step_may_count_10_000_names_between_checkpoints(app, harness):
+    @app.job
+    class PerCustomer(Queueable):
+        def execute(self, ctx):
+            for page in range(2):
+                for number in range(10_000):
+                    ctx.count(f"customer {page}.{number}")
+                with pytest.raises(LimitExceeded, match=r"'extra'.*at most 10,000 different names"):
+                    ctx.count("extra")
+                ctx.count(f"customer {page}.0")
+                ctx.checkpoint(page)
+
+    job = finished(harness, app.enqueue(PerCustomer()))
+    assert (job.ok, len(job.counts), job.counts["customer 1.0"]) == (True, 20_000, 2)
+    assert "extra" not in job.counts

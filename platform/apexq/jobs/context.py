@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, Protocol, SupportsFloat
 
 from apexq import names
-from apexq.errors import InvalidJob, InvalidState
+from apexq.errors import InvalidJob, InvalidState, LimitExceeded
 from apexq.jobs.throttles import Throttle, require_throttle
 from apexq.records import Counts, Progress
 from apexq.times import SECOND, Duration, duration_ms
@@ -16,6 +16,8 @@ from apexq.times import SECOND, Duration, duration_ms
 # Redis adds in 64 bits, and up to 1,000 chunks that run at once can each add this much.
 _LARGEST_COUNT = 2**53
 _SMALL_COUNT = 2**31  # no job has enough steps for these to add up to that
+# One script commits all of a step's counts, and Redis serves nobody else while it runs.
+_MAX_COUNT_NAMES = 10_000
 _MAX_FAILURES_IN_A_ROW = 5
 counting = threading.Lock()
 
@@ -135,6 +137,12 @@ class Context:
                 f"within 2**53. Count money in cents, or keep totals in a stateful batch's fields."
             )
         with counting:
+            if len(self.counted) >= _MAX_COUNT_NAMES and name not in self.counted:
+                raise LimitExceeded(
+                    f"ctx.count({name!r}) would be name {_MAX_COUNT_NAMES + 1:,}; expected at most "
+                    f"{_MAX_COUNT_NAMES:,} different names in one step, or between two of its "
+                    f"checkpoints. Use fewer names, or keep such totals in your database."
+                )
             self.counted[name] += n
             if isinstance(self._counts, dict):  # a view adds `counted` itself
                 self._counts[name] += n
