@@ -1,19 +1,19 @@
-"""Upgrades a million records from format 1: `python -m benchmarks.upgrade`. Needs git."""
+"""Upgrades a million records from each older format: `python -m benchmarks.upgrade`. Needs git."""
 
 import sys
 import time
 
 from benchmarks.rig import Rig
-from tests.support import first_release
+from tests.support import releases
 from tests.support.waiting import wait_for
 
 JOBS = 10**6
 
 
-def measure():
+def measure(format):
     """Half of the jobs have ended, and half wait."""
     with Rig("apexq", stamped=[JOBS // 2]) as rig:
-        old = {"PYTHONPATH": first_release.check_out(rig.directory / "old")}
+        old = {"PYTHONPATH": releases.check_out(format, rig.directory / "old")}
         submit = f"import {rig.module} as jobs; jobs.enqueue_bursts({JOBS})"
         assert rig.start([sys.executable, "-c", submit], **old).wait(600) == 0
         old_worker = rig.start(rig.get("WORKER"), **old)
@@ -34,7 +34,8 @@ def measure():
 
 
 if __name__ == "__main__":
-    seconds, slowest, before, after = measure()
-    print(f"{JOBS:,} jobs took {seconds:.0f} s.")
-    print(f"The slowest script took {f'{slowest:.0f}' if slowest else 'under 10'} ms.")
-    print(f"Redis held {before / 2**20:,.0f} MiB before, and {after / 2**20:,.0f} MiB after.")
+    for format in map(int, sys.argv[1:] or releases.BY_FORMAT):
+        seconds, slowest, before, after = measure(format)
+        print(f"From format {format}, {JOBS:,} jobs took {seconds:.0f} s.")
+        print(f"The slowest script took {f'{slowest:.0f}' if slowest else 'under 10'} ms.")
+        print(f"Redis held {before / 2**20:,.0f} MiB before, and {after / 2**20:,.0f} MiB after.")

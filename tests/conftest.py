@@ -9,8 +9,8 @@ from hypothesis import HealthCheck, settings
 from apexq import App
 from apexq.store.local_server import THROWAWAY, LocalServer
 from apexq_testkit import Harness
-from tests.support.audit import Stored
 from tests.support.cluster import Cluster
+from tests.support.stored import Stored
 
 settings.register_profile(
     "seeded",

@@ -58,7 +58,8 @@ NOTHING_TO = {
 }
 _SHARES_OF_QUOTA = {
     "kept_for_schedules": " What is left is kept for schedules (limits.kept_for_schedules).",
-    "set_aside": " What is left is set aside for a batch that has waited longer.",
+    "runs": " What is left goes first to the runs of schedules.",
+    "batches": " What is left goes first to the batches that are under way.",
 }
 
 

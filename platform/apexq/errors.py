@@ -62,7 +62,7 @@ class StoreUnavailable(ApexqError):
 
 
 class UpgradePending(StoreUnavailable):
-    """What is stored has yet to be brought to this release's format, by a beat or a worker."""
+    """The store is closed, because it is waiting for an upgrade or is being rebuilt."""
 
 
 class ScriptFailed(ApexqError):

@@ -58,7 +58,7 @@ class Wait:
     """Why none of a job's steps is running."""
 
     reason: HeldFor | Literal["delay", "pause", "job_pause", "throttle", "worker", "turn"]
-    limit: str | None = None  # the throttle's name, or the part of the quota that is not for it
+    limit: str | None = None  # the throttle's name, or who the rest of the quota is kept for
     opens_at: datetime | None = None  # when the throttle or the quota next has room, if known
     position: int | None = None  # in the flex queue
     job_id: str | None = None  # one that it waits for, in its chain or its trigger's open run
@@ -235,10 +235,7 @@ class Gauge:
 
 @dataclass(frozen=True)
 class Quota(Gauge):
-    """`used` and `by_job` include what batches have reserved; `by_hour` does not.
-
-    `by_tenant` has the ten that used the most, to the hour.
-    """
+    """The steps that have started. `by_tenant` has the ten that used the most, to the hour."""
 
     by_job: Counts = field(default_factory=Counts)
     by_hour: dict[datetime, dict[str, int]] = field(default_factory=dict)
@@ -255,7 +252,7 @@ class Usage:
 
 @dataclass(frozen=True, kw_only=True)
 class QueueHealth:
-    """`startable` and `oldest_seconds` leave out the steps that a pause or a throttle holds."""
+    """`startable` and `oldest_seconds` leave out what a pause, a throttle or the quota holds."""
 
     waiting: int = 0
     startable: int = 0

@@ -1,4 +1,7 @@
-"""Brings the store to this release's format. Every beat and worker helps, before anything else."""
+"""Brings the store to this release's format, and repairs its indexes.
+
+Every beat and worker helps with an upgrade before it does anything else.
+"""
 
 import logging
 import time
@@ -10,6 +13,7 @@ from kombu.exceptions import OperationalError
 from apexq.app import App
 from apexq.errors import StoreUnavailable, UpgradePending
 from apexq.logs import EventLog
+from apexq.store.connection import running_steps
 
 log = EventLog("apexq.store")
 
@@ -24,21 +28,33 @@ def is_store_ready(app: App) -> bool:
     return True
 
 
-def _work_until(app: App, deadline: float) -> None:
-    def do_page(dismissed: bool = False) -> Mapping[str, Any]:
-        return app.store.connection.setup("upgrade", lease=app.settings.lease, dismissed=dismissed)
+def repair(app: App) -> None:
+    """Rebuild every index from the records. If this is interrupted, a beat finishes it."""
+    app.store.upkeep.rebuild(app.settings.lease, repair=True)
+    if app.store.connection.seed()["rebuilding"]:
+        while "done" not in _do_page(app):
+            pass
+    app.store.connection.check()
 
-    while "done" not in (reply := do_page()):
-        if "dismiss" in reply:
-            _dismiss(app, reply["dismiss"])
-            do_page(dismissed=True)
+
+def _do_page(app: App) -> Mapping[str, Any]:
+    reply = app.store.upkeep.rebuild(app.settings.lease)
+    if "dismiss" in reply:
+        _dismiss(app, reply["dismiss"])
+        return app.store.upkeep.rebuild(app.settings.lease, dismissed=True)
+    return reply
+
+
+def _work_until(app: App, deadline: float) -> None:
+    while "done" not in (reply := _do_page(app)):
         if "running" in reply:
             time.sleep(0.1)
         if time.monotonic() > deadline:
             if "running" in reply:
-                log(logging.INFO, "upgrade.waiting", steps_of_old_workers=reply["running"])
+                waiting = {"steps_of_old_workers": reply["running"], "steps": running_steps(reply)}
+                log(logging.INFO, "upgrade.waiting", **waiting)
             else:
-                log(logging.INFO, "upgrade.converting")
+                log(logging.INFO, "upgrade.converting", phase=reply["phase"])
             return
     log(logging.INFO, "upgrade.done")
 

@@ -4,7 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, Self, TypeVar, cast
 from uuid import uuid4
@@ -238,6 +238,7 @@ class _Given:
     results: Sequence[Any]
     chunk_results: Sequence[Any]
     checkpoints: list[Any]
+    ctx: Context = field(init=False)
     is_open = True
     log = logging.getLogger("apexq.job")
 
@@ -251,6 +252,8 @@ class _Given:
 
     def checkpoint(self, value: object) -> None:
         self.checkpoints.append(CHECKPOINTS.load(CHECKPOINTS.dump(value)))
+        self.counts = self.ctx.counts
+        self.ctx.note_committed(dict(self.ctx.counted))
 
 
 def make_context(
@@ -269,4 +272,5 @@ def make_context(
     fields = {"job_id": "job_test", "idempotency_key": "job_test:execute:0", **fields}
     checkpoints = [] if checkpoints is None else checkpoints
     given = _Given(counts or {}, aborted, results, chunk_results, checkpoints)
-    return Context(source=given, **fields)
+    given.ctx = Context(source=given, **fields)
+    return given.ctx

@@ -103,7 +103,7 @@ def test_the_backlog_metric_is_exact_and_a_second_worker_gets_work_at_once(clust
         metrics["apexq_queue_running", "queueable"],
     ) == (98, 2)
     assert metrics["apexq_queue_oldest_seconds", "queueable"] > 0
-    assert (metrics["apexq_quota_used",], metrics["apexq_quota_limit",]) == (101 + fires, 250_000)
+    assert (metrics["apexq_quota_used",], metrics["apexq_quota_limit",]) == (3 + fires, 250_000)
     assert metrics["apexq_jobs_ended_total", "Mail", "ok"] == 1 + fires
     assert metrics["apexq_fire_lateness_seconds_count",] == fires
     for stamp in [
@@ -144,11 +144,14 @@ def test_throttles_tenants_and_a_paused_job_show_on_the_pages_and_in_the_metrics
     assert metrics["apexq_queue_waiting", "queueable"] == 51
     assert metrics["apexq_queue_startable", "queueable"] == 3
     assert metrics["apexq_throttle_started_limit", "api"] == 10
-    assert metrics["apexq_tenant_waiting", "big"] == metrics["apexq_tenant_quota_used", "big"] == 50
+    assert metrics["apexq_tenant_waiting", "big"] == 50
     assert metrics["apexq_job_paused", "Note"] == 1
     limits, job = client.fetch("/apexq/limits")[1], client.fetch(f"/apexq/job/{paused}")[1]
     assert all(each in limits for each in ("0 of 10 in 1s", "Resume job", "&lt;b&gt;acme"))
     assert all(each in job for each in ("The job Note is paused.", "&lt;b&gt;acme", "<dd>7</dd>"))
+
+    app.store.turns.exchange("token", 0, "queueable", app.registry.published, 60_000, [], 1)
+    assert client.metrics()["apexq_tenant_quota_used", "big"] == 1
 
 
 def test_a_password_need_not_be_ascii(cluster):

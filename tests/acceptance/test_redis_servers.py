@@ -95,8 +95,7 @@ def test_a_full_redis_refuses_new_work_and_still_drains(tmp_path):
         cluster.beat()
         cluster.worker()
         too_large = app.execute_batch(cluster.jobs.Numbers(count=None))
-        wait_for(lambda: app.jobs.get(too_large).held_for == "memory")
-        assert "did not fit in Redis" in app.jobs.get(too_large).extended_status
+        assert "did not fit in Redis" in app.jobs.wait(too_large, timeout=60).extended_status
         wait_for(lambda: raw.info("memory")["used_memory"] < 6 * 2**20)
 
         app.pause()
@@ -215,8 +214,8 @@ def test_a_server_that_is_too_old_is_refused():
 
 def test_a_newer_format_is_refused_also_by_a_process_that_is_already_connected(cluster):
     cluster.app.now()
-    cluster.raw.set("apexq:crm:state", json.dumps({"format": 3}))
-    with pytest.raises(UnsuitableStore, match="format 3.*Upgrade apexq"):  # noqa: RUF043
+    cluster.raw.set("apexq:crm:state", json.dumps({"format": 4}))
+    with pytest.raises(UnsuitableStore, match="format 4.*Upgrade apexq"):  # noqa: RUF043
         cluster.app.enqueue(JobRef("Note"))
     assert sorted(cluster.raw.keys()) == ["apexq:crm:counters", "apexq:crm:state"]
 

@@ -6,7 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.support.audit import Stored, audit
+from tests.support.audit import audit
+from tests.support.stored import Stored
 from tests.support.waiting import wait_for
 
 

@@ -3,8 +3,9 @@
 from collections import Counter
 from decimal import Decimal
 
-from tests.support.audit import Stored, audit
+from tests.support.audit import audit
 from tests.support.proxy import Proxy
+from tests.support.stored import Stored
 from tests.support.waiting import wait_for
 
 

@@ -53,7 +53,9 @@ def check(app, journal, starved, overfilled):
     for job in jobs.values():
         errors = [] if job.ok else app.jobs.errors(job.id)
         gave_up += any(error.type == "WorkerLost" for error in errors)
-        failed_unplanned += [error for error in errors if error.type not in PLANNED_ERRORS]
+        is_flood = job.args.get("padding")  # which may never fit in Redis
+        planned = (*PLANNED_ERRORS, "LimitExceeded") if is_flood else PLANNED_ERRORS
+        failed_unplanned += [error for error in errors if error.type not in planned]
         failed = Counter(str(error.chunk or error.phase) for error in errors)
         committed = defaultdict(list)
         for name, times in job.counts.items():

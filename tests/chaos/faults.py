@@ -5,13 +5,12 @@ import signal
 import time
 from contextlib import contextmanager, suppress
 
-import msgpack
 import psutil
 import redis
 
 from apexq import JobRef, LimitExceeded, StoreUnavailable
 from tests.chaos.system import LEASE_SECONDS
-from tests.support.audit import Stored
+from tests.support.stored import ROOT, Stored
 from tests.support.waiting import wait_for
 
 FAULTS = {}
@@ -205,9 +204,9 @@ def crowd_out_the_schedules(system, choices):
     app = system.app
     with taking(system.quota_in_fault), suppress(StoreUnavailable, redis.RedisError, TimeoutError):
         totals = Stored(system.server.url).record("counters")
-        used = totals["charged"] + totals["reserved"]
+        used = totals.get("charged", 0)
         limit = used + 800
-        for_runs = totals["charged_to_runs"] + totals["reserved_by_runs"] + 500
+        for_runs = totals.get("charged_to_runs", 0) + 500
         system.set_quota(limit, kept=math.ceil(100 * for_runs / limit))
         try:
             wait_for(lambda: app.usage().daily_executions.limit == limit, 10)
@@ -251,7 +250,7 @@ def flood_the_memory(system, choices):
             job_id, most, deadline = app.execute_batch(flood, concurrency=5), 0, time.time() + 10
             while time.time() < deadline and not (job := app.jobs.get(job_id)).total_job_items:
                 most = max(most, used())
-                if job.held_for == "memory":
+                if job.held_for == "memory" or job.ended:
                     break
                 time.sleep(0.01)
             if (most := max(most, used())) > limit:
@@ -280,8 +279,10 @@ def pause_batches_that_have_slots(system, choices):
             for number in range(8):
                 app.execute_batch(JobRef("Pausable", {"count": 10}), tenant=f"idle{number}")
             for _ in range(30):
-                slots, holding = stored.at_one_moment(("HVALS", "slots"), ("HKEYS", "holding"))
-                holders = [msgpack.unpackb(slot)["name"] for slot in slots]
+                with stored.binary.pipeline() as at_one_moment:
+                    at_one_moment.smembers(ROOT + "slot-holders").hkeys(ROOT + "holding")
+                    slots, holding = at_one_moment.execute()
+                holders = [stored.record(f"job:{each.decode()}")["name"] for each in slots]
                 if b"runs" in holding and holders == ["Pausable"] * 5:
                     system.starved.add("paused batches kept every slot")
                 time.sleep(0.1)

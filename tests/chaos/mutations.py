@@ -6,22 +6,30 @@ MUTATIONS = {
     "fencing": {
         "leases.lua": [
             (
-                "    leases.commit(lease, id, outcome)\n  end\n  leases.drop(token)",
-                "    leases.commit({steps = {id}}, id, outcome)\n  end\n"
-                "  db.write('ZREM', key.expiries, token)",
-            )
+                "leases.commit(lease, id, outcome)\n    end",
+                "leases.commit({steps = {id}}, id, outcome)\n    end",
+            ),
+            (
+                "  leases.drop(token)\n  db.write",
+                "  db.write('ZREM', key.expiries, token)\n  db.write",
+            ),
         ],
     },
-    "throttles": {"claims.lua": [("throttles.take(permits, lines.of(job))", "")]},
-    "kept-quota": {"shares.lua": [("call.state.limits.kept_for_schedules or 0", "0")]},
-    "slot-turns": {"queues/flex.lua": [("db.text(key.slots_held, party) and 1 or 0", "0")]},
-    "stuck-slots": {"slot.lua": [("      free_one_that_is_stuck()\n", "")]},
+    "throttles": {"throttles/gates.lua": [("limits.take(gate)", "")]},
+    "kept-quota": {
+        "shares.lua": [
+            ("call.state.limits.kept_for_schedules or 0", "0"),
+            ("totals.ready_runs or 0", "0"),
+        ]
+    },
+    "slot-turns": {"batches/flex.lua": [("not slot_owners[line.owner]", "true")]},
+    "stuck-slots": {"batches/slots.lua": [("not can_use_slot(job)", "false")]},
     "memory": {"pressure.lua": [("if max > 0 and used >", "if false and used >")]},
     "fire-guard": {
-        "fire.lua": [
-            ("trigger.revision == fire.revision", "true"),
+        "fire.lua": [("trigger.revision == fire.revision", "true")],
+        "firing.lua": [
             ("if may_have_fired and", "if false and"),
-            ("trigger.id .. db.as_text(fire.time)", "db.as_text(counters.next_order())"),
+            ("trigger.id .. db.as_text(fire.time)", "trigger.id .. call.nonce()"),
         ],
     },
 }

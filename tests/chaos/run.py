@@ -11,7 +11,8 @@ from apexq import FixedDelay, FixedRate, JobRef, LimitExceeded, QuotaExceeded
 from tests.chaos.checker import Findings, check
 from tests.chaos.faults import FAULTS, NoTarget
 from tests.chaos.system import System
-from tests.support.audit import Stored, audit
+from tests.support.audit import audit
+from tests.support.stored import Stored
 from tests.support.waiting import wait_for
 
 OPEN = ["Holding", "Queued", "Preparing", "Processing"]

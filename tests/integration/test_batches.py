@@ -235,7 +235,6 @@ def test_bad_options_are_refused_with_the_cause(app, harness, Items):
 def test_five_batches_are_active_and_the_rest_wait_in_the_order_set(app, harness, Items):
     active = [app.execute_batch(Items(waits=True)) for _ in range(5)]
     a, b, c, d = (app.execute_batch(Items(waits=True)) for _ in range(4))
-    harness.drain()
     assert {(job.status, job.held_for) for job in app.flex_queue.list()} == {("Holding", "slot")}
     with pytest.raises(LimitExceeded, match="holding_batches"):
         app.execute_batch(Items())
@@ -294,14 +293,17 @@ def test_private_attributes_belong_to_one_step(app, harness):
 
 
 @pytest.mark.harness(limits={"active_batches": 1, "daily_executions": 20})
-def test_batches_that_waited_for_quota_keep_their_order(app, harness, Items):
+def test_batches_that_waited_for_quota_keep_their_order(app, harness, Items, trace):
     @app.future
     def filler(): ...
 
     app.enqueue_many([filler.job()] * 20)
-    ids = [app.execute_batch(Items(waits=True), on_quota="hold") for _ in range(4)]
-    harness.advance("24h1m")
+    harness.drain()
+    ids = [app.execute_batch(Items(), on_quota="hold") for _ in range(4)]
+    harness.advance("24h")
     assert [job.id for job in app.flex_queue.list()] == ids[1:]
+    harness.advance("1m")
+    assert trace == ["start", 1, 2, 3, "finish"] * 4
 
 
 @pytest.mark.parametrize("concurrency", [1, 3])

@@ -94,7 +94,7 @@ def test_why_is_this_one_waiting(apexq):
 
     assert [job["id"] for job in apexq(f"flex --front {third} --json")] == [third, second]
     assert apexq(f"abort {third}") == "Items is Aborted"
-    assert apexq("limits --json")["daily_executions"]["by_job"] == {"Items": 1}
+    assert apexq("limits --json")["daily_executions"]["by_job"] == {}  # none has started
     assert "paused" in apexq("limits")
     assert apexq("resume --all") == "Resumed all queues"
 
@@ -259,3 +259,14 @@ def test_a_trigger_that_ended_in_a_failure_is_listed_and_fails_the_doctor(app, h
     assert "Its last run failed, and it will not fire again." in apexq("triggers")
     findings = apexq("doctor --json", status=1)
     assert [each["level"] for each in findings if each["check"] == "trigger Once"] == ["failed"]
+
+
+def test_doctor_repairs_lost_indexes(app, harness, apexq, seen, stored):
+    apexq("enqueue Pay account=7")
+    stored.raw.delete(*stored.keys("l[ai]ne*"), *stored.keys("by-status:*"))
+    harness.drain()
+    assert (seen, app.jobs.count()) == ([], 0)
+    findings = apexq("doctor --repair --json", status=1)  # since no beat runs
+    assert "rebuilt from the records" in str(findings[0])
+    harness.drain()
+    assert ([job.account for job in seen], app.jobs.count()) == (["7"], 1)

@@ -4,12 +4,13 @@ import re
 
 import pytest
 
-from apexq import Batchable, DuplicateJob, FixedDelay, InvalidState, Retry
+from apexq import Batchable, DuplicateJob, FixedDelay, InvalidState, Retry, upgrading
 from apexq.errors import ScriptFailed
 from apexq.store import scripts
 from apexq_beat.beat import Beat
 from apexq_beat.declarations import Declarations
-from tests.support.audit import PERMANENT_KEYS, ROOT, audit
+from tests.support.audit import audit
+from tests.support.stored import PERMANENT_KEYS, ROOT
 from tests.support.waiting import finished
 
 DAMAGES = {
@@ -61,7 +62,7 @@ def test_the_others_run_and_the_damaged_job_is_named(
 
 @pytest.mark.harness(limits={"active_batches": 1})
 @pytest.mark.parametrize("key", ["job", "steps", "chunks"])
-def test_a_damaged_batch_frees_its_slot_its_quota_and_its_trigger(app, harness, stored, Slow, key):
+def test_a_damaged_batch_frees_its_slot_and_its_trigger(app, harness, stored, Slow, key):
     alerts = []
     app.on_error(lambda error: alerts.append(error.type), name="alert")
     app.schedule("Sync", FixedDelay("1h"), Slow())
@@ -74,7 +75,6 @@ def test_a_damaged_batch_frees_its_slot_its_quota_and_its_trigger(app, harness, 
     assert [run.ok for run in app.triggers.runs("Sync")] == [True, False]
     app.inspection.forget_damage()
     audit(stored)
-    assert stored.record("counters")["reserved"] == 0
 
 
 @pytest.mark.parametrize("link", [0, 1])
@@ -109,8 +109,8 @@ def test_a_missing_trigger_shows_as_an_error_and_can_be_replaced(app, harness, r
     "key",
     [
         "crm.queueable",
-        *(ROOT + name for name in ("line:queueable:work:0:", "lanes:queueable", "backlog")),
-        *(ROOT + name for name in ("unique", "names", "by-status:Queued:work", "ended:ok")),
+        *(ROOT + name for name in ("line:queueable:work:job:0:", "lanes:queueable", "backlog")),
+        *(ROOT + name for name in ("unique", "names", "by-status:Queued/job:work", "ended:ok")),
     ],
 )
 def test_a_key_of_the_wrong_type_is_kept_aside_and_blocks_nothing(app, harness, raw, work, key):
@@ -129,7 +129,10 @@ def test_lost_counters_are_counted_anew(app, harness, stored, Slow, damage):
     harness.drain()
     damage(stored.raw, ROOT + "counters")
     assert finished(harness, batch, "1h").ok
-    assert (app.usage().active_batches.used, stored.record("counters")["reserved"]) == (0, 0)
+    assert app.usage().active_batches.used == 0
+    assert "doctor --repair" in reports(app)
+    upgrading.repair(app)
+    assert app.usage().daily_executions.used == 10
 
 
 @pytest.fixture
@@ -150,8 +153,8 @@ def break_lua(monkeypatch):
 def test_a_script_that_fails_names_its_line_and_leaves_nothing(app, harness, raw, work, break_lua):
     app.now()
     before = set(raw.keys())
-    line = break_lua("queues/lines.lua", "local arrival = {job")
-    with pytest.raises(ScriptFailed, match=rf"queues/lines\.lua:{line}:"):
+    line = break_lua("core/lines.lua", "local arrival = {line")
+    with pytest.raises(ScriptFailed, match=rf"core/lines\.lua:{line}:"):
         app.enqueue(work.job(), unique_key="k")
     assert set(raw.keys()) == before
 
@@ -159,7 +162,7 @@ def test_a_script_that_fails_names_its_line_and_leaves_nothing(app, harness, raw
 @pytest.mark.parametrize(
     ("script", "line", "duty"),
     [
-        ("trim", "ledger.totals()", "Trimming"),
+        ("trim", "local most_ok_jobs", "Trimming"),
         ("recover", "local recovered", "Recovering"),
         ("declare", "local clashes", "Syncing"),
     ],
@@ -184,9 +187,10 @@ def test_a_failing_duty_stops_no_other_and_is_shown(
 def test_the_steps_of_a_lost_lease_run_again(app, harness, stored, Slow):
     batch, turns, published = app.execute_batch(Slow()), app.store.turns, app.registry.published
     turns.exchange("token", 0, "batch", published, 3000, [], take=1)
-    stored.raw.hset(ROOT + "leases", "token", "garbage")
+    stored.raw.set(ROOT + "lease:token", "garbage")
     outcome = {"step": batch, "outcome": "later", "delay": 0}
     assert turns.exchange("token", 1, "batch", published, 3000, [outcome], take=0).is_lost
     turns.forfeit(["token"])
+    upgrading.repair(app)
     assert finished(harness, batch, "1h").ok
     assert "lease token was lost" in reports(app)

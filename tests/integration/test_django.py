@@ -57,7 +57,8 @@ def test_it_checks_at_once_submits_on_commit_and_is_never_refused_then(app, harn
             enqueue_on_commit(app, notify.job(object()))
         ids = [enqueue_on_commit(app, notify.job(), unique_key=key) for key in "aba"]
         assert not list(app.jobs.list())
-    assert [app.jobs.get(each).status for each in ids] == ["Queued", "Holding", "Aborted"]
+    harness.drain()
+    assert [app.jobs.get(each).status for each in ids] == ["Completed", "Holding", "Aborted"]
 
 
 def test_the_middleware_commits_or_rolls_back_with_the_step(app, harness, notify):

@@ -7,7 +7,8 @@ import pytest
 from apexq import App, Batchable, InvalidJob, JobRef, LimitExceeded, NotFound, Queueable
 from apexq_testkit import Harness
 from tests.conftest import MONDAY
-from tests.support.audit import PERMANENT_KEYS, ROOT, audit
+from tests.support.audit import audit
+from tests.support.stored import PERMANENT_KEYS, ROOT
 
 
 @pytest.fixture
@@ -205,6 +206,7 @@ def test_idle_tenants_leave_no_keys(app, harness, work, export, raw):
 def test_priority_also_orders_what_is_held_for_quota(app, harness, work, ran):
     for name, priority in [("a", 0), ("c", -5), ("d", -5), ("b", 100)]:
         app.enqueue(work.job(name), priority=priority, on_quota="hold")
+        harness.drain()
     harness.advance("4d")
     assert ran == list("abcd")
 

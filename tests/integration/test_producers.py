@@ -230,7 +230,7 @@ def test_one_app_serves_threads_and_forks_at_once(server):
     for child in children:
         child.join()
     assert [child.exitcode for child in children] == [0, 0]
-    assert app.usage().daily_executions.used == 700
+    assert app.health().waiting_by_job == {"Work": 700}
 
 
 def test_making_an_app_opens_no_connection_and_a_producer_needs_no_celery():

@@ -4,7 +4,7 @@ from apexq import App, Batchable
 from apexq.times import DAY, HOUR
 from apexq_testkit import Harness
 from tests.conftest import MONDAY
-from tests.support.audit import PERMANENT_KEYS
+from tests.support.stored import PERMANENT_KEYS
 
 
 @pytest.fixture

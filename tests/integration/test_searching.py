@@ -98,12 +98,12 @@ def test_only_jobs_that_existed_are_touched_and_each_once(app, harness, call, br
     harness.drain()
     once = app.store.connection.transition
 
-    def twice_and_with_more_failures(name, **args):
+    def twice_and_with_more_failures(name, *more, **args):
         if name == "act_on_many":
-            once(name, **args)
+            once(name, *more, **args)
             app.enqueue(call.job("key"), tags=["t"])
             harness.drain()
-        return once(name, **args)
+        return once(name, *more, **args)
 
     monkeypatch.setattr(app.store.connection, "transition", twice_and_with_more_failures)
     assert app.jobs.retry_all(tag="t") == 300
@@ -112,7 +112,7 @@ def test_only_jobs_that_existed_are_touched_and_each_once(app, harness, call, br
     assert (attempts[-300:], set(attempts[:-300])) == ([2] * 300, {1})
 
 
-def test_abort_all_lets_no_later_job_start_and_returns_the_quota(app, harness, stored, work, ran):
+def test_abort_all_lets_no_later_job_start_and_costs_no_quota(app, harness, stored, work, ran):
     app.chain([work.job()] * 250, [work.job()] * 250, on_failure="continue", tenant=7)
     app.enqueue(work.job("kept"), tenant=8)
     assert asyncio.run(app.aio.jobs.abort_all(tenant=7)) == 500

@@ -7,7 +7,8 @@ import pytest
 from pydantic import BaseModel
 
 from apexq import Batchable, InvalidJob, InvalidState, JobRef, Queueable
-from tests.support.audit import PERMANENT_KEYS, ROOT, audit
+from tests.support.audit import audit
+from tests.support.stored import PERMANENT_KEYS, ROOT
 from tests.support.waiting import finished
 
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from apexq import Batchable, FixedDelay, FixedRate, LimitExceeded, QuotaExceeded, Throttle
+from apexq import Batchable, FixedDelay, FixedRate, LimitExceeded, QuotaExceeded, Retry, Throttle
 from apexq.times import DAY, MINUTE, SECOND
 from apexq_beat.declarations import Declarations
 from apexq_beat.duties.rewinding import Rewinding
@@ -64,6 +64,7 @@ def test_a_tenth_of_the_quota_is_kept_while_a_trigger_is_live(app, harness, work
     with pytest.raises(QuotaExceeded, match="10 are kept for schedules"):
         work.enqueue()
     held = app.enqueue(work.job(), on_quota="hold")
+    harness.drain()
     assert app.jobs.get(held).wait.limit == "kept_for_schedules"
     app.abort("Nightly")
     harness.drain()
@@ -81,7 +82,7 @@ def test_a_nightly_batch_runs_on_time_beside_a_flood(app, harness, work, batch, 
 
 
 @pytest.mark.harness(limits={"daily_executions": 100})
-def test_room_is_set_aside_for_the_batch_that_has_waited_longest(app, harness, work, batch):
+def test_a_batch_under_way_gets_the_room_that_frees_up(app, harness, work, batch):
     for _ in range(24):
         app.enqueue_many([work.job()] * 4)
         harness.advance("1h")
@@ -107,7 +108,7 @@ def test_a_batch_ends_though_the_limit_is_lowered_under_it(app, harness, work, b
 
 
 @pytest.mark.harness(limits={"daily_executions": 100})
-def test_aborting_what_never_started_returns_its_quota(app, harness, work, stored):
+def test_aborting_what_never_started_leaves_its_quota(app, harness, work, stored):
     app.pause()
     ids = app.enqueue_many([work.job()] * 97, tenant="a")
     harness.advance("5m")
@@ -152,6 +153,9 @@ def test_fires_with_no_workers_stop_short_of_maxmemory(app, harness, work, memor
     app.schedule("Poll", FixedRate("1s"), work.job(PADDING), overlap="allow")
     app.schedule("Once", MONDAY + timedelta(minutes=19), work.job())
     harness.advance("20m")
+    while not app.health().held_for_memory:  # Redis has freed a buffer, and one more fire has fit
+        harness.advance("1s")
+        assert memory() < 0.9
     assert 0.7 < memory() < 0.9
     assert app.health().held_for_memory == 1
     assert app.triggers.get("Once").times_triggered == 1
@@ -202,14 +206,51 @@ def test_tenants_that_have_used_their_allowance_keep_no_slot(app, harness, batch
 
 
 @pytest.mark.harness(limits={"daily_executions": 100})
-def test_a_batch_for_which_schedules_leave_no_room_holds_up_nobody(app, harness, work, batch):
+def test_a_batch_for_which_schedules_leave_too_little_ends_and_holds_up_no_run(
+    app, harness, work, batch
+):
     app.schedule("Hourly", "0 0 * * * ?", work.job())
     harness.advance("1d")
     job_id = app.execute_batch(batch(count=80))
-    for _ in range(26):
-        harness.advance("1h")
-        work.enqueue()
-    assert "less what schedules use" in app.jobs.get(job_id).extended_status
+    harness.advance("26h")
+    assert app.jobs.get(job_id).ok
+    runs = app.triggers.runs("Hourly")
+    assert [run.ok for run in runs] == [True] * 50
+    assert max(run.ended_at - run.scheduled_for for run in runs) < timedelta(minutes=5)
+
+
+def test_batches_that_wait_to_retry_keep_no_slot(app, harness, batch, stored):
+    @app.job
+    class Poll(batch):
+        def execute(self, ctx, scope):
+            raise Retry(after="1h")
+
+    ids = [app.execute_batch(Poll()) for _ in range(5)]
+    app.schedule("Nightly", "0 30 2 * * ?", batch())
+    harness.advance("3d")
+    runs = [(run.ok, run.ended_at - run.scheduled_for) for run in app.triggers.runs("Nightly")]
+    assert runs == [(True, timedelta(0))] * 3
+    assert {app.jobs.get(each).attempts for each in ids} == {74}
+    audit(stored)
+
+
+def test_batches_behind_a_taken_throttle_keep_no_slot(app, harness, batch, stored):
+    one = Throttle("db", concurrency=1)
+    hog = app.future(throttle=one, name="hog")(lambda: None).enqueue()
+
+    @app.job(throttle=one)
+    class Blocked(batch):
+        pass
+
+    app.store.turns.exchange("hog", 0, "queueable", app.registry.published, 15_000, [], 1)
+    ids = [app.execute_batch(Blocked()) for _ in range(7)]
+    app.schedule("Nightly", NIGHTLY, batch())
+    harness.advance("3h")
+    assert [run.ok for run in app.triggers.runs("Nightly")] == [True]
+    audit(stored)
+    app.store.turns.forfeit(["hog"])
+    harness.drain()
+    assert all(app.jobs.get(each).ok for each in (hog, *ids))
 
 
 def test_jobs_that_fill_redis_with_their_own_kind_still_end(app, harness, work, memory):

@@ -24,12 +24,14 @@ from apexq import (
     Queueable,
     QuotaExceeded,
     Throttle,
+    upgrading,
 )
 from apexq.times import DAY, HOUR, MINUTE, SECOND
 from apexq_beat.duties.firing import Firing
 from apexq_testkit import Harness
 from tests.conftest import MONDAY
-from tests.support.audit import PERMANENT_KEYS, ROOT, Stored, audit
+from tests.support.audit import audit
+from tests.support.stored import PERMANENT_KEYS, ROOT, Stored
 
 app = App("crm", limits={"daily_executions": 14, "active_batches": 2, "holding_batches": 2})
 LEASE = 15 * SECOND
@@ -117,16 +119,16 @@ class History(RuleBasedStateMachine):
         connection = app.store.connection
         once = connection.transition
 
-        def twice(name, **args):
-            first = once(name, **args)
+        def twice(name, *more, **args):
+            first = once(name, *more, **args)
             if name in ("submit", "add_chunks", "checkpoint", "retry", "run_now", "move"):
-                assert once(name, **args) == first
+                assert once(name, *more, **args) == first
             elif name == "exchange":
-                again = once(name, **args)
+                again = once(name, *more, **args)
                 assert again.get("lost") == first.get("lost")
                 assert list(again.get("claims", ())) == list(first.get("claims", ()))
             elif name == "fire":
-                assert not once(name, **args)["fired"]
+                assert not once(name, *more, **args)["fired"]
             return first
 
         connection.transition = twice
@@ -184,6 +186,10 @@ class History(RuleBasedStateMachine):
     def delete_the_trigger(self):
         with suppress(NotFound):
             app.abort("Trigger")
+
+    @rule()
+    def repair(self):
+        upgrading.repair(app)
 
     @rule(name=st.sampled_from(["Many", "Limited"]), pauses=st.booleans())
     def pause_a_job(self, name, pauses):
@@ -252,7 +258,7 @@ class History(RuleBasedStateMachine):
         outcomes = [self.outcome(turn, claim, how, chunks, children) for claim, how in ended]
         if aborts is not None and aborts % 3 == 0:
             outcomes[-1]["calls"].append({"op": "abort", "id": self.pick_job(aborts)})
-        is_fenced = not self.raw.hexists(ROOT + "leases", turn.token)
+        is_fenced = not self.raw.exists(f"{ROOT}lease:{turn.token}")
         before = audit(self.stored) if is_fenced else None
         receipt = self.exchange(
             turn, outcomes, 0 if turn.claims else take, [each for each, _ in ended]
@@ -343,8 +349,8 @@ class History(RuleBasedStateMachine):
         assert all(
             later - earlier >= MINUTE for earlier, later in zip(starts, starts[2:], strict=False)
         )
-        for gate, record in self.stored.records("gates").items():
-            assert record["running"] <= (2 if gate == "throttle:shared" else 1)
+        for gate, running in self.raw.hgetall(ROOT + "permits").items():
+            assert int(running) <= (2 if gate == "throttle:shared" else 1)
 
     def teardown(self):
         with self.cleanup:

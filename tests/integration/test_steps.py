@@ -195,14 +195,14 @@ def test_a_job_ref_gets_the_workers_kind_queue_and_options(app, harness, other):
 
 
 @pytest.mark.parametrize("ref", [JobRef("Newer"), JobRef("work", {"newer_field": 1})])
-def test_a_job_that_no_worker_can_run_fails_after_15_minutes_at_no_cost(
+def test_a_job_that_no_worker_can_run_fails_after_15_minutes_and_is_charged_once(
     app, harness, other, work, ref
 ):
     waiting = finished(harness, other.enqueue(ref), "14m")
     assert (waiting.status, waiting.attempts, waiting.started_at) == ("Queued", 0, None)
     assert waiting.extended_status.startswith("Waiting for a worker that can run it")
     assert finished(harness, waiting.id, "2m").status == "Failed"
-    assert app.usage().daily_executions.used == 0
+    assert app.usage().daily_executions.used == 1
 
     app.future(name="Newer")(lambda: None)
     app.jobs.retry(waiting.id)

@@ -9,6 +9,7 @@ from apexq import (
     App,
     Batchable,
     CronError,
+    DuplicateJob,
     DuplicateName,
     InvalidJob,
     JobRef,
@@ -22,6 +23,8 @@ from apexq import (
 )
 from apexq.store.local_server import free_port
 from apexq_workers.task import TASK_NAME
+from tests.support.audit import audit
+from tests.support.stored import PERMANENT_KEYS, ROOT
 
 
 @pytest.fixture
@@ -213,3 +216,43 @@ def test_long_and_short_fields_in_one_call_each_reach_their_own_job(app, harness
 
     more_than_luas_stack_holds = app.enqueue_many([Echo(text="x" * 600)] * 8500)
     assert app.jobs.get(more_than_luas_stack_holds[-1]).args == {"text": "x" * 600}
+
+
+@pytest.mark.parametrize("makes_checkpoint", [False, True])
+def test_a_job_that_holds_its_key_until_it_ends_can_enqueue_its_next_round(
+    app, harness, stored, makes_checkpoint
+):
+    key = {"unique_key": "k", "unique_until": "ended"}
+
+    @app.job
+    class Poll(Queueable):
+        rounds: int
+
+        def execute(self, ctx):
+            ctx.checkpoint("polled")
+            if self.rounds:
+                app.enqueue(Poll(rounds=self.rounds - 1), delay="1m", **key)
+                with pytest.raises(DuplicateJob):
+                    app.enqueue(Poll(rounds=0), **key)
+            if makes_checkpoint:
+                ctx.checkpoint("enqueued")
+
+    first = app.enqueue(Poll(rounds=2), **key)
+    harness.drain()
+    if makes_checkpoint:
+        assert "after the last checkpoint" in app.jobs.get(first).extended_status
+        return
+    with pytest.raises(DuplicateJob):
+        app.enqueue(Poll(rounds=0), **key)
+    audit(stored)
+    harness.advance("2m")
+    assert [job.ok for job in app.jobs.list()] == [True] * 3
+
+
+def test_names_that_no_job_has_any_more_are_forgotten(app, harness, raw):
+    app.enqueue_many(JobRef(f"Job{number}") for number in range(500))
+    assert app.jobs.abort_all(status="Queued") == 500
+    harness._now += 1
+    assert app.jobs.purge(older_than="0s") == 500
+    assert set(raw.keys(ROOT + "*")) <= PERMANENT_KEYS
+    assert (app.health().outcomes, raw.hlen(ROOT + "outcomes")) == ({}, 1)

@@ -11,7 +11,8 @@ from apexq_beat.declarations import Declarations
 from apexq_beat.duties.syncing import Syncing
 from apexq_console.words import why_waiting
 from tests.conftest import MONDAY
-from tests.support.audit import PERMANENT_KEYS, ROOT, audit
+from tests.support.audit import audit
+from tests.support.stored import PERMANENT_KEYS, ROOT
 
 TOKENS = itertools.count()
 
@@ -316,3 +317,57 @@ def test_a_rule_that_was_rolled_back_holds_nothing(app, harness, throttled, ran)
     app.store.turns.renew("worker", about, app.registry.published, [], 15_000)
     harness.drain()
     assert len(ran) == 2
+
+
+def commands_for(raw, work):
+    def total():
+        return sum(each["calls"] for each in raw.info("commandstats").values())
+
+    before = total()
+    work()
+    return total() - before
+
+
+def test_old_and_new_workers_agree_on_a_throttle_that_a_deploy_removes(app, harness, throttled):
+    call = throttled(Throttle("api", rate="1/d"))
+    app.enqueue_many([call.job(str(org)) for org in range(300)])
+    harness.drain()
+    newer = App("crm")
+    newer.future(name="call")(lambda org=None: None)
+    app.store.turns.publish(newer.registry.published)
+    call.enqueue()
+    harness.drain()  # as the old worker
+    assert app.jobs.count(ok=True) == 301
+
+
+def test_a_pause_and_a_resume_cost_the_same_however_many_tenants_wait(
+    app, harness, throttled, work, raw
+):
+    call = throttled(Throttle("fair", rate="1/h", per_tenant=True))
+
+    def pause_resume_and_run():
+        for pause in ({"queue": "queueable"}, {"job": "work"}):
+            app.pause(**pause)
+            app.resume(**pause)
+        work.enqueue()
+        harness.drain()
+
+    costs = []
+    for tenants in (range(20), range(20, 400)):
+        app.enqueue_many([call.job(str(org)) for org in tenants] * 2)
+        harness.drain()
+        costs.append(commands_for(raw, pause_resume_and_run))
+    assert costs[1] <= costs[0] + 10
+
+
+def test_a_start_behind_two_throttles_costs_the_same_however_many_tenants_wait(
+    app, harness, throttled, raw, ran
+):
+    first, second = Throttle("a", rate="2/10s"), Throttle("b", rate="3/14s")
+    call, costs = throttled([first, second]), []
+    for tenants in (range(50), range(50, 1000)):
+        app.enqueue_many([call.job(str(org)) for org in tenants])
+        harness.advance("10s")
+        ran.clear()
+        costs.append(commands_for(raw, lambda: harness.advance("2m")) / len(ran))
+    assert costs[1] < 1.2 * costs[0]

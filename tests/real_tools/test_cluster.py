@@ -6,7 +6,7 @@ import pytest
 
 from tests.deployment.rendering import CHART, REQUIRED
 from tests.real_tools import api_server
-from tests.support import first_release
+from tests.support import releases
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.timeout(1800)
@@ -57,7 +57,7 @@ def space(api):
 
 @pytest.fixture
 def old_chart(tmp_path):
-    first_release.check_out(tmp_path, ["charts"])
+    releases.check_out(1, tmp_path, ["charts"])
     return tmp_path / "charts/apexq"
 
 

@@ -1,244 +1,217 @@
-"""Checks the store's bookkeeping from outside, against its job records."""
+"""Checks the store's bookkeeping: a copy that is rebuilt from its records must be the same."""
 
+import atexit
 import json
+import tempfile
 from collections import Counter
+from functools import cache
+from pathlib import Path
 
 import msgpack
-import redis
 
-ROOT = "apexq:crm:"
-PERMANENT_KEYS = {
-    ROOT + name
-    for name in (
-        "state",
-        "counters",
-        "rotation",
-        "names",
-        "outcomes",
-        "backlog",
-        "lock",
-        "pulse",
-        "beats",
-        "throughput",
-    )
-} | {ROOT + name for name in ("workers", "definitions", "published", "defined-by", "growers")}
-
+from apexq.settings.schema import Limits
+from apexq.store import Connection, RedisAddress
+from apexq.store.local_server import LocalServer
+from tests.support.stored import ROOT, Stored
 
 WAITING, STARTED, NOT_OK, SKIPPED, OK = range(5)
 
-
-def is_ok(job):
-    return job["status"] == "Completed" and "errors" not in job
-
-
-class Stored:
-    """What the app `crm` has in Redis, with its records unpacked."""
-
-    def __init__(self, url):
-        self.raw = redis.Redis.from_url(str(url), decode_responses=True)
-        self._binary = redis.Redis.from_url(str(url))
-
-    def keys(self, pattern):
-        return list(set(self.raw.scan_iter(ROOT + pattern, 1000)))
-
-    def members(self, pattern, read):
-        return sorted(member for key in self.keys(pattern) for member in read(key))
-
-    def ranked(self, pattern):
-        return self.members(pattern, lambda key: self.raw.zrange(key, 0, -1))
-
-    def record(self, name):
-        return msgpack.unpackb(self._binary.get(ROOT + name))
-
-    def records(self, name):
-        stored = self._binary.hgetall(ROOT + name)
-        return {field.decode(): msgpack.unpackb(value) for field, value in stored.items()}
-
-    def at_one_moment(self, *reads):
-        with self._binary.pipeline() as transaction:
-            for command, name in reads:
-                transaction.execute_command(command, ROOT + name)
-            return transaction.execute()
-
-    def jobs(self):
-        keys = self.keys("job:*")
-        records = map(msgpack.unpackb, self._binary.mget(keys) if keys else [])
-        return {
-            key.removeprefix(ROOT + "job:"): job for key, job in zip(keys, records, strict=True)
-        }
-
-    def steps(self, jobs):
-        """Each open step by its id, with its job."""
-        found = {job_id: (job, job["step"]) for job_id, job in jobs.items() if "step" in job}
-        for job_id in (key.removeprefix(ROOT + "steps:") for key in self.keys("steps:*")):
-            chunks = self.records(f"steps:{job_id}")
-            assert Counter(step["state"] for step in chunks.values()) == jobs[job_id]["chunks"]
-            found |= {f"{n}/{job_id}": (jobs[job_id], step) for n, step in chunks.items()}
-        return found
-
-    def close(self):
-        self.raw.close()
-        self._binary.close()
+# A rebuild forgets whose turn it is and which lines are parked. _audit_rotations checks those keys.
+ROTATIONS = ("lanes:", "lane:", "awaited", "timers:gates")
+# These hold times that a rebuild can only estimate.
+ESTIMATED = ("ended:", "expiries", "failures", "tenant-hours", "timers:stages")
+# These may differ, because an entry that is not needed does no harm, and is dropped later.
+MAY_HAVE_MORE = ("throttle-expiries", "timers:overlap")
+MAY_HAVE_FEWER = ("timers:expiry", "throttles")
+NOT_COMPARED = ("state", "counters", "rebuild-", "reserved-permits", *ROTATIONS)
 
 
 def audit(stored):
-    """Assert that every counter and index agrees with the records. Returns the jobs."""
-    jobs = stored.jobs()
-    steps = stored.steps(jobs)
-    is_open = {step_id.rpartition("/")[2] for step_id in steps}
-    assert all("ended" in job for job_id, job in jobs.items() if job_id not in is_open)
-    assert {job_id for job_id, job in jobs.items() if "chunks" in job} <= is_open
-    assert stored.ranked("by-status:*") == sorted(jobs)
-    assert stored.ranked("ended:*ok") == sorted(jobs.keys() - is_open)
+    """Assert that every index and counter agrees with the records. Returns the jobs."""
+    jobs = stored.all_of("job")
     assert not stored.ranked("damage")
-    _audit_indexes(stored, jobs)
-    _audit_places(stored, steps)
-    _audit_lines(stored, steps)
-    _audit_gates(stored)
+    _compare_with_a_rebuild(stored, {id for id, job in jobs.items() if "damaged" in job})
+    _audit_steps(stored, jobs)
+    _audit_rotations(stored)
     _audit_stages(stored, jobs)
-    _audit_holdings(stored, jobs, is_open)
+    _audit_holdings(stored, jobs)
     return jobs
 
 
-def _audit_indexes(stored, jobs):
-    for field in ("parent", "trigger", "tenant"):
-        filed = [id for id in stored.ranked(f"by-{field}:*") if "damaged" not in jobs[id]]
-        assert filed == sorted(id for id in jobs if field in jobs[id] and "damaged" not in jobs[id])
-    assert stored.ranked("by-tag:*") == sorted(id for id in jobs for _ in jobs[id].get("tags", ()))
-    failed = [
-        id
-        for id, job in jobs.items()
-        if job["status"] in ("Failed", "Completed") and not is_ok(job)
-    ]
-    assert stored.ranked("by-failure:*") == sorted(failed)
-    groups = sorted(key.removeprefix(ROOT + "by-failure:") for key in stored.keys("by-failure:*"))
-    assert stored.ranked("failures") == groups
+@cache
+def _scratch():
+    """Two databases of a Redis of its own: one for the original, and one to rebuild."""
+    folder = tempfile.TemporaryDirectory(prefix="apexq-audit-")
+    server = LocalServer(Path(folder.name), options=()).start()
+    atexit.register(folder.cleanup)
+    atexit.register(server.stop)
+    connection = Connection("crm", RedisAddress.parse(server.url), 60, Limits())
+    return Stored(server.url.removesuffix("0") + "1"), Stored(server.url), connection
 
 
-def _audit_places(stored, steps):
-    def those(state):
-        return sorted(step_id for step_id, (_, step) in steps.items() if step["state"] == state)
-
-    leases = stored.records("leases")
-    assert those("running") == sorted(step for lease in leases.values() for step in lease["steps"])
-    assert sorted(leases) == stored.ranked("expiries")
-    assert those("ready") == stored.ranked("line:*")
-    assert those("delay") == sorted(each.split()[1] for each in stored.ranked("delayed"))
-    assert those("quota") == stored.ranked("awaiting-quota")
-    held_lanes = sorted(key.removeprefix(ROOT + "held:") for key in stored.keys("held:*"))
-    assert (those("quota"), held_lanes) == (stored.ranked("held:*"), stored.ranked("held-lanes"))
-    assert those("reservation") == stored.ranked("reserving")
-    assert those("overlap") == stored.ranked("overlapping:*")
-    assert those("slot") == stored.ranked("flex") == stored.ranked("flex-group:*")
-    assert those("memory") == stored.ranked("awaiting-memory:*")
-    assert all("chunks" in steps[each][0] for each in those("chunks"))
+def _dump(stored):
+    keys = stored.keys("*")
+    with stored.binary.pipeline(transaction=False) as pipeline:
+        for key in keys:
+            pipeline.dump(key)
+        return {key: each for key, each in zip(keys, pipeline.execute(), strict=True) if each}
 
 
-def _audit_lines(stored, steps):
-    raw = stored.raw
-    ready = [(job, step) for job, step in steps.values() if step["state"] == "ready"]
-    backlog = {field: int(count) for field, count in raw.hgetall(ROOT + "backlog").items()}
-    assert Counter(f"{job['queue']}:{job['name']}" for job, _ in ready) == Counter(backlog)
-    by_tenant = dict(raw.zrange(ROOT + "tenant-backlog", 0, -1, withscores=True))
-    assert Counter(job["tenant"] for job, _ in ready if "tenant" in job) == by_tenant
+def _restore(dumped, stored):
+    with stored.binary.pipeline(transaction=False) as pipeline:
+        pipeline.flushdb()
+        for key, value in dumped.items():
+            pipeline.restore(key, 0, value)
+        pipeline.execute()
 
-    def lane_of(job):
-        party = f"={job['tenant']}" if "tenant" in job else "runs" if "run" in job else ""
-        return f"{job.get('priority', 0)}:{party}"
 
-    def line_of(job):
-        return f"{job['queue']}:{job['name']}:{lane_of(job)}"
+def _decoded(value):
+    try:
+        return msgpack.unpackb(value) if value[0] > 0x7F else value
+    except ValueError:
+        return value
 
-    parked, on_gates = set(), set()
-    for key in stored.keys("parked-in:*"):
-        queue, lane = key.removeprefix(ROOT + "parked-in:").split(":", 1)
-        for name, gate in raw.hgetall(key).items():
-            parked.add(f"{queue}:{name}:{lane}")
-            on_gates.add((queue, gate, lane))
-    assert stored.ranked("parked:*") == sorted(lane for *_, lane in on_gates)
-    assert parked <= {line_of(job) for job, _ in ready}
-    ready = [(job, step) for job, step in ready if line_of(job) not in parked]
-    lanes = {(job["queue"], lane_of(job)) for job, _ in ready}
-    lines = {(job["queue"], lane_of(job), job["name"]) for job, _ in ready}
-    standing = stored.ranked("lanes:*")
-    open_gates = {each for each in standing if each[0].isalpha()}
-    assert [each for each in standing if each not in open_gates] == sorted(
-        lane for _, lane in lanes
+
+def _read(stored, key):
+    """Any key as a dict."""
+    redis = stored.binary
+    match redis.type(key):
+        case b"string":
+            return {b"": _decoded(redis.get(key))}
+        case b"hash":
+            return {field: _decoded(value) for field, value in redis.hgetall(key).items()}
+        case b"zset":
+            return dict(redis.zrange(key, 0, -1, withscores=True))
+        case b"set":
+            return dict.fromkeys(redis.smembers(key))
+    return dict(enumerate(redis.lrange(key, 0, -1)))
+
+
+def _compare_with_a_rebuild(stored, damaged):
+    original, rebuilt, connection = _scratch()
+    before = _dump(stored)
+    _restore(before, rebuilt)
+    # The phases from "settle" on would go on to run things.
+    while connection.setup("rebuild", lease=1000, repair=True)["phase"] != "settle":
+        pass
+    after = _dump(rebuilt)
+    differing = [key for key in before.keys() | after if before.get(key) != after.get(key)]
+    _restore(
+        {key: before[key] for key in {*differing, ROOT + "counters"} & before.keys()}, original
     )
-    assert open_gates <= set(stored.ranked("openings:*"))
-    assert stored.ranked("lane:*") == sorted(name for *_, name in lines)
-    for job, step in ready:
-        assert raw.zscore(f"{ROOT}lane:{job['queue']}:{lane_of(job)}", job["name"]) <= step["order"]
+    assert not rebuilt.ranked("damage")
+
+    for key in differing:
+        name = key.removeprefix(ROOT)
+        if name.startswith(NOT_COMPARED):
+            continue
+        found, right = _read(original, key), _read(rebuilt, key)
+        if name.startswith("by-"):  # a lost record cannot say under what it was listed
+            for job_id in damaged:
+                found.pop(job_id.encode(), None)
+                right.pop(job_id.encode(), None)
+        if name.startswith(ESTIMATED):
+            assert found.keys() == right.keys(), name
+        elif name in MAY_HAVE_MORE:
+            assert found.keys() >= right.keys(), name
+        elif name in MAY_HAVE_FEWER:
+            assert found.keys() <= right.keys(), name
+        else:
+            assert found == right, (name, found, right)
+
+    found, right = original.record("counters"), rebuilt.record("counters")
+    for total in ("charged", "charged_to_runs", "ready_runs", "ready_others", "scheduled_jobs"):
+        assert found.get(total, 0) == right.get(total, 0), total
+    assert found["sequence"] >= right["sequence"]
+    assert found.get("oldest_bucket", 0) <= right.get("oldest_bucket", float("inf"))
 
 
-def _audit_gates(stored):
-    leases, gates = stored.records("leases").values(), stored.records("gates")
-    permits = Counter(gate for lease in leases for gate in lease.get("permits", ()))
-    assert permits == Counter({name: gate["running"] for name, gate in gates.items()})
-    with_lines = sorted(name for name, gate in gates.items() for _ in gate["queues"])
-    assert with_lines == stored.ranked("openings:*")
-    assert set(with_lines) == set(stored.members("parked-in:*", stored.raw.hvals))
+def _is_open(job):
+    return "step" in job or "chunks" in job
+
+
+def _is_ok(job):
+    return job["status"] == "Completed" and "errors" not in job
+
+
+def _audit_steps(stored, jobs):
+    assert all(_is_open(job) or "ended" in job for job in jobs.values())
+    steps = {job_id: job["step"] for job_id, job in jobs.items() if "step" in job}
+    batches = {key.removeprefix(ROOT + "steps:") for key in stored.keys("steps:*")}
+    assert batches == {job_id for job_id, job in jobs.items() if "chunks" in job}
+    for job_id in batches:
+        chunks = stored.records(f"steps:{job_id}")
+        assert Counter(step["state"] for step in chunks.values()) == jobs[job_id]["chunks"]
+        steps |= {f"{number}/{job_id}": step for number, step in chunks.items()}
+    running = sorted(id for id, step in steps.items() if step["state"] == "running")
+    assert running == sorted(id for each in stored.all_of("lease").values() for id in each["steps"])
+    assert all("chunks" in jobs[id] for id, step in steps.items() if step["state"] == "chunks")
+
+
+def _audit_rotations(stored):
+    """A claim can reach every line, at once or when a gate opens."""
+    raw, reachable, awaited = stored.raw, {}, stored.records("awaited")
+    timers = dict(raw.zrange(ROOT + "timers:gates", 0, -1, withscores=True))
+    for key in stored.keys("lanes:*"):
+        rotation = key.removeprefix(ROOT + "lanes:")
+        room, _, gate = rotation.partition("@")
+        if gate:
+            assert rotation in timers
+            assert rotation in awaited[gate.partition("@")[2]]
+        for lane in raw.zrange(key, 0, -1):
+            for member, order in raw.zrange(
+                f"{ROOT}lane:{rotation}:{lane}", 0, -1, withscores=True
+            ):
+                line = f"{ROOT}line:{room}:{member}:{lane}"
+                reachable[line] = min(order, reachable.get(line, order))
+    assert not raw.exists(f"{ROOT}lanes:{stored.record('counters').get('empty_rotation')}")
+    if sole := stored.record("counters").get("sole_line"):
+        room = sole.removeprefix(ROOT + "line:").partition(":")[0]
+        [lane] = raw.zrange(f"{ROOT}lanes:{room}", 0, -1)
+        [member] = raw.zrange(f"{ROOT}lane:{room}:{lane}", 0, -1)
+        assert sole == f"{ROOT}line:{room}:{member}:{lane}"
+    for line in stored.keys("line:*"):
+        [(_, first)] = raw.zrange(line, 0, 0, withscores=True)
+        assert reachable[line] <= first
 
 
 def _audit_stages(stored, jobs):
     def standing(job):
         if "ended" not in job:
             return WAITING if job.get("step", {}).get("state") == "chain" else STARTED
-        return OK if is_ok(job) else SKIPPED if "skipped" in job else NOT_OK
+        return OK if _is_ok(job) else SKIPPED if "skipped" in job else NOT_OK
 
-    members = {job_id: job for job_id, job in jobs.items() if "stage" in job}
-    assert stored.raw.hgetall(ROOT + "stage-of") == {
-        id: job["stage"] for id, job in members.items()
-    }
-    sizes = Counter(job["stage"] for job in members.values())
+    members = [job for job in jobs.values() if "stage" in job]
+    sizes = Counter(job["stage"] for job in members)
     stages = {each: stored.record(f"stage:{each}") for each in sizes}
     assert {each: stage["records"] for each, stage in stages.items()} == sizes
-    with_news = sorted(each for each, stage in stages.items() if "has_news" in stage)
-    assert with_news == stored.ranked("chained")
-    for job_id, job in members.items():
-        score = stored.raw.zscore(f"{ROOT}members:{job['stage']}", job_id)
-        assert divmod(int(score), 2**32) == (standing(job), job["place"])
+    for job in members:
         stage = stages[job["stage"]]
         assert stage["signal"] == "go" or "started" not in job
         if "has_news" not in stage:
             assert (standing(job), stage["signal"]) not in [(WAITING, "go"), (WAITING, "skip")]
             assert standing(job) != SKIPPED or stage["signal"] == "skip"
-        if "started" in job and "continues" not in (
-            before := stages.get(stage.get("previous"), {})
-        ):
-            assert not before or not stored.raw.zcount(
-                f"{ROOT}members:{stage['previous']}", 0, OK * 2**32 - 1
-            )
+        before = stages.get(stage.get("previous"))
+        if "started" in job and before and "continues" not in before:
+            assert not stored.raw.zcount(f"{ROOT}members:{stage['previous']}", 0, OK * 2**32 - 1)
 
 
-def _audit_holdings(stored, jobs, is_open):
-    raw, totals = stored.raw, stored.record("counters")
-    limits = json.loads(raw.get(ROOT + "state"))["limits"]
+def _audit_holdings(stored, jobs):
+    limits = json.loads(stored.raw.get(ROOT + "state"))["limits"]
+    is_open = {job_id for job_id, job in jobs.items() if _is_open(job)}
 
     def those_with(field):
         return {job_id for job_id, job in jobs.items() if field in job}
 
-    assert those_with("slot") == stored.records("slots").keys() <= is_open
-    assert len(those_with("slot")) == totals["active_batches"] <= limits["active_batches"]
-    assert not raw.zcard(ROOT + "flex") or totals["active_batches"] == limits["active_batches"]
-    spare = set(stored.ranked("spare-records"))
-    assert all(jobs[each]["status"] == "Aborted" for each in spare)
-    may_have_records = is_open | spare | {each for each in jobs if jobs[each]["status"] == "Failed"}
-    assert {
-        key.removeprefix(ROOT + "chunks:") for key in stored.keys("chunks:*")
-    } <= may_have_records
-    in_runs = sorted(those_with("run") & is_open)
-    assert stored.ranked("open-jobs:*") == sorted(stored.records("run-of")) == in_runs
-    assert stored.ranked("overlapping-times:*") == stored.ranked("overlapping:*")
-    assert set(raw.hvals(ROOT + "unique")) <= is_open
-    assert set(stored.ranked("expiring")) <= those_with("expires") & is_open
-
-    assert raw.smembers(ROOT + "reservations") == those_with("reserved")
-    assert totals["reserved"] == sum(job.get("reserved", 0) for job in jobs.values())
-    assert totals["charged"] == sum(
-        int(count)
-        for bucket in stored.keys("quota:*")
-        for name, count in raw.hgetall(bucket).items()
-        if name != ":runs"
-    )
-    assert totals["charged"] + totals["reserved"] <= limits["daily_executions"]
+    assert those_with("slot") | those_with("flex_place") | those_with("holds_key") <= is_open
+    assert len(those_with("slot")) <= limits["active_batches"]
+    assert not those_with("flex_place") or len(those_with("slot")) == limits["active_batches"]
+    for job_id, job in jobs.items():
+        states = {job.get("step", {}).get("state"), *job.get("chunks", ())}
+        assert ("slot" in states) == ("flex_place" in job)
+        assert "running" not in states or job["type"] != "BatchApex" or "slot" in job
+        assert job_id in is_open or job["status"] != "Completed" or "unfinished" not in job
+    failed = {job_id for job_id, job in jobs.items() if job["status"] == "Failed"}
+    with_records = {key.removeprefix(ROOT + "chunks:") for key in stored.keys("chunks:*")}
+    assert with_records <= is_open | failed | set(stored.ranked("spare-records"))
+    assert stored.record("counters").get("charged", 0) <= limits["daily_executions"]

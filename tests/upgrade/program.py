@@ -1,4 +1,4 @@
-"""A user's program, run under both releases. `python -m` it with `fill` or `dump`."""
+"""A user's program, run under each release. `python -m` it with `fill` or `dump`."""
 
 import dataclasses
 import json
@@ -83,6 +83,51 @@ class Stateful(Sum):
         return [super().finish(ctx), len(self.seen)]
 
 
+# The first release had none of these.
+HAS_WORKFLOWS = hasattr(apexq, "Throttle")
+if HAS_WORKFLOWS:
+
+    @app.job(throttle=apexq.Throttle("api", rate="1/d"))
+    class Call(Work):
+        pass
+
+    @app.job(throttle=apexq.Throttle("own", rate="1/d", concurrency=1, per_tenant=True))
+    class CallOwn(Work):
+        def execute(self, ctx):
+            if self.text == "refused" and Path("stall").exists():
+                raise Retry(after="5s", throttle=app.registry.throttles["own"])
+            return super().execute(ctx)
+
+    @app.job
+    class Gather(Queueable):
+        def execute(self, ctx):
+            ran("execute")
+            return list(ctx.results)
+
+    @app.job(scope=2)
+    class Paged(Sum):
+        def start(self, ctx):
+            for page in range(ctx.resume_from or 0, 3):
+                if page == 2 and not Path("mended").exists():
+                    raise apexq.Fail("the API is down") if self.failing else Retry(after="6s")
+                ctx.log.info("page %d", page)
+                ctx.progress(page + 1, 3)
+                ctx.count("pages")
+                yield from range(3 * page, 3 * page + 3)
+                ctx.checkpoint(page + 1)
+
+        def execute(self, ctx, scope):
+            ran(ctx.chunk)
+            ctx.count("sum", sum(scope))
+
+    @app.job(scope=1)
+    class Pausable(Sum):
+        def execute(self, ctx, scope):
+            super().execute(ctx, scope)
+            if ctx.chunk == 1:
+                app.pause(job="Pausable")
+
+
 @app.scheduled(hour_of_day=3)
 def declared(): ...
 
@@ -92,8 +137,9 @@ def ended(job_id):
 
 
 def set_quota(limit):
-    settings = f'lease = "3s"\n[limits]\nactive_batches = 4\ndaily_executions = {limit}\n'
-    Path("apexq.toml").write_text(settings)
+    slots = 5 if HAS_WORKFLOWS else 4
+    settings = f'lease = "3s"\n[limits]\nactive_batches = {slots}\ndaily_executions = {limit}\n'
+    Path("apexq.toml").write_text(settings + "kept_for_schedules = 0" * HAS_WORKFLOWS)
     wait_for(lambda: app.usage().daily_executions.limit == limit)
 
 
@@ -131,9 +177,32 @@ def make_triggers(ids):
     wait_for(lambda: all(run.ended_at or run.missed for run in app.triggers.runs("Paused")))
 
 
+def make_stages(ids):
+    stage = [Work(text="a"), Work(text="b", fails=True)]
+    (_, ids["failed member"]), ids["skipped gather"] = app.chain(stage, Gather(), tags=["t"])
+    ended(ids["skipped gather"])
+    stage = [Work(text="c"), Later(text="d"), Work(text=LONG)]
+    (*_, third), ids["gather"] = app.chain(stage, Gather(), tenant="acme", priority=3)
+    ended(third)
+    ids["failed pages"] = ended(app.execute_batch(Paged(failing=[1])))
+
+
+def make_throttled_jobs(ids):
+    ended(app.enqueue(Call()))
+    ids["throttled"] = app.enqueue(Call(), expires="1d")
+    ended(app.enqueue(CallOwn(), tenant="a"))
+    ids["throttled tenant"] = app.enqueue(CallOwn(), tenant="a")
+    ids["refused"] = app.enqueue(CallOwn(text="refused"), tenant="b")
+    wait_for(lambda: app.jobs.get(ids["refused"]).attempts)
+    ids["suspended"] = app.execute_batch(Pausable(), tenant="b")
+    wait_for(lambda: app.jobs.get(ids["suspended"]).job_items_processed)
+    ids["paged"] = app.execute_batch(Paged())
+    wait_for(lambda: app.jobs.get(ids["paged"]).progress == (2, 3))
+    outbox_row = app.prepare_for_later(Work(), {"job_id": "outbox", "tags": ["t"], "expires": "1d"})
+    Path("outbox row").write_text(json.dumps(outbox_row))
+
+
 def make_open_batches(ids):
-    ids["retrying"] = ended(app.execute_batch(Sum(failing=[1, 2, 3], stalls_at=[2])))
-    Path("stall").touch()
     app.jobs.retry(ids["retrying"])
     ids["half run"] = app.execute_batch(Sum(count=8, stalls_at=[3, 5]), concurrency=2)
     ids["stateful"] = app.execute_batch(Stateful(stalls_at=[3]))
@@ -142,6 +211,10 @@ def make_open_batches(ids):
     set_quota(app.usage().daily_executions.used + 30)
     ids["reserving"] = app.execute_batch(Sum(count=100))
     wait_for(lambda: app.jobs.get(ids["reserving"]).held_for == "quota")
+    if HAS_WORKFLOWS:
+        ids["takes a slot"] = app.execute_batch(Sum(stalls_at=[1]))
+        wait_for(lambda: app.jobs.get(ids["takes a slot"]).attempts > 1)
+        assert app.jobs.get(ids["suspended"]).held_for == "slot"
     app.pause("batch")
     for number in range(3):
         ids[f"batch {number}"] = app.execute_batch(Sum())
@@ -166,6 +239,12 @@ def fill():
     make_ended_jobs(ids)
     app.enqueue_many(Later(text=str(number)) for number in range(2000))
     make_triggers(ids)
+    if HAS_WORKFLOWS:
+        make_stages(ids)
+    ids["retrying"] = ended(app.execute_batch(Sum(failing=[1, 2, 3], stalls_at=[2])))
+    Path("stall").touch()
+    if HAS_WORKFLOWS:
+        make_throttled_jobs(ids)
     make_open_batches(ids)
     make_waiting_jobs(ids)
     return ids
@@ -177,15 +256,17 @@ def dump():
     return {
         "jobs": jobs,
         "errors": {job.id: app.jobs.errors(job.id) for job in jobs if not job.ok},
+        "logs": {job.id: app.jobs.logs(job.id) for job in jobs if job.name == "Paged"},
         "triggers": triggers,
         "runs": {trigger.id: app.triggers.runs(trigger.id) for trigger in triggers},
         "flex queue": [job.id for job in app.flex_queue.list()],
         "usage": app.usage(),
         "queues": {
-            name: [queue[figure] for figure in ("waiting", "running", "paused")]
-            for name, queue in health["queues"].items()
+            name: [queue["waiting"], queue["paused"]] for name, queue in health["queues"].items()
         },
-        "health": [health[name] for name in ("paused", "delayed", "held_for_quota", "fires")],
+        "health": [health[name] for name in ("paused", "delayed", "fires")],
+        "paused jobs": health.get("paused_jobs", []),
+        "throttles": health.get("throttles", {}),
         "outcomes": sorted(health["outcomes"].items()),
     }
 

@@ -28,6 +28,11 @@ class Written(TypedDict):
     rest: str
 
 
+def _in_redis(json_bytes: int) -> int:
+    """With Redis's overhead, and some to spare."""
+    return json_bytes * 3 // 2
+
+
 class ChunkWriter:
     def __init__(
         self, store: Store, definition: Definition, token: str, claim: Claim, before: Written | None
@@ -44,6 +49,11 @@ class ChunkWriter:
         self._is_reading, self._lock = False, threading.RLock()
         self.is_over_limit = False
         self.room_needed: int | None = None  # in bytes, if Redis ran out of it
+
+    @property
+    def size(self) -> int:
+        """About how many bytes all the records so far take in Redis."""
+        return _in_redis(self._bytes)
 
     def write_all(self, source: object) -> None:
         self._is_reading = True
@@ -153,8 +163,7 @@ class ChunkWriter:
                 if self._pending:
                     self._store.turns.add_chunks(self._token, self._claim, first, self._pending)
             except LimitExceeded:
-                # With Redis's overhead, and some to spare.
-                self.room_needed = (self._bytes - self._kept_bytes) * 3 // 2
+                self.room_needed = _in_redis(self._bytes - self._kept_bytes)
                 raise
             self._pending, self._flushed_bytes = [], self._bytes
 

@@ -62,7 +62,7 @@ class Step:
 
     def run(self) -> None:
         app = self._app
-        transaction = Transaction(app.store, no_children=self._reason_for_no_children())
+        transaction = Transaction(app.store, None, self._reason_for_no_children(), self.claim.seen)
         ctx = context_for(app, self.claim, transaction, self)
         seal = self._seal = Seal(app, self._host, self._token, ctx, transaction, self.timeout)
         if in_use := tracers():
@@ -228,7 +228,11 @@ class Step:
                 f"Retry has the throttle {name!r}, which no job uses. Pass the job's own."
             )
         if self._writer and self._writer.room_needed:
-            return {"outcome": "no_room", "room": self._writer.room_needed}
+            return {
+                "outcome": "no_room",
+                "room": self._writer.room_needed,
+                "size": self._writer.size,
+            }
         if self._checkpoints and self._checkpoints.lacks_room:
             return {"outcome": "no_room"}
         self.error = error

@@ -9,7 +9,7 @@ import click
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from apexq import ApexqError, App, InvalidJob, JobType
+from apexq import ApexqError, App, InvalidJob, JobType, upgrading
 from apexq.client.inspection import StoredTrigger
 from apexq.jobs.values import explain
 from apexq.records import Health
@@ -36,13 +36,21 @@ class Finding:
 @click.option(
     "--forget-damage", is_flag=True, help="First drop the reports of damage found so far."
 )
+@click.option(
+    "--repair",
+    is_flag=True,
+    help="First rebuild every index from the records. No step starts meanwhile.",
+)
 @json_option
 @pass_app
-def doctor(app: App, forget_damage: bool, as_json: bool) -> None:
+def doctor(app: App, forget_damage: bool, repair: bool, as_json: bool) -> None:
     """Check Redis, beats, workers, triggers and the quota. Exits 1 if a check fails."""
+    findings: list[Finding] = []
+    if repair:
+        upgrading.repair(app)
+        findings.append(Finding("ok", "repair", "Every index was rebuilt from the records."))
     if forget_damage:
         app.inspection.forget_damage()
-    findings: list[Finding] = []
     try:
         findings.extend(_examine(app))  # keeps what was found before Redis failed
     except ApexqError as error:

@@ -4,7 +4,7 @@ import math
 import os
 import threading
 from collections import ChainMap
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -29,11 +29,16 @@ class Transaction:
     """Each call is checked as it is made, so a refusal raises where the caller can catch it.
 
     Once it is closed, or seen from a forked child, it passes calls on: to the one around it, or
-    else to the store. `no_children` says why this step may not enqueue, if it may not.
+    else to the store. `no_children` says why this step may not enqueue, if it may not. `seen` is
+    what the step's own success will change, such as a unique key that it frees.
     """
 
     def __init__(
-        self, store: Store, outer: "Transaction | None" = None, no_children: str | None = None
+        self,
+        store: Store,
+        outer: "Transaction | None" = None,
+        no_children: str | None = None,
+        seen: Mapping[str, Any] | None = None,
     ) -> None:
         self.calls: list[Call] = []
         self.store, self._outer = store, outer
@@ -42,7 +47,8 @@ class Transaction:
         self._no_children: str | None = outer._no_children if outer else no_children
         self._bytes = 0
         # What the calls so far would change; calls.lua describes the keys.
-        self._seen: dict[str, Any] = {}
+        self._seen_at_first = seen or {}
+        self._seen: dict[str, Any] = dict(self._seen_at_first)
         # Each call's operation with the id or name that it concerns, for `has_call`.
         self._subjects: set[tuple[str, str]] = set()
 
@@ -119,7 +125,8 @@ class Transaction:
             if not self.is_open:
                 raise InvalidState(STEP_HAS_ENDED)
             yield self.calls
-            self.calls, self._bytes, self._seen, self._subjects = [], 0, {}, set()
+            self.calls, self._bytes, self._subjects = [], 0, set()
+            self._seen = dict(self._seen_at_first)
 
     def _all_seen(self) -> MutableMapping[str, Any]:
         return ChainMap(self._seen, self._outer._all_seen()) if self._outer else self._seen

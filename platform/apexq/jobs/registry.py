@@ -19,14 +19,14 @@ from apexq.settings.sources import overlay
 
 
 class Published(NamedTuple):
-    """What the store must know about a worker's jobs: the Definitions of shapes.lua, as JSON."""
+    """What the store must know about a worker's jobs, as JSON. See definitions.lua."""
 
     digest: str
     text: str
 
 
 _PUBLISHED_AS_THEY_ARE = (
-    *("name", "queue", "priority", "burst"),
+    *("name", "queue", "priority"),
     *("retries", "backoff", "max_backoff", "expires"),
 )
 
@@ -36,6 +36,8 @@ def _for_the_store(definition: Definition) -> dict[str, object]:
     known = {
         **{key: getattr(definition, key) for key in _PUBLISHED_AS_THEY_ARE},
         "type": definition.job_type,
+        # A throttled step is claimed alone, so that it starts at the time of its permit.
+        "burst": definition.burst and not definition.throttles,
         "fails_on_timeout": not issubclass(StepTimeout, definition.retry_on) or None,
         "tenant_field": field and (definition.model.model_fields[field].alias or field),
         "throttles": sorted({each.name for each in definition.throttles}) or None,

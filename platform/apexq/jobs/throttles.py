@@ -32,7 +32,7 @@ class Throttle:
 
     @property
     def rule(self) -> dict[str, int]:
-        """As the store takes it: the Rule of shapes.lua."""
+        """As the store takes it: the Rule of throttles/limits.lua."""
         rule: dict[str, int] = {"per_tenant": self.per_tenant}
         if self.rate is not None:
             rule["rate"], rule["window"] = parse_rate(self.rate, "rate")

@@ -7,7 +7,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
@@ -29,6 +29,9 @@ from apexq.store.suitability import ServerReport, judge
 
 T = TypeVar("T")
 Reply = dict[str, Any]
+# The store is closed during an upgrade or a repair, and a call normally waits for it to open. A
+# function of this type answers in the script's place. It returns None if the store has opened.
+IfClosed = Callable[[], Reply | None]
 
 pack_command: Callable[[Any], bytes] = hiredis.pack_command
 
@@ -113,15 +116,20 @@ class Connection:
         self._pool = self._pool or self.address.pool(self._socket_timeout)
         return self._pool
 
-    def transition(self, name: str, /, **args: Any) -> Reply:
-        return self._run(f"transitions/{name}", args, must_last=name not in _UNREPORTED)
+    def transition(self, name: str, if_closed: IfClosed | None = None, /, **args: Any) -> Reply:
+        return self._run(f"transitions/{name}", args, if_closed, name not in _UNREPORTED)
 
-    def query(self, name: str, /, **args: Any) -> Reply:
-        return self._run(f"queries/{name}", args)
+    def query(self, name: str, if_closed: IfClosed | None = None, /, **args: Any) -> Reply:
+        return self._run(f"queries/{name}", args, if_closed)
 
-    def setup(self, name: str, /, **args: Any) -> Reply:
-        """Run a setup script. Unlike the others, these work on a store in any format."""
-        return self._evaluate(f"setup/{name}", args)
+    def setup(self, name: str, /, must_last: bool = False, **args: Any) -> Reply:
+        """Run a setup script. Unlike the others, these work on a store that is closed."""
+        return self._evaluate(f"setup/{name}", args, must_last)
+
+    def seed(self) -> Reply:
+        """Initialise an empty store, and return its format and limits."""
+        limits, prefix = limits_for_lua(self._limits), self.address.list_prefix
+        return self.setup("seed", limits=limits, list_prefix=prefix, born=self.born)
 
     def check(self) -> ServerReport:
         """Raise if the server or its stored format is unsuitable. Initialise an empty store."""
@@ -135,8 +143,7 @@ class Connection:
             raise UnsuitableStore(
                 f"Redis at {self.address} is unsuitable. {' '.join(report.faults)}"
             )
-        limits, prefix = limits_for_lua(self._limits), self.address.list_prefix
-        found = self.setup("seed", limits=limits, list_prefix=prefix, born=self.born)
+        found = self.seed()
         self._require_format(found)
         if self.born is None:
             for warning in report.warnings:
@@ -167,21 +174,32 @@ class Connection:
         formats = f"in format {found['format']}, and this release reads format {found['supported']}"
         if found["format"] > found["supported"]:
             raise UnsuitableStore(f"{holds} {formats}. Upgrade apexq here.")
-        if found["upgrading"]:
+        if found["rebuilding"]:
             raise UpgradePending(
-                f"{holds}, which is being upgraded to format {found['supported']}. Try again "
-                f"shortly, and see that a beat or a worker of this release is running."
+                f"{holds}, which is being upgraded or repaired. Try again shortly, and see that a "
+                f"beat of this release is running, which finishes that."
             )
         if found["format"] < found["supported"]:
+            waits = f" The upgrade waits for {running_steps(found)}." if found["running"] else ""
             raise UpgradePending(
                 f"{holds} {formats}. Start a beat or a worker of this release, which upgrades it."
+                + waits
             )
 
-    def _run(self, script: str, args: dict[str, Any], must_last: bool = False) -> Reply:
+    def _run(
+        self, script: str, args: dict[str, Any], if_closed: IfClosed | None, must_last: bool = False
+    ) -> Reply:
         while self.born is None or "unfamiliar" in (
             reply := self._evaluate(script, args, must_last)
         ):
-            self._persist(self.check)
+            try:
+                self.check() if if_closed else self._persist(self.check)
+            except UpgradePending:
+                if not if_closed:
+                    raise
+                if (answer := if_closed()) is not None:
+                    reply = answer
+                    break
         if reply.pop("wants_memory", False):
             info = self._persist(self._send, b"INFO", b"memory").decode()
             self._evaluate("transitions/note_memory", {"info": info})
@@ -321,6 +339,12 @@ class Connection:
         patient_for = _patience.get()
         limit = self._timeout if patient_for is None else patient_for
         return time.monotonic() + pause - started > limit
+
+
+def running_steps(reply: Mapping[str, Any]) -> str:
+    """The steps of old workers that an upgrade waits for, in words."""
+    more = reply["running"] - len(reply["steps"])
+    return ", ".join(reply["steps"]) + (f" and {more:,} more" if more else "")
 
 
 def _is_temporary(error: redis.RedisError) -> bool:

@@ -43,7 +43,7 @@ class EnqueueCall(TypedDict):
     expires_at: NotRequired[int]
     expires_in: NotRequired[int]
     stage: NotRequired[str]
-    new_stage: NotRequired[dict[str, Any]]  # a Stage of shapes.lua, with its first job
+    new_stage: NotRequired[dict[str, Any]]  # a Stage of chain/stages.lua, with its first job
     awaits: NotRequired[bool]  # an earlier stage
 
 
@@ -92,9 +92,20 @@ class JobStore:
             if call["op"] != "abort" and len(call["args"]) > _LONGEST_IN_JSON:
                 attachments.append(call["args"])
                 sent[place] = {**call, "args": len(attachments)}
+
+        def hold() -> Reply | None:
+            reply = self._connection.setup("hold", True, calls=sent, attachments=attachments)
+            return reply or None
+
+        # An outbox keeps its own rows while the store is closed.
+        may_hold = not accepted and all(call["op"] == "enqueue" for call in calls)
         try:
             self._connection.transition(
-                "submit", calls=sent, accepted=accepted, attachments=attachments
+                "submit",
+                hold if may_hold else None,
+                calls=sent,
+                accepted=accepted,
+                attachments=attachments,
             )
         except StoreUnavailable as error:
             error.ids = [call["id"] for call in calls]
@@ -102,7 +113,9 @@ class JobStore:
 
     def precheck(self, call: Call, seen: Seen) -> Seen:
         """Raise if the call would be refused. Returns what it changes, for the checks after it."""
-        changes: Seen = self._connection.query("precheck", call=call, seen=seen)["seen"]
+        # While the store is closed, the job will be checked when the inbox is accepted.
+        unchecked = (lambda: {"seen": seen}) if call["op"] == "enqueue" else None
+        changes: Seen = self._connection.query("precheck", unchecked, call=call, seen=seen)["seen"]
         return changes
 
     def get(self, job_id: str) -> JobRecord:

@@ -43,17 +43,19 @@ class Overview:
         self._limits, self._limits_expire = SharedLimits(), -math.inf
 
     def now(self) -> int:
-        reply = self._connection.query("clock")
-        known = reply["limits"].keys() & SharedLimits.__annotations__
-        self._limits = SharedLimits(**{name: reply["limits"][name] for name in known})
-        self._limits_expire = time.monotonic() + 1
-        return int(reply["now"])
+        return int(self._with_limits(self._connection.query("clock"))["now"])
 
     def limits(self) -> SharedLimits:
         """At most a second old, so that a submit needs only one round trip."""
         if time.monotonic() > self._limits_expire:
-            self.now()
+            self._with_limits(self._connection.query("clock", self._connection.seed))
         return self._limits
+
+    def _with_limits(self, reply: Reply) -> Reply:
+        known = reply["limits"].keys() & SharedLimits.__annotations__
+        self._limits = SharedLimits(**{name: reply["limits"][name] for name in known})
+        self._limits_expire = time.monotonic() + 1
+        return reply
 
     def set_paused(self, queue: str, paused: bool) -> None:
         """The queue "*" stands for everything."""
@@ -74,7 +76,7 @@ class Overview:
             to_datetime(hour): self._connection.query("charges", hour=hour, since=oldest)["by_job"]
             for hour in hours
         }
-        totals = sum(map(Counter, by_hour.values()), Counter[str](reply["reserved_by"]))
+        totals = sum(map(Counter, by_hour.values()), Counter[str]())
         return Usage(
             Quota(
                 *figures("daily_executions"),
@@ -136,7 +138,7 @@ class Overview:
             waiting_by_job=Counts(sum(by_job, Counter[str]()).most_common()),
             waiting_by_tenant=_ranking(reply["tenants"]),
             delayed=reply["delayed"],
-            held_for_quota=reply["held"],
+            held_for_quota=reply["held_for_quota"],
             held_for_memory=reply["held_for_memory"],
             memory=Gauge(reply["memory_used"], reply["memory_max"] or None),
             beats=_live_beats(reply),

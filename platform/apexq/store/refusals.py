@@ -10,6 +10,7 @@ from apexq.errors import (
     LimitExceeded,
     NotFound,
     QuotaExceeded,
+    StoreUnavailable,
     did_you_mean,
 )
 from apexq.times import to_datetime
@@ -56,7 +57,7 @@ _MESSAGES: dict[str, tuple[type[ApexqError], str]] = {
     ),
     "records_gone": (
         InvalidState,
-        "What the aborted job {id} would need, to go on from where it was, is no longer stored. "
+        "What job {id} would need, to go on from where it was, is no longer stored. "
         "It must start over: submit it again.",
     ),
     "skipped": (
@@ -72,10 +73,27 @@ _MESSAGES: dict[str, tuple[type[ApexqError], str]] = {
         InvalidState,
         "Job {id} has ended, so the results that it was to read are no longer kept for it.",
     ),
-    "results_too_large": (
+    "chunks_results_not_kept": (
         LimitExceeded,
         "The chunks' results were not kept: together they took over a tenth of Redis's memory, or "
         "limits.batch_bytes if it has no maxmemory. Return less, or add up with ctx.count.",
+    ),
+    "stage_results_not_kept": (
+        LimitExceeded,
+        "The results of the stage before were not kept. Either they took over half of Redis's "
+        "memory, or the chain was aborted and Redis needed the room. Return less, such as ids, and "
+        "submit the chain again.",
+    ),
+    "own_key": (
+        InvalidState,
+        "Job {id} holds its unique_key until it has ended, so a checkpoint cannot commit another "
+        "job with that key. Enqueue the next round after the last checkpoint.",
+    ),
+    "inbox_full": (
+        StoreUnavailable,
+        "The store is being upgraded or repaired, and cannot keep more jobs meanwhile: they may "
+        "take {bytes:,} bytes, within 80% of maxmemory. Nothing was submitted. Try again shortly, "
+        "and see that a beat of this release is running.",
     ),
     "backfill_too_large": (
         LimitExceeded,
@@ -140,14 +158,15 @@ def error_for(refusal: dict[str, Any]) -> ApexqError:
 def _quota_error(refusal: dict[str, Any]) -> QuotaExceeded:
     retry_at = to_datetime(refusal["retry_at"]) if "retry_at" in refusal else None
     later = f"Submit again at {retry_at:%Y-%m-%d %H:%M} UTC" if retry_at else "Submit fewer at once"
-    others = "held work goes first"
-    if "set_aside" in refusal:
-        others = f"room is set aside for the batch {refusal['set_aside']}"
-    elif refusal["kept"]:
-        others = f"{refusal['kept']:,} are kept for schedules (limits.kept_for_schedules)"
+    others = [f"ready steps will take {refusal['ahead']:,}"] * bool(refusal["ahead"])
+    if refusal["kept"]:
+        others.append(f"{refusal['kept']:,} are kept for schedules (limits.kept_for_schedules)")
+    if (kept_for := refusal.get("kept_for")) in ("runs", "batches"):
+        others.append(f"some are left for the {kept_for} that are under way")
     return QuotaExceeded(
         f"The daily quota has no room for {refusal['needed']:,} more: {refusal['used']:,} of "
-        f"{refusal['limit']:,} executions (limits.daily_executions) are used, and {others}. "
+        f"{refusal['limit']:,} executions (limits.daily_executions) are used"
+        f"{''.join(f', and {each}' for each in others)}. "
         f"{later}, pass on_quota='hold', or raise the limit.",
         retry_at,
     )

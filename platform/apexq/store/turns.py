@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from apexq.jobs.registry import Published
 from apexq.store.connection import Connection, Reply, log
-from apexq.store.jobs import Call
+from apexq.store.jobs import Call, Seen
 
 
 @dataclass(slots=True, kw_only=True)
@@ -18,8 +18,8 @@ class Claim:
     job_id: str
     name: str
     kind: Literal["execute", "start", "chunk", "finish", "finalize"]
-    attempt: int
     fields: str
+    attempt: int = 1
     chunk: int | None = None
     records: str | None = None
     generation: int = 0
@@ -39,6 +39,7 @@ class Claim:
     failures: int = 0  # how many in a row led to this job
     stage: str | None = None
     checkpoint: str | None = None
+    seen: Seen | None = None  # what its success will change, for the checks of its calls
     # Only for a finalizer: its job, and what ended that.
     subject_id: str | None = None
     cause: Reply | None = None
@@ -84,6 +85,7 @@ class Outcome(TypedDict, total=False):
     delay: int
     close: str
     room: int
+    size: int
     notes: StepNotes
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 import redis
 
 from apexq.settings.schema import Limits, Retention
-from apexq.store.connection import Connection, limits_for_lua, present
+from apexq.store.connection import Connection, Reply, limits_for_lua, present
 from apexq.store.jobs import ScheduleCall
 
 
@@ -25,7 +25,7 @@ class Tick:
 
 
 class DueTrigger(NamedTuple):
-    """`record` is a Trigger of shapes.lua. It and `timing` may be damaged."""
+    """`record` is a Trigger of schedules/triggers.lua. It and `timing` may be damaged."""
 
     id: str
     due: int
@@ -110,6 +110,10 @@ class UpkeepStore:
             digest=digest,
         )
         return None if "lost" in reply else list(reply["clashes"])
+
+    def rebuild(self, lease: int, repair: bool = False, dismissed: bool = False) -> Reply:
+        """Does one page of an upgrade, or of a repair. See setup/rebuild.lua for the reply."""
+        return self._connection.setup("rebuild", lease=lease, repair=repair, dismissed=dismissed)
 
     def alarm(self) -> "Alarm":
         return Alarm(self._connection)

@@ -1,10 +1,10 @@
--- Opens the library. Each other file follows as a function in `sources`, which `require` runs when
--- it is first needed, as Redis offers no libraries before a call. A file is handed its own table as
--- `...`, so that two can require each other.
+-- The start of the function library. Every other file follows as a function in `sources`. `require`
+-- runs a file when it is first needed, because Redis offers no built-ins while it loads a library.
 
 local sources, loaded = {}, {}
 
--- Redis finds each global through a metatable. These locals stand in for them in all the files.
+-- Redis looks up each global through a metatable, which is slow. These locals stand in for the
+-- most used ones in all the files.
 local function built_ins()
   return cjson, ipairs, math, next, pairs, table, tonumber, type, unpack
 end
@@ -13,19 +13,23 @@ local cjson, ipairs, math, next, pairs, table, tonumber, type, unpack -- luachec
 local function require(name)
   if not loaded[name] then
     cjson, ipairs, math, next, pairs, table, tonumber, type, unpack = built_ins()
-    loaded[name] = {}
-    loaded[name] = sources[name](loaded[name]) or loaded[name]
+    loaded[name] = sources[name]() or true
   end
   return loaded[name]
 end
 
--- Scripts that write run on a full Redis too, which must drain. Those that add work check for room.
+-- Scripts that write are allowed on a full Redis, because it could not drain otherwise.
 local function register(function_name, folder, script) -- luacheck: ignore 211
+  local enter, run, reads
   redis.register_function({
     function_name = function_name,
     flags = {folder == 'queries' and 'no-writes' or 'allow-oom'},
     callback = function(_, argv)
-      return require('runtime.entry')[folder](require(script), argv)
+      if not run then
+        enter = require('entry')
+        run, reads = sources[script]()
+      end
+      return enter(folder, run, reads, argv)
     end,
   })
 end

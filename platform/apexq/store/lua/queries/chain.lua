@@ -3,8 +3,8 @@
 -- In:  id
 -- Out: stages, in order; has_earlier and has_later, if the chain goes on beyond them
 
-local jobs = require('jobs.jobs')
-local stages = require('jobs.stages')
+local jobs = require('core.jobs')
+local stages = require('features.chain.stages')
 
 local REACH, SAMPLE = 5, 3
 local NAMES = {[0] = 'waiting', 'started', 'not_ok', 'skipped', 'ok'}

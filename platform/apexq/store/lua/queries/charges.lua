@@ -6,7 +6,7 @@
 local call = require('runtime.call')
 local db = require('runtime.db')
 local key = require('runtime.keys')
-local ledger = require('quota.ledger')
+local ledger = require('features.quota.ledger')
 
 return function(args)
   local by_job = {}

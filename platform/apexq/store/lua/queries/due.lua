@@ -5,7 +5,7 @@
 
 local db = require('runtime.db')
 local key = require('runtime.keys')
-local triggers = require('schedules.triggers')
+local triggers = require('features.schedules.triggers')
 
 return function(args)
   local found = db.read(

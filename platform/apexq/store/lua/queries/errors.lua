@@ -4,7 +4,7 @@
 -- Out: errors (JSON each), or a refusal
 
 local db = require('runtime.db')
-local jobs = require('jobs.jobs')
+local jobs = require('core.jobs')
 local key = require('runtime.keys')
 
 return function(args)

@@ -3,7 +3,7 @@
 -- Out: total, groups: each with its job's name, error type, size, time, and its newest job's note
 
 local db = require('runtime.db')
-local jobs = require('jobs.jobs')
+local jobs = require('core.jobs')
 local key = require('runtime.keys')
 
 return function()

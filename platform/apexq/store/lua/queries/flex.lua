@@ -4,9 +4,9 @@
 -- Out: jobs, and the offset of the next page if there is one
 
 local db = require('runtime.db')
-local jobs = require('jobs.jobs')
+local jobs = require('core.jobs')
 local key = require('runtime.keys')
-local views = require('jobs.views')
+local views = require('core.views')
 
 return function(args)
   local ids, page = db.read('ZRANGE', key.flex, args.offset, args.offset + 49), {}

@@ -1,78 +1,51 @@
--- What operators watch: queues, processes, outcomes and the punctuality of fires.
+-- What operators watch: queues, processes, and whatever each feature adds.
 
-local backlog = require('queues.backlog')
+local backlog = require('core.backlog')
 local call = require('runtime.call')
-local counters = require('runtime.counters')
 local db = require('runtime.db')
-local definitions = require('queues.definitions')
+local hooks = require('core.hooks')
 local key = require('runtime.keys')
-local lines = require('queues.lines')
-local memory = require('waits.memory')
-local processes = require('runtime.processes')
-local shapes = require('shapes')
-local tenants = require('quota.tenants')
-local throttles = require('queues.throttles')
+local leases = require('core.leases')
+local pressure = require('runtime.pressure')
+local processes = require('core.processes')
+local salvage = require('core.salvage')
+local wakes = require('core.wakes')
 
 local function queues()
   local by_name = {}
-  for name, by_job in pairs(lines.backlogs()) do
-    local startable, oldest = backlog.startable(name, by_job)
-    by_name[name] = {by_job = by_job, startable = startable, oldest = oldest}
+  for _, name in ipairs(wakes.queues()) do
+    local startable, oldest_id = backlog.startable(name)
+    local oldest = oldest_id and select(2, salvage.step(oldest_id, 'ready'))
+    local since = oldest and oldest.since
+    by_name[name] = {by_job = {}, running = 0, startable = startable, oldest = since}
   end
-  for _, lease in pairs(db.records(shapes.lease, key.leases)) do
-    local queue = by_name[lease.queue] or {}
-    queue.running, by_name[lease.queue] = (queue.running or 0) + #lease.steps, queue
+  for _, entry in ipairs(backlog.all()) do
+    local by_job = (by_name[entry.line.queue] or {by_job = {}}).by_job
+    by_job[entry.line.name] = (by_job[entry.line.name] or 0) + entry.steps
   end
-  return by_name
-end
-
--- Of a throttle per tenant: the fullest among the tenants with the largest backlogs.
-local function fullest(name, rule, largest_tenants)
-  local figures, least_room = throttles.figures(throttles.gate(name, rule.per_tenant))
-  for i = 1, rule.per_tenant and #largest_tenants or 0, 2 do
-    local theirs, room = throttles.figures(throttles.gate(name, true, largest_tenants[i]))
-    if room < least_room then
-      figures, least_room, theirs.tenant = theirs, room, largest_tenants[i]
-    end
-  end
-  figures.rule = rule
-  return figures
-end
-
-local function all_throttles(largest_tenants)
-  local names, by_name = definitions.throttle_names(), {}
-  for name in pairs(call.state.throttles) do
-    table.insert(names, name)
-  end
-  for _, name in ipairs(names) do
-    local rule = throttles.rule(name)
-    by_name[name] = by_name[name] or rule and fullest(name, rule, largest_tenants)
+  for _, lease in ipairs(leases.all()) do
+    local queue = by_name[lease.queue] or {running = 0}
+    queue.running, by_name[lease.queue] = queue.running + #lease.steps, queue
   end
   return by_name
 end
 
 return function()
-  local totals, lock = counters.get(), processes.lock()
-  local largest_tenants = tenants.largest(key.tenant_backlog)
-  return {
+  local lock, measured = processes.lock(), pressure.last()
+  local health = {
     now = call.now,
     queues = queues(),
     paused = call.state.paused,
     paused_jobs = call.state.paused_jobs,
-    throttles = all_throttles(largest_tenants),
-    tenants = largest_tenants,
-    held_for_memory = memory.waiting() + db.read('ZCARD', key.fires_awaiting_memory),
-    memory_used = totals.memory_used,
-    memory_max = totals.memory_max,
-    delayed = db.read('ZCARD', key.delayed),
-    held = db.read('ZCARD', key.awaiting_quota) + db.read('ZCARD', key.reserving),
+    tenants = db.top_ten(key.tenant_backlog),
+    held_for_memory = 0,
+    memory_used = measured.used,
+    memory_max = measured.max,
     beats = processes.live(key.beats),
     workers = processes.live(key.workers),
     lock_holder = processes.lock_holder(),
     last_tick = lock and lock.since,
-    outcomes = db.as_table(db.read('HGETALL', key.outcomes)),
-    fires = totals.fires,
-    lateness = totals.lateness,
-    lateness_total = totals.lateness_total,
   }
+  hooks.run('health', health)
+  return health
 end

@@ -3,8 +3,8 @@
 -- In:  filter and range (see search.lua), count; ids_only
 -- Out: found, each a job or its id, with its order; rest, the order from which to go on
 
-local search = require('jobs.search')
-local views = require('jobs.views')
+local search = require('core.search')
+local views = require('core.views')
 
 local MOST_BYTES = 2 ^ 21
 

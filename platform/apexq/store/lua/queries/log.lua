@@ -2,7 +2,7 @@
 -- Out: total (how many it has made), lines (the later ones that are kept); or a refusal
 
 local db = require('runtime.db')
-local jobs = require('jobs.jobs')
+local jobs = require('core.jobs')
 local key = require('runtime.keys')
 
 return function(args)

@@ -2,23 +2,28 @@
 --
 -- Out: queue, unless none that is not paused has a ready step
 
-local db = require('runtime.db')
-local gates = require('queues.gates')
-local lines = require('queues.lines')
+local gates = require('core.gates')
+local lines = require('core.lines')
+local rotation = require('core.rotation')
 local state = require('runtime.state')
+local wakes = require('core.wakes')
+
+-- A gate that has opened comes first, since a claim must deal with it.
+local function order_of_next_step(queue)
+  local entry = rotation.at(queue, 0)
+  if entry then
+    return not gates.is_entry(entry) and select(2, lines.first((lines.leading(queue, entry)))) or 0
+  end
+end
 
 return function()
   local chosen, oldest = nil, math.huge
-  for queue in pairs(lines.backlogs()) do
-    if not state.is_paused(queue) and lines.has_ready(queue) then
-      local lane = lines.first_lane(queue)
-      local line = lane and not gates.is_gate(lane) and lines.next(queue, lane, function()
-        return 1
-      end)
-      local order = line and select(2, db.first(line.key)) or 0
-      if order < oldest then
-        chosen, oldest = queue, order
-      end
+  local queues = wakes.queues()
+  table.sort(queues)
+  for _, queue in ipairs(queues) do
+    local order = not state.is_paused(queue) and order_of_next_step(queue)
+    if order and order < oldest then
+      chosen, oldest = queue, order
     end
   end
   return {queue = chosen}

@@ -3,9 +3,9 @@
 --      now; or a refusal
 
 local call = require('runtime.call')
-local counters = require('runtime.counters')
+local counters = require('core.counters')
 local db = require('runtime.db')
-local jobs = require('jobs.jobs')
+local jobs = require('core.jobs')
 
 return function(args)
   local job = args.id and jobs.get(args.id)

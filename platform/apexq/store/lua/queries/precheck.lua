@@ -3,7 +3,7 @@
 -- In:  call, seen (see calls.lua)
 -- Out: a refusal, or seen with this call's changes
 
-local calls = require('jobs.calls')
+local calls = require('core.calls')
 
 return function(args)
   return calls.check(args.call, args.seen) or {seen = args.seen}

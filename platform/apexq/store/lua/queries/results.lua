@@ -3,21 +3,23 @@
 -- In:  id, of (stage or chunks), from (a place, counted from 1)
 -- Out: total, results; or a refusal
 
-local jobs = require('jobs.jobs')
+local jobs = require('core.jobs')
 local key = require('runtime.keys')
-local results = require('jobs.results')
-local stages = require('jobs.stages')
+local results = require('core.results')
+local stages = require('features.chain.stages')
 
 return function(args)
   local job = jobs.get(args.id)
   if not job or job.ended then
     return {refused = 'results_gone', id = args.id}
-  elseif args.of == 'chunks' and job.gave_up_results then
-    return {refused = 'results_too_large'}
   end
-  local hash, total = key.results .. job.id, job.total
+  local reader, hash, total = job, key.results .. job.id, job.total
   if args.of == 'stage' then
-    hash, total = key.inputs .. job.stage, (stages.get(job.stage) or {}).inputs
+    reader = stages.get(job.stage) or {}
+    hash, total = key.inputs .. job.stage, reader.inputs
+  end
+  if reader.gave_up_results then
+    return {refused = args.of .. '_results_not_kept'}
   end
   return {total = total or 0, results = results.page(hash, args.from, total or 0)}
 end

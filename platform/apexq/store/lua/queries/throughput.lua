@@ -1,8 +1,8 @@
 -- In:  times
 -- Out: totals: for each, how many jobs had ended ok, with errors, and aborted
 
-local throughput = require('jobs.throughput')
+local outcome_totals = require('features.outcome_totals')
 
 return function(args)
-  return {totals = throughput.by(args.times)}
+  return {totals = outcome_totals.by(args.times)}
 end

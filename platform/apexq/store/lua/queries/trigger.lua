@@ -3,9 +3,9 @@
 
 local call = require('runtime.call')
 local db = require('runtime.db')
+local history = require('features.schedules.history')
 local key = require('runtime.keys')
-local runs = require('schedules.runs')
-local triggers = require('schedules.triggers')
+local triggers = require('features.schedules.triggers')
 
 return function(args)
   local trigger = triggers.get(args.trigger) or triggers.named(args.trigger)
@@ -13,5 +13,5 @@ return function(args)
     local names = db.read('ZRANGE', key.live, 0, call.PAGE)
     return {refused = 'unknown_trigger', trigger = args.trigger, names = names}
   end
-  return {trigger = triggers.view(trigger), runs = runs.latest(trigger.name, args.runs or 0)}
+  return {trigger = triggers.view(trigger), runs = history.latest(trigger.name, args.runs or 0)}
 end

@@ -5,23 +5,18 @@
 local call = require('runtime.call')
 local db = require('runtime.db')
 local key = require('runtime.keys')
-local ledger = require('quota.ledger')
-local tenants = require('quota.tenants')
+local ledger = require('features.quota.ledger')
 
 return function()
-  local totals, reserved_by = ledger.totals(), {}
-  for _, job in ipairs(ledger.reservers()) do
-    reserved_by[job.name] = (reserved_by[job.name] or 0) + job.reserved
-  end
+  local totals = ledger.totals()
   return {
     now = call.now,
     limits = call.state.limits,
-    daily_executions = totals.charged + totals.reserved,
-    scheduled_jobs = totals.scheduled_jobs,
-    active_batches = totals.active_batches,
+    daily_executions = totals.charged or 0,
+    scheduled_jobs = totals.scheduled_jobs or 0,
+    active_batches = db.read('SCARD', key.slot_holders),
     holding_batches = db.read('ZCARD', key.flex),
-    reserved_by = reserved_by,
     oldest_charge = totals.oldest_bucket and totals.oldest_bucket * call.MINUTE,
-    by_tenant = tenants.largest(key.tenant_use),
+    by_tenant = db.top_ten(key.tenant_use),
   }
 end

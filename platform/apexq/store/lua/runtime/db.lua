@@ -1,307 +1,179 @@
--- The one way to read and write.
+-- The one way to read and write. A read always sees the script's earlier writes.
 --
--- Redis cannot roll back, so nothing is written until `flush`, at which the store is always
--- consistent. A script that fails or refuses loses only what came after its last flush. Until
--- then `record` and `text` see the changes made, and `read` does not. Work that must see all of
--- them asks to run `afterwards`.
+-- Writes are held until the script has succeeded, so a script that fails or refuses normally leaves
+-- nothing behind. The exception is a key that `db.read` is asked about after a write: its writes
+-- are sent first. If the script then fails, entry.lua reports that the indexes need a repair.
+--
+-- A script gets the same table each time that it asks for a record, and whatever it changes in that
+-- table is saved.
 
-local db = ...
 local call = require('runtime.call')
+local commands = require('runtime.commands')
 local damage = require('runtime.damage')
-local key = require('runtime.keys')
+local encoding = require('runtime.encoding')
 
-local pack, unpack_record, send = cmsgpack.pack, cmsgpack.unpack, redis.pcall
-local MERGEABLE = {ZADD = true, ZREM = true, HSET = true, HDEL = true, SADD = true, RPUSH = true}
-local LONGEST_COMMAND = 2000
+local db = {}
 
-local writes, last_write, last_set, rows, rows_by_key, texts, derivations, follow_ups
+local encode, decode, LONGEST = encoding.encode, encoding.decode, commands.LONGEST
+local send, send_for, write = commands.send, commands.send_for, commands.write
 
--- Empty, with room for sixteen entries. Growing to that size would take five rehashes.
-local function roomy_list()
-  return {nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil}
-end
-
-local function roomy_map()
-  return {a = nil, b = nil, c = nil, d = nil, e = nil, f = nil, g = nil, h = nil, i = nil}
-end
-
-local function start_afresh()
-  writes, last_write, last_set, derivations = roomy_list(), roomy_map(), nil, roomy_list()
-  rows, rows_by_key, texts = roomy_list(), roomy_map(), {}
-  db.memo = {} -- for a module to remember what it has written since the last flush
-end
-
-local function is_untouched()
-  return not (writes[1] or rows[1] or derivations[1] or next(db.memo))
-end
-
-start_afresh()
+-- By string key, `values` has what the script has loaded or set: a record, a text, or false for
+-- nothing. `stored` has what Redis has, where that is known. Each of `hashes` has two such tables
+-- for its fields.
+local values, stored, hashes
 
 function db.begin()
-  if not is_untouched() then
-    start_afresh()
-  end
-  follow_ups = {}
+  -- The nils make Lua allocate room at once, instead of growing each table several times.
+  values, stored, hashes = {a = nil, b = nil, c = nil}, {a = nil, b = nil, c = nil}, {}
+  commands.begin()
 end
 
--- A key of the wrong type is set aside and counts as empty, so a flush cannot fail halfway on one.
+local function fields_of(name)
+  local hash = hashes[name]
+  if not hash then
+    hash = {values = {a = nil, b = nil}, stored = {a = nil, b = nil}}
+    hashes[name] = hash
+  end
+  return hash.values, hash.stored
+end
+
+local function save_fields(name, hash)
+  for field, value in pairs(hash.values) do
+    local text = value and encode(value)
+    if text ~= hash.stored[field] then
+      hash.stored[field] = text
+      write(text and 'HSET' or 'HDEL', name, field, text or nil)
+    end
+  end
+end
+
 function db.read(command, name, ...)
-  local reply = send(command, name, ...)
-  if type(reply) ~= 'table' or not reply.err then
-    return reply
-  elseif not reply.err:find('WRONGTYPE') then
-    error(('%s %s: %s'):format(command, name, reply.err), 2)
+  if hashes[name] then
+    save_fields(name, hashes[name])
+  elseif values[name] ~= nil then
+    error('read the string key ' .. name .. ' with db.record or db.text', 2)
   end
-  damage.set_aside('had the wrong type', name)
-  return redis.call(command, call.may_write and name or key.nothing, ...)
+  send_for(name)
+  return send(command, name, ...)
 end
 
-local read = db.read
+-- For any other write. A key or a field that holds a record must be written with `put`.
+db.write = write
 
--- Like writes to one key go out as one command, which halves the cost of a large submit. Amounts
--- that come as text are left for Redis to add, since they may not fit a Lua number.
-function db.write(command, name, a, b, c)
-  local last = not c and last_write[name]
-  if last and last[1] == command then
-    local length = #last
-    if MERGEABLE[command] and length < LONGEST_COMMAND then
-      last[length + 1], last[length + 2] = a, b
-      return
-    elseif command == 'HINCRBY' and type(b) == 'number' then
-      local same = last
-      while same and same[3] ~= a do
-        same = same.earlier
+-- Adds to a number in a hash. A field is removed when it reaches zero.
+function db.add(name, field, amount)
+  commands.add('hash', name, field, amount)
+end
+
+-- The same for a score in a zset.
+function db.add_score(name, member, amount)
+  commands.add('zset', name, member, amount)
+end
+
+-- Fetches many string keys with one command, ahead of the calls that ask for them.
+function db.prefetch(names)
+  for first = 1, #names, LONGEST do
+    local found = send('MGET', unpack(names, first, math.min(first + LONGEST - 1, #names)))
+    for i = 1, #found do
+      local name = names[first + i - 1]
+      if stored[name] == nil then
+        stored[name] = found[i]
       end
-      if same then
-        same[4] = same[4] + b
-        return
-      end
-    elseif command == 'ZINCRBY' and last[4] == b then
-      last[3] = last[3] + a
-      return
     end
   end
-  local new = {command, name, a, b, c}
-  if last and command == 'HINCRBY' and last[1] == command then
-    new.earlier = last
-  end
-  writes[#writes + 1], last_write[name] = new, not c and new
 end
 
-local write = db.write
-
--- Records that a script has finished with, by their stored form. The next script often reads the
--- open ones, and need not unpack them. Each is handed out once, since it may change.
-local spares, spare_count, MOST_SPARES = {}, 0, 512
-
-local function keep_spare(stored, record)
-  if spare_count == MOST_SPARES then
-    spares, spare_count = {}, 0
-  end
-  spares[stored], spare_count = record, spare_count + 1
-end
-
-local function decoded(stored, shape)
-  local spare = spares[stored]
-  if spare then
-    spares[stored], spare_count = nil, spare_count - 1
-    return spare
-  end
-  local is_readable, record = pcall(unpack_record, stored)
-  if not is_readable or type(record) ~= 'table' then
-    return nil
-  end
-  for field, kind in pairs(shape) do
-    if type(record[field]) ~= kind then
-      return nil
-    end
-  end
-  return record
-end
-
-local function row_at(name, field)
-  local known, address = rows_by_key, name
+local function fetch(name, field)
   if field then
-    known, address = known[name] or {}, field .. '' -- it may be a number
-    rows_by_key[name] = known
+    send_for(name)
+    return send('HGET', name, field)
+  elseif stored[name] == nil then
+    return send('GET', name)
   end
-  local row = known[address]
-  if row then
-    return row
-  end
-  row = {name = name, field = field, stored = false, record = false}
-  known[address], rows[#rows + 1] = row, row
-  return row, true
+  return stored[name]
 end
 
--- The record at a key, or at one field of it; nil if it is missing or damaged. Whatever the script
--- changes in it is written.
+-- The record at a key, or at one field of it. Nil if it is missing, or was damaged and set aside.
+---@param shape table<string, string> the fields that such a record must have, with their types
+---@param field? string
 function db.record(shape, name, field)
-  local row, is_new = row_at(name, field)
-  if is_new then
-    local stored = field and read('HGET', name, field) or not field and read('GET', name)
-    row.record = stored and decoded(stored, shape) or false
-    row.stored = row.record and stored
-    if stored and not row.record then
+  local known, in_redis, at = values, stored, field or name
+  if field then
+    known, in_redis = fields_of(name)
+  end
+  local record = known[at]
+  if record == nil then
+    local text = fetch(name, field)
+    record = text and decode(text, shape)
+    if text and not record then
       damage.set_aside('could not be read', name, field)
     end
+    known[at], in_redis[at] = record, record and text
   end
-  return row.record or nil
+  return record or nil
 end
 
--- Stores a record, or with nil deletes one.
-function db.put(record, name, field)
-  local row, is_new = row_at(name, field)
-  row.record, row.stored = record or false, is_new or row.stored
-  return record
+-- The text at a key, or at one field of it.
+function db.text(name, field)
+  local known = field and hashes[name] and hashes[name].values or not field and values
+  local text = known and known[field or name]
+  if text == nil or not known then
+    text = fetch(name, field)
+  end
+  return text or nil
 end
 
--- All the records of a hash, by field, only to be read.
+-- Stores a record or a text. Nil deletes it.
+function db.put(value, name, field)
+  local known = field and fields_of(name) or values
+  known[field or name] = value or false
+  return value
+end
+
+-- Deletes a key of any type, with whatever the script has changed in it.
+function db.delete(name)
+  values[name], stored[name], hashes[name] = nil, false, nil
+  write('UNLINK', name)
+end
+
+-- All the records of a hash, by field. Changes to these copies are not saved.
 function db.records(shape, name)
-  local stored, found = read('HGETALL', name), {}
-  for i = 1, #stored, 2 do
-    found[stored[i]] = decoded(stored[i + 1], shape)
+  local found = db.as_table(db.read('HGETALL', name))
+  for field, text in pairs(found) do
+    found[field] = decode(text, shape) or nil
   end
   return found
 end
 
--- The fields of a hash of records. Some may have been deleted since the last flush.
-function db.fields(name)
-  local fields = read('HKEYS', name)
-  for _, row in ipairs(rows) do
-    if row.name == name and row.record and read('HEXISTS', name, row.field) == 0 then
-      table.insert(fields, row.field)
+function db.commit()
+  local changed, length = {nil, nil, nil, nil, nil, nil, nil, nil}, 0
+  for name, value in pairs(values) do
+    local text = value and encode(value, true)
+    if text and text ~= stored[name] then
+      changed[length + 1], changed[length + 2], length = name, text, length + 2
+    elseif text ~= stored[name] then
+      write('DEL', name)
     end
   end
-  return fields
-end
-
-function db.text(name, field)
-  local written = texts[name] and texts[name][field]
-  if written == nil then
-    return read('HGET', name, field) or nil
+  for name, hash in pairs(hashes) do
+    save_fields(name, hash)
   end
-  return written or nil
-end
-
--- Stores text in a hash, or with nil deletes it.
-function db.set_text(name, field, text)
-  texts[name] = texts[name] or {}
-  texts[name][field] = text or false
-  write(text and 'HSET' or 'HDEL', name, field, text)
-end
-
--- Adds to a number in a hash, which has no field for zero.
-function db.add(name, field, amount)
-  local total = (tonumber(db.text(name, field)) or 0) + amount
-  db.set_text(name, field, total > 0 and total or nil)
-end
-
--- Has `derive(...)` called just before the next flush, to draw the consequences of its changes.
-function db.before_flush(derive, subject, detail)
-  local last = #derivations
-  derivations[last + 1], derivations[last + 2], derivations[last + 3] =
-    derive, subject, detail or false
-end
-
--- Records that have a key of their own share one command.
-local function set(name, packed)
-  if not last_set or #last_set >= LONGEST_COMMAND then
-    last_set = {'MSET', nil, nil, nil, nil}
-    writes[#writes + 1] = last_set
-  end
-  local length = #last_set
-  last_set[length + 1], last_set[length + 2] = name, packed
-end
-
-local function write_row(row, is_final)
-  local packed = row.record and pack(row.record)
-  if packed and is_final and row.stored and not row.record.ended then
-    keep_spare(packed, row.record)
-  end
-  if packed == row.stored then
-    return
-  elseif row.field then
-    write(packed and 'HSET' or 'HDEL', row.name, row.field, packed or nil)
-  elseif packed then
-    set(row.name, packed)
-  else
-    writes[#writes + 1] = {'DEL', row.name}
+  commands.send_all()
+  for first = 1, length, LONGEST do
+    send('MSET', unpack(changed, first, math.min(first + LONGEST - 1, length)))
   end
 end
 
--- Writes all changes. Records that were read before it must be read again.
----@param is_final? true the caller touches none of them again
-function db.flush(is_final)
-  if is_untouched() then
-    return
-  end
-  for i = 1, #derivations, 3 do
-    derivations[i](derivations[i + 1], derivations[i + 2])
-  end
-  for i = 1, #rows do
-    write_row(rows[i], is_final)
-  end
-  for i = 1, #writes do
-    local reply = send(unpack(writes[i]))
-    if type(reply) == 'table' and reply.err then
-      read(unpack(writes[i])) -- which deals with the error
-    end
-  end
-  start_afresh()
+function db.has_written()
+  return commands.has_written
 end
 
--- Has `work(subject)` run once the present changes are written. Asking again, before it has
--- returned, adds nothing: `label` tells one piece of work from another.
-function db.afterwards(label, work, subject)
-  if not follow_ups[label] then
-    follow_ups[label], follow_ups[#follow_ups + 1] = true, {label, work, subject}
-  end
-end
-
--- For a `member` of an `index` that stands for the key `name`, from which something was removed.
-function db.unlist_if_empty(name, index, member)
-  db.afterwards(name, function()
-    if read('EXISTS', name) == 0 then
-      write('ZREM', index, member)
-    end
-  end)
-end
-
-function db.has_follow_ups()
-  return follow_ups[1] ~= nil
-end
-
--- Writes all changes, and does all that follows from them.
-function db.settle()
-  db.flush()
-  local done = 0
-  while follow_ups[done + 1] do
-    done = done + 1
-    local label, work, subject = unpack(follow_ups[done])
-    work(subject)
-    db.flush()
-    follow_ups[label] = nil
-  end
-  if done > 0 then
-    follow_ups = {}
-  end
-end
-
-local numerals, numeral_count = {}, 0
-
--- With all its digits. That is slow, and a minute or a chunk's number is needed again and again.
+-- An integer with all its digits. Lua's own conversion keeps only 14, and Redis's is slow.
 function db.as_text(integer)
-  if not numerals[integer] then
-    if numeral_count == 1024 then
-      numerals, numeral_count = {}, 0
-    end
-    numerals[integer], numeral_count = ('%d'):format(integer), numeral_count + 1
-  end
-  return numerals[integer]
+  return ('%d'):format(integer)
 end
 
--- A hash's flat list of pairs, as a table.
+-- A flat list of pairs, as Redis returns a hash, turned into a table.
 function db.as_table(list)
   local map = {}
   for i = 1, #list, 2 do
@@ -310,17 +182,35 @@ function db.as_table(list)
   return map
 end
 
--- The lowest member of a zset, perhaps within some scores; and its score.
+function db.exists(name)
+  return db.read('EXISTS', name) == 1
+end
+
+-- The lowest member of a zset, perhaps within some scores, and its score.
 function db.first(zset, from, to)
-  local found =
-    read('ZRANGE', zset, from or '-inf', to or '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
+  from, to = from or '-inf', to or '+inf'
+  local found = db.read('ZRANGE', zset, from, to, 'BYSCORE', 'LIMIT', '0', '1', 'WITHSCORES')
   return found[1], tonumber(found[2])
 end
 
 function db.page_up_to(zset, score, size)
-  return read('ZRANGE', zset, '-inf', score, 'BYSCORE', 'LIMIT', '0', size or call.PAGE)
+  return db.read('ZRANGE', zset, '-inf', score, 'BYSCORE', 'LIMIT', '0', size or call.PAGE)
 end
 
 function db.page_above(zset, score)
-  return read('ZRANGE', zset, '(' .. score, '+inf', 'BYSCORE', 'LIMIT', '0', call.PAGE)
+  return db.read('ZRANGE', zset, '(' .. score, '+inf', 'BYSCORE', 'LIMIT', '0', call.PAGE)
 end
+
+-- The ten members of a zset with the highest scores, each followed by its score.
+function db.top_ten(zset)
+  return db.read('ZRANGE', zset, 0, 9, 'REV', 'WITHSCORES')
+end
+
+-- One page of a hash or a zset, as a table, and the cursor for the next page if there is one.
+---@param command 'HSCAN'|'ZSCAN'
+function db.scan(command, name, cursor, size)
+  local found = db.read(command, name, cursor or '0', 'COUNT', size or call.PAGE)
+  return db.as_table(found[2]), found[1] ~= '0' and found[1] or nil
+end
+
+return db

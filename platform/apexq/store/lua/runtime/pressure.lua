@@ -1,14 +1,24 @@
--- How full Redis is, in percent of maxmemory. The state has the last mark that it passed.
+-- How full Redis is. The marks are in percent of maxmemory, and the state has the last one passed.
 
-local pressure = ...
 local call = require('runtime.call')
-local counters = require('runtime.counters')
 local db = require('runtime.db')
+local key = require('runtime.keys')
 local state = require('runtime.state')
 
-pressure.TIGHT = 70 -- ok records give way
+key.define_records({'memory'}) -- Measurement
+
+---@class Measurement
+---@field used integer bytes, when Redis was last asked
+---@field max integer 0 if there is no limit
+---@field at integer
+---@field added integer an estimate of the bytes written since
+local SHAPE = {used = 'number', max = 'number', at = 'number', added = 'number'}
+
+local pressure = {}
+
+pressure.TIGHT = 70 -- records that are not needed any more are deleted early
 pressure.FULL = 80 -- producers are refused, and work that makes more work waits
-pressure.FULL_FOR_RUNS = 90 -- also if a schedule started it
+pressure.FULL_FOR_RUNS = 90 -- such work waits even if a schedule started it
 pressure.BRIMMING = 95 -- fires wait
 pressure.BYTES_PER_JOB = 600
 
@@ -18,27 +28,36 @@ function pressure.mark()
   return call.state.pressure or 0
 end
 
+-- The mark at which this job may add no more to Redis.
 function pressure.ceiling(job)
   return job.run and pressure.FULL_FOR_RUNS or pressure.FULL
 end
 
----@param info string the text of INFO memory, in which some services leave out maxmemory
-function pressure.note(info)
-  local totals = counters.get()
-  local not_counted = info:match('mem_not_counted_for_evict:(%d+)') or 0
-  local max = call.state.limits.redis_bytes or info:match('\nmaxmemory:(%d+)')
-  totals.memory_max = tonumber(max) or 0
-  totals.memory_used = (info:match('used_memory:(%d+)') or 0) - not_counted
-  totals.memory_checked, totals.unchecked_bytes = call.now, db.memo.unwritten_bytes or 0
+---@return Measurement
+function pressure.last()
+  return db.record(SHAPE, key.memory) or db.put({used = 0, max = 0, at = 0, added = 0}, key.memory)
 end
 
--- Some services let no script ask. Then the caller is asked to, and the last answer stands.
-local function ask_redis(totals)
+-- The bytes in use and the limit, from the text of INFO memory. Some services leave out maxmemory.
+function pressure.read(info)
+  local not_counted = info:match('mem_not_counted_for_evict:(%d+)') or 0
+  local max = call.state.limits.redis_bytes or info:match('\nmaxmemory:(%d+)')
+  return (info:match('used_memory:(%d+)') or 0) - not_counted, tonumber(max) or 0
+end
+
+function pressure.note(info)
+  local last = pressure.last()
+  last.used, last.max = pressure.read(info)
+  last.at, last.added = call.now, call.memo.unwritten_bytes or 0
+end
+
+-- Some services let no script ask. The caller is then asked to, and the last answer stands.
+local function ask_redis(last)
   local info = redis.pcall('INFO', 'memory')
   if type(info) == 'string' then
     pressure.note(info)
   else
-    call.wants_memory = totals.memory_checked ~= call.now
+    call.memo.wants_memory = last.at ~= call.now or nil
   end
 end
 
@@ -54,19 +73,18 @@ local function note_mark(used, max)
   end
 end
 
--- The bytes in use once so many more are written, and the most that there may be, or 0.
+-- Counts `bytes` that the script is about to write. Returns the bytes then in use, and the limit.
 -- INFO costs more than a whole submit, so its answer stands for 100 ms or 64 KiB of writes.
 function pressure.measure(bytes, must_be_fresh)
-  local totals = counters.get()
-  db.memo.unwritten_bytes = (db.memo.unwritten_bytes or 0) + bytes
-  totals.unchecked_bytes = totals.unchecked_bytes + bytes
-  if must_be_fresh or math.abs(call.now - totals.memory_checked) >= 100
-    or totals.unchecked_bytes >= 65536 and totals.memory_max > 0 then
-    ask_redis(totals)
+  local last = pressure.last()
+  call.memo.unwritten_bytes = (call.memo.unwritten_bytes or 0) + bytes
+  last.added = last.added + bytes
+  local is_stale = math.abs(call.now - last.at) >= 100 or last.added >= 65536 and last.max > 0
+  if must_be_fresh or is_stale then
+    ask_redis(last)
   end
-  local used = totals.memory_used + totals.unchecked_bytes
-  note_mark(used, totals.memory_max)
-  return used, totals.memory_max
+  note_mark(last.used + last.added, last.max)
+  return last.used + last.added, last.max
 end
 
 -- The bytes that are left below a mark.
@@ -75,9 +93,12 @@ function pressure.room_below(mark)
   return max > 0 and max * mark / 100 - used or math.huge
 end
 
+-- A refusal, if writing so many bytes would take Redis past a mark.
 function pressure.refusal(bytes, mark)
   local used, max = pressure.measure(bytes)
   if pressure.mark() >= mark then
     return {refused = 'full', used = used, limit = max}
   end
 end
+
+return pressure

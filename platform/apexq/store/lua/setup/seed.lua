@@ -1,13 +1,15 @@
 -- A process meets the store, and gives an empty one its state.
 --
 -- In:  limits, list_prefix (kombu's global_keyprefix); born, if it has met a store here before
--- Out: format, as stored; supported, the one that this release reads; upgrading; born
+-- Out: format, as stored; supported, the one that this release reads; born; limits; rebuilding;
+--      for an older format also running and steps, how many steps are running and some of them
 -- Twice: the state exists
 
 local call = require('runtime.call')
-local counters = require('runtime.counters')
+local counters = require('core.counters')
 local damage = require('runtime.damage')
 local db = require('runtime.db')
+local handover = require('upgrade.handover')
 local key = require('runtime.keys')
 local state = require('runtime.state')
 
@@ -17,20 +19,23 @@ local LOST = 'Redis lost the data that running processes knew, as after a FLUSHA
 return function(args)
   if not call.state then
     call.state = {
-      format = state.FORMAT, born = call.nonce, paused = {}, paused_jobs = {}, throttles = {},
+      format = state.FORMAT, born = call.nonce(), paused = {}, paused_jobs = {}, throttles = {},
       limits = args.limits, list_prefix = args.list_prefix,
     }
     state.change()
-    if db.read('EXISTS', key.counters) == 0 then
+    if not db.exists(key.counters) then
       counters.create()
     end
   end
   local found = call.state
-  if args.born and args.born ~= found.born and found.format == state.FORMAT then
+  local reply = {
+    format = found.format, supported = state.FORMAT, born = found.born, limits = found.limits,
+    rebuilding = found.rebuild ~= nil,
+  }
+  if found.format < state.FORMAT then
+    reply.running, reply.steps = handover.running_steps()
+  elseif args.born and args.born ~= found.born and found.format == state.FORMAT then
     damage.report(LOST)
   end
-  return {
-    format = found.format, supported = state.FORMAT,
-    upgrading = found.upgrade ~= nil, born = found.born,
-  }
+  return reply
 end

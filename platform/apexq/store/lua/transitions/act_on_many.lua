@@ -4,10 +4,11 @@
 -- Out: seen (how many of the ids it got to), done (how many it acted on), and any refusal as `why`
 -- Twice: a job that has this request counts as done
 
-local db = require('runtime.db')
-local jobs = require('jobs.jobs')
-local retries = require('jobs.retries')
-local search = require('jobs.search')
+local deferred = require('runtime.deferred')
+local jobs = require('core.jobs')
+local lifecycle = require('core.lifecycle')
+local retries = require('core.retries')
+local search = require('core.search')
 
 local MOST_MICROSECONDS = 8000
 
@@ -16,7 +17,7 @@ local actions = {retry = retries.request}
 function actions.abort(job, request)
   if not job.ended then
     job.last_request = request
-    jobs.abort(job)
+    lifecycle.conclude(job, 'Aborted')
   end
 end
 
@@ -34,9 +35,7 @@ return function(args)
     end
     reply.seen = seen
     reply.done = reply.done + (job and job.last_request == args.request and 1 or 0)
-    if db.has_follow_ups() then
-      db.settle()
-    end
+    deferred.run()
     if math.abs(microseconds() - began) > MOST_MICROSECONDS then
       break
     end

@@ -7,8 +7,8 @@
 local call = require('runtime.call')
 local db = require('runtime.db')
 local key = require('runtime.keys')
-local leases = require('queues.leases')
-local memory = require('waits.memory')
+local leases = require('core.leases')
+local memory = require('features.memory')
 local pressure = require('runtime.pressure')
 
 return function(args)

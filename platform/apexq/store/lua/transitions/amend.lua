@@ -9,10 +9,12 @@
 -- Out: changed, if the caller must read it again
 -- Twice: the revision no longer matches
 
+local call = require('runtime.call')
 local db = require('runtime.db')
+local history = require('features.schedules.history')
 local key = require('runtime.keys')
-local overlap = require('waits.overlap')
-local triggers = require('schedules.triggers')
+local overlap = require('features.schedules.overlap')
+local triggers = require('features.schedules.triggers')
 
 local function replan(trigger, plan)
   local hash = key.trigger .. trigger.id
@@ -20,7 +22,7 @@ local function replan(trigger, plan)
   trigger.declared_timing = as_declared ~= plan.timing and as_declared or nil
   trigger.zone, trigger.gap = plan.zone, plan.gap
   trigger.start_at, trigger.end_at = plan.start_at, plan.end_at
-  db.set_text(hash, 'timing', plan.timing)
+  db.put(plan.timing, hash, 'timing')
 end
 
 local function restart(trigger, from)
@@ -29,6 +31,21 @@ local function restart(trigger, from)
   end
   trigger.next, trigger.error = from.next, nil
   trigger.blocked, trigger.unblocked, trigger.owed_until = nil, nil, nil
+end
+
+-- Undoes what a clock that was ahead did to the trigger. The caller also gives it its next fire
+-- time.
+local function rewind(trigger)
+  if (trigger.previous or 0) > call.now then
+    trigger.latest, trigger.previous = math.max(trigger.previous, trigger.latest or 0), nil
+  end
+  local missed = (trigger.times_missed or 0) - history.rewind(trigger.name)
+  trigger.times_missed, trigger.changed_at = math.max(missed, 0), nil
+  if trigger.final_state == 'COMPLETE' and not trigger.is_replaced then
+    trigger.ended, trigger.final_state = nil, nil
+    db.write('ZREM', key.ended .. 'triggers', trigger.id)
+    triggers.add_to_live(trigger)
+  end
 end
 
 return function(args)
@@ -45,13 +62,13 @@ return function(args)
   if args.policies then
     trigger.overlap, trigger.misfire = args.policies.overlap, args.policies.misfire
     triggers.unblock(trigger) -- its next fire may block it anew
-    db.afterwards('overlap:' .. trigger.name, overlap.release, trigger.name)
+    overlap.release(trigger.name)
   end
   if args.plan then
     replan(trigger, args.plan)
   end
   if args.rewind then
-    triggers.rewind(trigger)
+    rewind(trigger)
   end
   if args.restart and not trigger.ended then
     restart(trigger, args.restart)

@@ -9,16 +9,16 @@
 -- Twice: the same
 
 local call = require('runtime.call')
+local clock = require('core.clock')
 local db = require('runtime.db')
 local key = require('runtime.keys')
-local processes = require('runtime.processes')
-local shapes = require('shapes')
-local shares = require('quota.shares')
+local processes = require('core.processes')
+local timers = require('core.timers')
 
 -- A silent beat is taken for dead only once Redis has been reachable long enough to hear from it.
 local function all_agree(args, steady_for)
   local do_agree = true
-  for id, beat in pairs(db.records(shapes.process, key.beats)) do
+  for id, beat in pairs(processes.all(key.beats)) do
     if id ~= args.beat then
       if math.min(processes.silence(beat), steady_for) > beat.silence then
         db.put(nil, key.beats, id)
@@ -30,17 +30,8 @@ local function all_agree(args, steady_for)
   return do_agree
 end
 
-local function next_release()
-  local never = math.huge
-  local time = shares.next_expiry_awaited() or never
-  for _, zset in ipairs({key.delayed, key.reopenings, key.expiring, key.chained}) do
-    time = math.min(time, select(2, db.first(zset)) or never)
-  end
-  return time < never and time or nil
-end
-
 return function(args)
-  local steady_for = processes.pulse(args.lease)
+  local steady_for = clock.note_report(args.lease)
   processes.report(key.beats, args.beat, args.about)
   if (processes.lock_holder() or args.beat) ~= args.beat then
     return {now = call.now, lock_until = processes.lock().ends, holds_lock = false}
@@ -54,6 +45,6 @@ return function(args)
     must_rewind = call.state.rewinding ~= nil,
     must_recover = db.first(key.expiries, '-inf', call.now) ~= nil,
     next_fire = (select(2, db.first(key.due))),
-    next_release = next_release(),
+    next_release = timers.next_due(),
   }
 end

@@ -5,7 +5,7 @@
 
 local db = require('runtime.db')
 local key = require('runtime.keys')
-local processes = require('runtime.processes')
+local processes = require('core.processes')
 
 return function(args)
   db.put(nil, key.beats, args.id)

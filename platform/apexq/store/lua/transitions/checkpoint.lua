@@ -6,9 +6,10 @@
 -- Twice: the step has that serial already
 
 local call = require('runtime.call')
-local checkpoints = require('jobs.checkpoints')
-local leases = require('queues.leases')
-local outcomes = require('jobs.outcomes')
+local effects = require('core.effects')
+local hooks = require('core.hooks')
+local leases = require('core.leases')
+local outcomes = require('core.outcomes')
 local pressure = require('runtime.pressure')
 
 return function(args)
@@ -19,15 +20,15 @@ return function(args)
   elseif serial <= (step.checkpointed or 0) then
     return {}
   end
-  local bytes = args.calls and call.bytes + #args.calls * pressure.BYTES_PER_JOB
-  -- Like a success, an attempt's first is never refused, so that each attempt gets somewhere.
-  local refusal = bytes and args.serial > 1 and pressure.refusal(bytes, pressure.ceiling(job))
+  -- Like a success, an attempt's first checkpoint needs no room, so that each attempt gets
+  -- somewhere.
+  local refusal = hooks.ask('check_checkpoint', job, args) or args.calls and args.serial > 1
+    and pressure.refusal(call.bytes + #args.calls * pressure.BYTES_PER_JOB, pressure.ceiling(job))
   if refusal then
     return refusal
   end
-  step.checkpointed, job.kept_chunks = serial, args.chunks or job.kept_chunks
-  outcomes.note_growth(job, step, args)
-  checkpoints.set(job, step, args.checkpoint)
-  outcomes.commit_effects(job, step, args)
+  step.checkpointed = serial
+  effects.set_checkpoint(job, step, args.checkpoint)
+  outcomes.commit(job, step, args)
   return {}
 end

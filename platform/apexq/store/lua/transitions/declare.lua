@@ -6,26 +6,27 @@
 -- Twice: a trigger whose declaration is unchanged is left as it is
 
 local db = require('runtime.db')
-local gates = require('queues.gates')
 local key = require('runtime.keys')
-local processes = require('runtime.processes')
+local processes = require('core.processes')
+local schedule = require('features.schedules.calls')
 local state = require('runtime.state')
-local triggers = require('schedules.triggers')
+local throttles = require('features.throttles.gates')
+local triggers = require('features.schedules.triggers')
 
 local function is_declared(name)
   return db.read('SISMEMBER', key.declared, name) == 1
 end
 
 -- False if a trigger made by a call holds the name.
-local function declare(schedule)
-  local old = triggers.named(schedule.name)
+local function declare(request)
+  local old = triggers.named(request.name)
   if old and not (old.declared or not old.job and is_declared(old.name)) then
     if old.ended then
-      triggers.create(schedule)
+      schedule.create(request)
     end
     return old.ended ~= nil
-  elseif not old or old.final_state == 'DELETED' or old.declared ~= schedule.trigger.declared then
-    triggers.create(schedule, old)
+  elseif not old or old.final_state == 'DELETED' or old.declared ~= request.trigger.declared then
+    schedule.create(request, old)
   end
   return true
 end
@@ -37,19 +38,17 @@ return function(args)
   for _, name in ipairs(args.remove) do
     local trigger = triggers.live(name)
     if trigger and is_declared(name) then
-      triggers.delete(trigger)
+      schedule.delete(trigger)
     end
   end
   local clashes = {}
-  for _, schedule in ipairs(args.schedules) do
-    if not declare(schedule) then
-      table.insert(clashes, schedule.name)
+  for _, request in ipairs(args.schedules) do
+    if not declare(request) then
+      table.insert(clashes, request.name)
     end
   end
   local changed = state.change()
-  changed.limits, changed.throttles, changed.declared = args.limits, args.throttles, args.digest
-  if args.digest ~= '' then
-    gates.look_again()
-  end
+  changed.limits, changed.declared = args.limits, args.digest
+  throttles.declare(args.throttles)
   return {clashes = clashes}
 end

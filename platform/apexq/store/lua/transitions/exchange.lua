@@ -7,7 +7,8 @@
 --                    step to read), remark; a start's chunks, concurrency
 --        error       error, and final if no retry may follow
 --        later       delay, and perhaps close (a throttle's name): the job raised Retry
---        no_room     Redis is full; for a start's records, room: the bytes that they would need
+--        no_room     Redis is full; for a start's records also room and size: the bytes that they
+--                    would need since its last checkpoint, and in all
 --        put_back    error: this worker cannot run the job, though another may
 --        unstarted   the worker did not get to it
 -- Out: claims, whose fields and records may be the number of an attachment, and dropped, the steps
@@ -16,36 +17,37 @@
 --      unpublished, if the store does not have those definitions
 -- Twice: the lease's serial has moved on, so the same claims are returned; or the lease is gone
 
-local call = require('runtime.call')
-local claims = require('queues.claims')
+local claims = require('core.claims')
 local db = require('runtime.db')
-local definitions = require('queues.definitions')
-local leases = require('queues.leases')
-local steps = require('jobs.steps')
+local definitions = require('core.definitions')
+local key = require('runtime.keys')
+local leases = require('core.leases')
+local salvage = require('core.salvage')
+local steps = require('core.steps')
+local wakes = require('core.wakes')
 
 local function repeat_reply(lease, args)
   local held = {}
-  if args.take > 0 then
-    for _, id in ipairs(lease.steps) do
-      local job, step = steps.find(id, 'running')
-      held[#held + 1] = job and claims.describe(job, step)
-    end
+  for _, id in ipairs(args.take > 0 and lease.steps or {}) do
+    local job, step = salvage.step(id, 'running')
+    held[#held + 1] = job and claims.describe(job, step)
   end
   leases.extend(args.token, args.lease)
   return claims.add_to({}, held)
 end
 
-return function(args)
-  call.definitions = definitions.under(args.definitions)
-  if not call.definitions or args.serial == 0 and not definitions.keep(args.definitions) then
+local function exchange(args)
+  local token, is_first = args.token, args.serial == 0
+  local is_known = definitions.act_for(args.definitions)
+  if not is_known or is_first and not definitions.keep(args.definitions) then
     return {unpublished = true}
   end
-  local token, lease = args.token, leases.get(args.token)
+  local lease = leases.get(token)
   if lease and lease.serial ~= args.serial then
     return repeat_reply(lease, args)
   elseif not lease and (leases.was_taken_away(token) or leases.is_missing(token)) then
     return {lost = true}
-  elseif not lease and args.serial > 0 then
+  elseif not lease and not is_first then
     return {}
   end
 
@@ -58,19 +60,26 @@ return function(args)
       table.insert(reply.dropped, outcome.step)
     end
   end
-  local taken = args.take > 0 and claims.take(token, lease, args.take) or {}
-  local is_first, is_last = args.serial == 0, not lease.steps[1]
-  if is_last then
+  local taken = args.take > 0 and claims.take(lease, args.take) or {}
+  local is_last = not lease.steps[1]
+  if is_last and not is_first then
     leases.drop(token)
-  else
-    leases.save(token, lease)
-  end
-  if is_first and not is_last then
+  elseif is_first and not is_last then
+    db.put(lease, key.lease .. token)
     leases.extend(token, args.lease) -- from here on, the worker's heartbeat does that
   end
-  if is_first or is_last then -- it used up a wake, or leaves what remains to another turn
-    call.to_wake[args.queue] = true
+  if is_first or is_last then -- it has used up a wake, or leaves what remains to another turn
+    wakes.ask(args.queue)
   end
-  db.flush(true)
   return claims.add_to(reply, taken)
 end
+
+local function records_read(args, names)
+  names[2], names[3] = key.counters, key.lease .. args.token
+  for i, outcome in ipairs(args.outcomes) do
+    names[3 + i] = key.job .. steps.job_id(outcome.step)
+  end
+  return names
+end
+
+return exchange, records_read

@@ -3,7 +3,7 @@
 -- In:  token, is_alone
 -- Twice: the same
 
-local leases = require('queues.leases')
+local leases = require('core.leases')
 
 return function(args)
   local lease = leases.get(args.token)

@@ -5,7 +5,7 @@
 -- Twice: the same place
 
 local db = require('runtime.db')
-local flex = require('queues.flex')
+local flex = require('features.batches.flex')
 local key = require('runtime.keys')
 
 return function(args)

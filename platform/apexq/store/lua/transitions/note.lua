@@ -1,10 +1,10 @@
 -- A running step sends its progress, and the latest lines of its log.
 --
--- In:  token, step, attempt, notes (see notes.lua)
+-- In:  token, step, attempt, notes (see features/notes.lua)
 -- Twice: lines are numbered
 
-local leases = require('queues.leases')
-local notes = require('jobs.notes')
+local leases = require('core.leases')
+local notes = require('features.notes')
 
 return function(args)
   local job, step = leases.running_step(args.token, args.step, args.attempt)

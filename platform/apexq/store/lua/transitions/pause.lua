@@ -6,13 +6,15 @@
 
 local call = require('runtime.call')
 local db = require('runtime.db')
-local gates = require('queues.gates')
+local definitions = require('core.definitions')
+local hooks = require('core.hooks')
+local job_pause = require('features.job_pause')
 local key = require('runtime.keys')
-local slot = require('waits.slot')
 local state = require('runtime.state')
+local wakes = require('core.wakes')
 
 local function is_known(name)
-  return call.state.paused_jobs[name] or db.text(key.defined_by, name)
+  return call.state.paused_jobs[name] or definitions.latest(name)
     or db.read('SISMEMBER', key.names, name) == 1
 end
 
@@ -21,13 +23,13 @@ return function(args)
     if not (args.is_known or is_known(args.job)) then
       return {refused = 'unknown_job', name = args.job, names = db.read('SMEMBERS', key.names)}
     end
-    state.change().paused_jobs[args.job] = args.paused or nil
+    job_pause.set(args.job, args.paused)
   elseif not args.paused and args.queue ~= '*' and call.state.paused['*'] then
     return {refused = 'all_paused', queue = args.queue}
   else
     state.change().paused[args.queue] = args.paused or nil
+    wakes.ask_all()
   end
-  gates.look_again()
-  db.afterwards('slot', slot.release)
+  hooks.run('paused')
   return {}
 end

@@ -3,11 +3,9 @@
 -- In:  digest, definitions (JSON)
 -- Twice: the same
 
-local definitions = require('queues.definitions')
-local gates = require('queues.gates')
+local definitions = require('core.definitions')
 
 return function(args)
   definitions.publish(args.digest, args.definitions)
-  gates.look_again()
   return {}
 end

@@ -6,13 +6,13 @@
 
 local db = require('runtime.db')
 local key = require('runtime.keys')
-local salvage = require('jobs.salvage')
+local retention = require('core.retention')
 
 return function(args)
   for _, index in ipairs({key.ended .. 'ok', key.ended .. 'not-ok'}) do
     local ids = db.page_up_to(index, args.before - 1)
     if ids[1] then
-      salvage.delete_ended(index, ids)
+      retention.delete(index, ids)
       return {purged = #ids, more = true}
     end
   end

@@ -7,21 +7,22 @@
 -- Twice: a lease that is gone is skipped
 
 local call = require('runtime.call')
+local clock = require('core.clock')
 local db = require('runtime.db')
+local deferred = require('runtime.deferred')
 local key = require('runtime.keys')
-local leases = require('queues.leases')
-local processes = require('runtime.processes')
+local leases = require('core.leases')
 
 return function(args)
   local tokens = args.tokens
-    or processes.pulse(args.lease) >= args.lease and db.page_up_to(key.expiries, call.now)
+    or clock.note_report(args.lease) >= args.lease and db.page_up_to(key.expiries, call.now)
     or {}
   local recovered, overdue = {}, args.overdue or {}
   for _, token in ipairs(tokens) do
     for _, id in ipairs(leases.take_away(token, args.tokens ~= nil, overdue[token])) do
       table.insert(recovered, id)
     end
-    db.settle()
+    deferred.run()
     if not args.tokens and #recovered >= call.PAGE then
       return {recovered = recovered, more = true}
     end

@@ -1,25 +1,20 @@
--- Admits one page of the steps whose wait is over, or aborts one of expired jobs. Most waits end by
--- some other transition, which releases a first page itself; this is for those that end with time,
--- and for further pages.
+-- A beat runs one page of the timers that are due, and then lets each feature move on what waits
+-- for no fixed time.
 --
--- In:  everything, from the test kit: delayed steps too that are not due yet
+-- In:  everything, from the test kit: also end the delays that are not due yet
 -- Out: more
 -- Twice: finds nothing, or the next page
 
-local chain = require('waits.chain')
-local delay = require('waits.delay')
-local expiry = require('jobs.expiry')
-local gates = require('queues.gates')
-local memory = require('waits.memory')
-local overlap = require('waits.overlap')
-local quota = require('waits.quota')
-local reservation = require('waits.reservation')
-local slot = require('waits.slot')
+local call = require('runtime.call')
+local deferred = require('runtime.deferred')
+local delay = require('features.delay')
+local hooks = require('core.hooks')
+local pressure = require('runtime.pressure')
+local timers = require('core.timers')
 
 return function(args)
-  return {
-    more = expiry.release() or gates.release() or memory.release() or quota.release()
-      or reservation.release() or slot.release() or chain.release() or overlap.go_on_cancelling()
-      or delay.release(args.everything and '+inf' or nil),
-  }
+  pressure.measure(0, true)
+  local has_more = timers.run() or args.everything and delay.timer.run('+inf')
+  deferred.run()
+  return {more = has_more or call.work_left <= 0 or hooks.ask('tick') or false}
 end

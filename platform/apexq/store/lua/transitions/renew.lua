@@ -8,16 +8,18 @@
 -- Twice: the same
 
 local call = require('runtime.call')
-local definitions = require('queues.definitions')
+local clock = require('core.clock')
+local definitions = require('core.definitions')
+local gates = require('core.gates')
 local key = require('runtime.keys')
-local leases = require('queues.leases')
+local leases = require('core.leases')
 local pressure = require('runtime.pressure')
-local processes = require('runtime.processes')
+local processes = require('core.processes')
 local state = require('runtime.state')
-local wakes = require('queues.wakes')
+local wakes = require('core.wakes')
 
 return function(args)
-  processes.pulse(args.lease)
+  clock.note_report(args.lease)
   pressure.measure(0)
   processes.report(key.workers, args.worker, args.about)
   if call.state.list_prefix ~= args.list_prefix then -- workers know best which lists they read
@@ -27,7 +29,7 @@ return function(args)
   local reply = {kill = {}, has_backlog = false}
   reply.unpublished = not definitions.keep(args.definitions)
   if not reply.unpublished then
-    definitions.take_over_from_the_dead(args.definitions, call.now - args.lease / 2)
+    definitions.replace_unused(args.definitions, call.now - args.lease / 2)
   end
   for _, token in ipairs(args.tokens) do
     if leases.get(token) then
@@ -36,8 +38,9 @@ return function(args)
       table.insert(reply.kill, token)
     end
   end
+  gates.open_those_due()
   for _, queue in ipairs(args.about.queues) do
-    call.to_wake[queue] = true
+    wakes.ask(queue)
     reply.has_backlog = reply.has_backlog or wakes.is_pending(queue)
   end
   return reply

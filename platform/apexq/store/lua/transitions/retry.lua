@@ -4,8 +4,8 @@
 -- Out: nothing, or a refusal
 -- Twice: the same request does nothing
 
-local jobs = require('jobs.jobs')
-local retries = require('jobs.retries')
+local jobs = require('core.jobs')
+local retries = require('core.retries')
 
 return function(args)
   local job = jobs.get(args.id)

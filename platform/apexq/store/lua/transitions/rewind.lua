@@ -4,8 +4,14 @@
 -- Out: more
 -- Twice: finds nothing, or the next page
 
-local clock = require('runtime.clock')
+local call = require('runtime.call')
+local hooks = require('core.hooks')
+local state = require('runtime.state')
 
 return function(args)
-  return {more = clock.rewind(args.lease)}
+  local has_more = call.state.rewinding and hooks.ask('rewind', args.lease) or false
+  if not has_more then
+    state.change().rewinding = nil
+  end
+  return {more = has_more}
 end

@@ -6,12 +6,12 @@
 -- Twice: the jobs exist
 
 local call = require('runtime.call')
-local jobs = require('jobs.jobs')
-local ok_times = require('schedules.ok_times')
+local history = require('features.schedules.history')
+local jobs = require('core.jobs')
+local ok_times = require('features.schedules.ok_times')
 local pressure = require('runtime.pressure')
-local runs = require('schedules.runs')
-local steps = require('jobs.steps')
-local triggers = require('schedules.triggers')
+local steps = require('core.steps')
+local triggers = require('features.schedules.triggers')
 
 local MOST_BYTES = 2 ^ 24
 
@@ -35,7 +35,7 @@ return function(args)
   end
   local is_settled, refusal = never, nil
   if args.is_backfill then
-    is_settled, refusal = runs.settled_from(trigger.name, times[1])
+    is_settled, refusal = history.settled_from(trigger.name, times[1])
   end
   local made, wanted = {}, {}
   for place, time in ipairs(times) do

@@ -1,0 +1,182 @@
+-- Picks a queue's next steps for a worker, and says what the worker needs to run them.
+
+local backlog = require('core.backlog')
+local call = require('runtime.call')
+local deferred = require('runtime.deferred')
+local definitions = require('core.definitions')
+local effects = require('core.effects')
+local gates = require('core.gates')
+local hooks = require('core.hooks')
+local indexes = require('core.indexes')
+local jobs = require('core.jobs')
+local lines = require('core.lines')
+local options = require('core.options')
+local payloads = require('core.payloads')
+local rotation = require('core.rotation')
+local salvage = require('core.salvage')
+local state = require('runtime.state')
+local steps = require('core.steps')
+local waits = require('core.waits')
+
+local claims = {}
+
+-- The Claim of store/turns.py.
+function claims.describe(job, step)
+  local claim = {
+    job_id = job.id, name = job.name, kind = step.kind, chunk = step.chunk,
+    attempt = step.attempt > 1 and step.attempt or nil,
+    retried = step.retried, generation = job.generation,
+    fields = payloads.fields(job), checkpoint = effects.checkpoint(job, step),
+    number_of_errors = job.errors, has_counts = job.has_counts,
+    tenant = job.tenant, headers = job.headers, depth = job.depth, max_depth = job.max_depth,
+    losses = step.is_suspect and step.losses,
+  }
+  hooks.run('describe', job, step, claim)
+  return claim
+end
+
+local function attach(reply, claim, part)
+  if claim[part] and #claim[part] > payloads.LONGEST_INLINE then
+    reply.attachments = reply.attachments or {}
+    table.insert(reply.attachments, claim[part])
+    claim[part] = #reply.attachments
+  end
+end
+
+function claims.add_to(reply, described)
+  for i = 1, #described do
+    attach(reply, described[i], 'fields')
+    attach(reply, described[i], 'records')
+  end
+  reply.claims = described
+  return reply
+end
+
+-- A job that was submitted before any worker had published it may be in the wrong line, or have the
+-- wrong first step. This corrects it.
+local function follow_definition(job, step)
+  local definition = not job.started and definitions.named(job.name)
+  if not definition or not job.by_ref and job.type == definition.type then
+    return
+  end
+  local right = options.with_definition(job, payloads.fields(job))
+  local is_misplaced = (definition.type == jobs.BATCH) ~= (job.type == jobs.BATCH)
+    or right.queue ~= job.queue or right.priority ~= job.priority or right.tenant ~= job.tenant
+  if is_misplaced then
+    steps.close(job, step)
+    indexes.remove(job)
+  end
+  for name, value in pairs(right) do
+    job[name] = value
+  end
+  job.type, job.by_ref, job.has_own_queue = definition.type, nil, nil
+  if is_misplaced then
+    indexes.add(job)
+    steps.open_first(job).charged = step.charged
+    steps.admit(job, job.step)
+  end
+end
+
+-- False if the step has ended instead, or must wait again.
+local function is_still_ready(job, step)
+  follow_definition(job, step)
+  if step.state == 'ready' then
+    hooks.run('claiming', job, step)
+  end
+  local wait = step.state == 'ready' and waits.holding(job, step)
+  if wait then
+    steps.move(job, step, wait)
+  end
+  return step.state == 'ready'
+end
+
+local function is_burst(name)
+  local definition = definitions.own().jobs[name]
+  return definition and definition.burst
+end
+
+-- A step that has lost a worker runs alone from then on, so that a crash is blamed on the right
+-- one.
+local function may_share_a_lease(job, step)
+  return is_burst(job.name) and step.kind ~= 'start' and not step.losses
+end
+
+local function start(lease, line, job, step)
+  step.attempt, job.attempts = (step.attempt or 0) + 1, (job.attempts or 0) + 1
+  local claim = claims.describe(job, step)
+  if not claim.fields or step.chunk and not claim.records then
+    return salvage.fail(job, 'Its arguments or its records are missing.')
+  end
+  steps.move(job, step, 'running')
+  job.started = job.started or call.now
+  lease.steps[#lease.steps + 1] = steps.id(job, step)
+  hooks.run('started', job, step, lease, line)
+  return claim
+end
+
+-- Adds one step of a line to the lease, if it can. True if the lease can then take no other.
+local function take(lease, taken, line, id)
+  local job, step = salvage.step(id, 'ready')
+  if not job then -- only damage leaves such an id behind
+    lines.remove(line, id)
+    backlog.add(line, -1)
+  elseif is_still_ready(job, step) then
+    local may_share = may_share_a_lease(job, step)
+    if may_share or not taken[1] then
+      taken[#taken + 1] = start(lease, line, job, step)
+    end
+    return not may_share and taken[1] ~= nil
+  end
+end
+
+-- Takes from the line whose turn it is. Returns how many things it looked at, or nil once the claim
+-- is complete.
+local function take_from_next_line(lease, taken, most)
+  local line, rival, others_wait = gates.next_line(lease.queue, 0, true)
+  if not line then
+    return line == false and 1 or nil
+  end
+  local before, is_complete = #taken, false
+  local wanted = is_burst(line.name) and not others_wait and most - before or 1
+  local ids = lines.head(line, rival, wanted)
+  if ids[2] then
+    steps.prefetch(ids)
+  end
+  for i = 1, #ids do
+    if i > 1 and gates.closed(line, true) then
+      break
+    end
+    is_complete = take(lease, taken, line, ids[i]) or #taken == most
+    if is_complete then
+      break
+    end
+  end
+  if others_wait and #taken > before then
+    lines.settle()
+    rotation.send_to_back(lease.queue, line)
+  end
+  return not is_complete and math.max(#ids, 1) or nil
+end
+
+-- Adds steps to an empty lease: one, or up to `most` that may share it. Returns their claims.
+function claims.take(lease, most)
+  local taken = {}
+  deferred.run()
+  -- Priorities are exact only once all the gates that are due have opened.
+  if state.is_paused(lease.queue) or gates.open_those_due() then
+    return taken
+  end
+  local line, id = lines.sole_arrival(lease.queue)
+  if line and not gates.closed(line, true) then
+    take(lease, taken, line, id)
+    return taken
+  end
+  local looked_at = 0
+  repeat
+    looked_at = looked_at + (take_from_next_line(lease, taken, most) or call.PAGE)
+    deferred.run()
+  until looked_at >= call.PAGE
+  return taken
+end
+
+return claims

@@ -1,0 +1,204 @@
+-- Where ready steps wait. A *line* is a list of steps, oldest first, that are alike in everything
+-- that decides when they may start: queue, priority, owner, job name and tier.
+--
+-- A line that has steps is always in a rotation: that of its *room*, or that of a gate in that
+-- room. The room is normally the line's queue. A feature may keep rooms of its own, named
+-- '<feature>/<queue>', from which no worker claims.
+
+local call = require('runtime.call')
+local counters = require('core.counters')
+local db = require('runtime.db')
+local hooks = require('core.hooks')
+local jobs = require('core.jobs')
+local key = require('runtime.keys')
+local rotation = require('core.rotation')
+local wakes = require('core.wakes')
+
+key.define_indexes({'line:'}) -- <room>:<job name>:<tier>:<lane> zset: id by order
+
+---@class Line
+---@field key string
+---@field room string
+---@field queue string
+---@field lane string <priority>:<owner>
+---@field member string <job name>:<tier>, its name within the lane
+---@field priority integer
+---@field owner string
+---@field tenant? string
+---@field name string
+---@field tier string
+---@field backlog_field string
+
+local lines = {}
+
+local MOST_REMEMBERED = 50
+local remembered, remembered_count = {}, 0
+
+---@return Line
+function lines.at(room, lane, member)
+  local full = key.line .. room .. ':' .. member .. ':' .. lane
+  if not remembered[full] then
+    if remembered_count == MOST_REMEMBERED then
+      remembered, remembered_count = {}, 0
+    end
+    local priority, owner = lane:match('^([^:]*):(.*)')
+    local name, tier = member:match('^([^:]*):?(.*)')
+    local queue = room:match('[^/]*$')
+    remembered[full], remembered_count = {
+      key = full, room = room, queue = queue, lane = lane, member = member,
+      priority = tonumber(priority), owner = owner, tenant = owner:match('^=(.*)'),
+      name = name, tier = tier, backlog_field = queue .. ':' .. member,
+    }, remembered_count + 1
+  end
+  return remembered[full]
+end
+
+function lines.of(job, step)
+  local line, owner, tier = call.memo.line, jobs.owner(job), jobs.tier(job, step)
+  if not (line and line.name == job.name and line.tier == tier and line.owner == owner
+    and line.room == job.queue and line.priority == (job.priority or 0)) then
+    line = lines.at(job.queue, (job.priority or '0') .. ':' .. owner, job.name .. ':' .. tier)
+    call.memo.line = line
+  end
+  return line
+end
+
+function lines.is_queue(room)
+  return not room:find('/', 1, true)
+end
+
+-- Tells workers that a room has something new at which to look.
+function lines.announce(room)
+  if lines.is_queue(room) then
+    wakes.ask(room)
+  end
+end
+
+-- The id and the order of a line's first step.
+function lines.first(line)
+  local found = db.read('ZRANGE', line.key, '0', '0', 'WITHSCORES')
+  return found[1], tonumber(found[2])
+end
+
+-- A step is written to its line only in `settle`, because the worker that made it ready often
+-- claims it in the same script.
+---@param place? number for its lane, if that is not to start at the back
+function lines.add(line, id, order, place)
+  local arrivals = call.memo.arrivals or {by_id = {}}
+  local arrival = {line = line, id = id, order = order, place = place}
+  call.memo.arrivals, arrivals[#arrivals + 1], arrivals.by_id[id] = arrivals, arrival, arrival
+end
+
+local function note_shrunk(line)
+  call.memo.shrunk = call.memo.shrunk or {}
+  call.memo.shrunk[line] = true
+end
+
+function lines.remove(line, id)
+  local arrival = call.memo.arrivals and call.memo.arrivals.by_id[id]
+  if arrival and arrival.line.key == line.key and not arrival.is_withdrawn then
+    arrival.is_withdrawn = true
+    return
+  end
+  db.write('ZREM', line.key, id)
+  local head = call.memo.head
+  if head and head.line == line then
+    head.left = head.left - 1
+    if head.left > 0 then
+      return -- the line is alone in its lane and still has steps, so it keeps its place
+    end
+  end
+  note_shrunk(line)
+end
+
+-- The rotation needs to hear only of a step that is now first in its line.
+local function write_arrivals(arrivals)
+  local first_order = {}
+  for _, arrival in ipairs(arrivals) do
+    local line = arrival.line
+    if not arrival.is_withdrawn then
+      first_order[line] = first_order[line] or select(2, lines.first(line)) or math.huge
+      db.write('ZADD', line.key, db.as_text(arrival.order), arrival.id)
+      if arrival.order < first_order[line] then
+        first_order[line] = arrival.order
+        rotation.join(line.room, line, arrival.order, arrival.place)
+        db.write('SADD', key.queues, line.queue)
+        lines.announce(line.room)
+      end
+    end
+  end
+end
+
+local function settle_shrunk(line, head)
+  local was_all = head and head.line == line and head.is_all and head.left == 0
+  local order = not was_all and select(2, lines.first(line))
+  if order then
+    db.write('ZADD', rotation.lane_key(line.room, line.lane), 'XX', db.as_text(order), line.member)
+  else
+    rotation.leave(line.room, line, was_all)
+    hooks.run('emptied', line)
+  end
+end
+
+-- Brings the lines and their rotations up to date. Whatever looks at a rotation calls this first.
+function lines.settle()
+  local memo = call.memo
+  local arrivals, shrunk = memo.arrivals, memo.shrunk
+  if arrivals then
+    memo.arrivals, memo.head = nil, nil
+    write_arrivals(arrivals)
+  end
+  if shrunk then
+    memo.shrunk = nil
+    for line in pairs(shrunk) do
+      settle_shrunk(line, memo.head)
+    end
+    memo.head = nil
+  end
+end
+
+-- The line and the id of the step that has just become ready, if its queue has no other. A batch's
+-- next chunk usually is such a step, and then it never needs to be written to a line.
+function lines.sole_arrival(queue)
+  local arrivals = call.memo.arrivals
+  local arrival = arrivals and not arrivals[2] and arrivals[1]
+  if arrival and arrival.line.room == queue and not arrival.is_withdrawn then
+    if rotation.is_empty(queue) then
+      return arrival.line, arrival.id
+    end
+  end
+end
+
+-- The only line of a room, if that is known without reading its rotation. That is the usual case
+-- for a backlog of one job.
+function lines.sole_line(room)
+  local line = remembered[counters.get().sole_line]
+  return line and line.room == room and line
+end
+
+-- A lane's first line, and the `member` of the line after it.
+function lines.leading(room, lane)
+  local members = db.read('ZRANGE', rotation.lane_key(room, lane), '0', '1')
+  return lines.at(room, lane, members[1] or ''), members[2]
+end
+
+-- The ids of up to `most` steps that come before any step of the `rival` line. There may be none,
+-- if the lane had the line too early. The next `settle` corrects that.
+function lines.head(line, rival, most)
+  local ids
+  if rival then
+    local rivals_order = db.read('ZSCORE', rotation.lane_key(line.room, line.lane), rival)
+    ids = db.page_up_to(line.key, rivals_order, most)
+  else
+    ids = db.read('ZRANGE', line.key, '0', most == 1 and '1' or most)
+  end
+  -- Remembering what was read saves `settle` from reading the line again.
+  call.memo.head = not rival and {line = line, left = #ids, is_all = #ids <= most}
+  if rival or not ids[1] then
+    note_shrunk(line)
+  end
+  ids[most + 1] = nil
+  return ids
+end
+
+return lines

@@ -1,0 +1,177 @@
+-- Steps, and the one place where they change state. A step's state is the name of the wait that
+-- holds it, then 'ready' while it is in a line, and then 'running' while a lease lists it.
+--
+-- A job's one open step is inside its record, and has the job's id. A batch also has open chunks.
+-- Each is a record of its own, with the id '<number>/<job id>'.
+
+local backlog = require('core.backlog')
+local call = require('runtime.call')
+local counters = require('core.counters')
+local db = require('runtime.db')
+local hooks = require('core.hooks')
+local jobs = require('core.jobs')
+local key = require('runtime.keys')
+local lines = require('core.lines')
+local waits = require('core.waits')
+
+key.define_records({'steps:'}) -- <job id> hash: chunk number -> Step, while it is open
+
+---@class Step
+---@field kind 'execute'|'start'|'chunk'|'finish'|'finalize'
+---@field state? string
+---@field chunk? integer
+---@field order? integer its place in its line
+---@field since? integer when it became ready, or began to wait
+---@field due? integer it is not to start before this time
+---@field charged? true the quota has been charged for this attempt
+---@field attempt? integer
+---@field retried? integer
+---@field losses? integer how often it has lost its worker
+---@field is_suspect? true it may have been the cause of the last loss
+---@field put_back? integer how often in a row a worker could not run it
+local SHAPE = {kind = 'string', state = 'string'}
+
+local steps = {}
+
+function steps.id(job, step)
+  return step.chunk and db.as_text(step.chunk) .. '/' .. job.id or job.id
+end
+
+-- Returns the job's id, and the number if the step is a chunk.
+function steps.job_id(id)
+  local slash = id:find('/', 1, true)
+  if slash then
+    return id:sub(slash + 1), id:sub(1, slash - 1)
+  end
+  return id
+end
+
+-- Fetches the jobs of many steps with one command.
+function steps.prefetch(ids)
+  local names = {}
+  for i = 1, #ids do
+    names[i] = key.job .. steps.job_id(ids[i])
+  end
+  db.prefetch(names)
+end
+
+local READY = {}
+
+function READY.enter(job, step)
+  local line = lines.of(job, step)
+  lines.add(line, steps.id(job, step), step.order)
+  backlog.add(line, 1)
+end
+
+function READY.leave(job, step)
+  local line = lines.of(job, step)
+  lines.remove(line, steps.id(job, step))
+  backlog.add(line, -1)
+end
+
+local function place_of(state)
+  return state == 'ready' and READY or waits.named[state]
+end
+
+-- True for 'ready' and for the waits.
+function steps.is_known_state(state)
+  return place_of(state) ~= nil
+end
+
+-- Adds a step to the indexes of the state that it has.
+function steps.index(job, step)
+  local place = place_of(step.state)
+  if place and place.enter then
+    place.enter(job, step)
+  end
+end
+
+local function count_chunks(job, state, by)
+  local chunks = job.chunks or {}
+  local count = (chunks[state] or 0) + by
+  chunks[state] = count > 0 and count or nil
+  job.chunks = next(chunks) and chunks
+end
+
+---@param to? string nil for a step that is being closed
+function steps.move(job, step, to)
+  local from = step.state
+  local place = place_of(from)
+  if place and place.leave then
+    place.leave(job, step)
+  end
+  step.state = to
+  if step.chunk and to then
+    count_chunks(job, to, 1)
+  end
+  if step.chunk and from then
+    count_chunks(job, from, -1)
+  end
+  steps.index(job, step)
+  hooks.run('moved', job, step, from, to)
+end
+
+-- Sends a step as far as it can go: to the first wait that holds it, or to the back of its line.
+function steps.admit(job, step)
+  local wait = waits.holding(job, step)
+  if not wait then
+    step.order, step.since = counters.next_in_sequence(), call.now
+  end
+  if not wait or wait ~= step.state then
+    steps.move(job, step, wait or 'ready')
+  end
+end
+
+-- Takes effect when the step is next admitted.
+function steps.postpone(step, duration)
+  step.due, step.since = call.now + duration, call.now
+end
+
+-- Gives a job a new step, which the caller then admits.
+---@param chunk? integer
+---@return Step
+function steps.open(job, kind, chunk)
+  -- The nils make Lua allocate room at once for the fields that every step soon gets.
+  local step = {kind = kind, chunk = chunk, state = nil, order = nil, since = nil}
+  if chunk then
+    return db.put(step, key.steps .. job.id, db.as_text(chunk))
+  end
+  job.step = step
+  return step
+end
+
+function steps.open_first(job)
+  local kind = job.type == jobs.BATCH and 'start' or job.subject and 'finalize' or 'execute'
+  return steps.open(job, kind)
+end
+
+function steps.close(job, step)
+  steps.move(job, step, nil)
+  if step.chunk then
+    db.put(nil, key.steps .. job.id, db.as_text(step.chunk))
+  else
+    job.step = nil
+  end
+end
+
+---@param number string
+---@return Step?
+function steps.chunk(job, number)
+  return db.record(SHAPE, key.steps .. job.id, number)
+end
+
+-- All of a job's open steps: its chunks in order, and then its own.
+---@return Step[]
+function steps.of(job)
+  local open = {}
+  if job.chunks then
+    for _, number in ipairs(db.read('HKEYS', key.steps .. job.id)) do
+      open[#open + 1] = steps.chunk(job, number)
+    end
+    table.sort(open, function(a, b) return a.chunk < b.chunk end)
+  end
+  open[#open + 1] = job.step
+  return open
+end
+
+return steps

@@ -1,0 +1,91 @@
+-- The wait 'delay': a step waits for its `due` time, which is a delay or the backoff before a
+-- retry.
+
+local call = require('runtime.call')
+local calls = require('core.calls')
+local db = require('runtime.db')
+local hooks = require('core.hooks')
+local salvage = require('core.salvage')
+local state = require('runtime.state')
+local steps = require('core.steps')
+local timers = require('core.timers')
+local waits = require('core.waits')
+
+---@class Job
+---@field due? integer the time that it was delayed until, if it was aborted before then
+
+-- It begins with the job's order, by which Redis sorts the steps that are due at the same time.
+local function subject_of(job, step)
+  return db.as_text(job.order) .. ' ' .. steps.id(job, step)
+end
+
+local function find(subject)
+  return salvage.step(subject:match(' (.*)'), 'delay')
+end
+
+local timer = timers.define('delay', function(subject)
+  local job, step = find(subject)
+  if job then
+    step.due = nil
+    steps.admit(job, step)
+  end
+end)
+
+waits.define('delay', {
+  is_queued = true,
+  needs_beat = true,
+  holds = function(job, step)
+    if job.due then -- it is being retried
+      step.due, job.due = job.due, nil
+    end
+    if step.due and step.due <= call.now then
+      step.due = nil
+    end
+    return step.due
+  end,
+  enter = function(job, step)
+    timer.set(subject_of(job, step), step.due)
+  end,
+  leave = function(job, step)
+    timer.cancel(subject_of(job, step))
+  end,
+})
+
+hooks.on('created', function(job, request)
+  if (request.delay or request.at) and not request.awaits then
+    job.step.due, job.step.since = calls.due(request), request.delay and call.now
+  end
+end)
+
+hooks.on('abandoned', function(job, step)
+  job.due = not job.started and step.due or nil
+end)
+
+hooks.on('view', function(job, view)
+  view.due = job.step and job.step.due
+  for _, step in ipairs(job.chunks and job.chunks.delay and steps.of(job) or {}) do
+    view.due = step.due and math.min(step.due, view.due or math.huge) or view.due
+  end
+end)
+
+hooks.on('health', function(health)
+  health.delayed = timer.count()
+end)
+
+-- A delay that began at a time which is now in the future begins again.
+hooks.on('rewind', function()
+  if call.state.rewinding ~= 'delays done' then
+    local page, cursor = db.scan('ZSCAN', timer.key(), call.state.rewinding)
+    for subject in pairs(page) do
+      local job, step = find(subject)
+      if job and (step.since or 0) > call.now then
+        steps.postpone(step, step.due - step.since)
+        timer.set(subject, step.due)
+      end
+    end
+    state.change().rewinding = cursor or 'delays done'
+    return cursor ~= nil
+  end
+end)
+
+return {timer = timer}

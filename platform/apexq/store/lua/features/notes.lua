@@ -1,0 +1,67 @@
+-- What a step says of itself: its progress, and the lines of its log. They count however it ends.
+
+local db = require('runtime.db')
+local hooks = require('core.hooks')
+local key = require('runtime.keys')
+local pressure = require('runtime.pressure')
+
+key.define_records({'log:'}) -- <job id> list: the latest lines of ctx.log
+
+---@class Job
+---@field progress? number[] what is done, and perhaps of how much
+---@field log? {lines: integer, bytes: integer} how many lines so far, and the size of those kept
+
+---@class Step
+---@field logged? integer grows with each line of its log
+
+local notes = {}
+
+local MOST_LINES, MOST_BYTES = 200, 32 * 1024
+
+local function trim(job)
+  local excess = db.read('LLEN', key.log .. job.id) - MOST_LINES
+  while excess > 0 or job.log.bytes > MOST_BYTES do
+    local oldest = db.read('LPOP', key.log .. job.id)
+    job.log.bytes, excess = oldest and job.log.bytes - #oldest or 0, excess - 1
+  end
+end
+
+local function append(job, line)
+  pressure.measure(#line)
+  if pressure.mark() < pressure.FULL then
+    local log = job.log or {lines = 0, bytes = 0}
+    job.log, log.lines, log.bytes = log, log.lines + 1, log.bytes + #line
+    db.write('RPUSH', key.log .. job.id, line)
+  end
+end
+
+-- A line may be sent twice, so the lines are numbered: `logged` is how many the attempt has made.
+---@param said {attempt: integer, logged: integer, lines: string[], progress?: number[]}
+function notes.keep(job, step, said)
+  local last = said.attempt * 2 ^ 32 + said.logged
+  for i = math.max(#said.lines - (last - (step.logged or 0)), 0) + 1, #said.lines do
+    append(job, said.lines[i])
+  end
+  step.logged, job.progress = math.max(last, step.logged or 0), said.progress or job.progress
+  if job.log and (job.log.lines > MOST_LINES or job.log.bytes > MOST_BYTES) then
+    trim(job)
+  end
+end
+
+hooks.on('stopped', function(job, step, outcome)
+  if outcome.notes then
+    notes.keep(job, step, outcome.notes)
+  end
+end)
+
+hooks.on('reopened', function(job)
+  job.progress = nil
+end)
+
+hooks.on('deleted', function(job)
+  if job.log or job.damaged then
+    db.delete(key.log .. job.id)
+  end
+end)
+
+return notes

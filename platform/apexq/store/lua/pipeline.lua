@@ -1,0 +1,20 @@
+-- The features, in order. Loading one plugs it into the core. A step passes the features' waits in
+-- this order, and hooks run in this order too.
+
+require('features.unique')
+require('features.delay')
+require('features.chain.signals')
+require('features.handlers') -- before runs, so that a finalizer joins a run before that can end
+require('features.schedules.runs')
+require('features.schedules.overlap')
+require('features.schedules.calls')
+require('features.schedules.firing')
+require('features.expiry')
+require('features.batches.chunks')
+require('features.memory')
+require('features.batches.slots') -- the last wait, so that a batch takes a slot only to use it
+require('features.job_pause')
+require('features.throttles.gates')
+require('features.quota.gate')
+require('features.notes')
+require('features.outcome_totals')

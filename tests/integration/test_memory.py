@@ -1,0 +1,159 @@
+"""Nothing waits for memory for ever."""
+
+import pytest
+
+from apexq import Batchable, Queueable
+from tests.support.audit import audit
+from tests.support.waiting import finished
+
+PAGE = "x" * 130_000  # just under a size that Redis allocates exactly
+
+
+@pytest.fixture
+def pages(app, harness, raw):
+    """Leaves Redis a tenth full. Gives the number of pages in a share of its maxmemory."""
+    app.now()
+    limit = 10 * raw.info("memory")["used_memory"]
+    raw.config_set("maxmemory", limit)
+    harness.advance("1s")
+    yield lambda share: int(share * limit / len(PAGE))
+    raw.config_set("maxmemory", 0)
+
+
+def fill(raw, pages):
+    raw.delete("ballast")
+    for _ in range(pages):
+        raw.rpush("ballast", PAGE)
+
+
+def let_retention_work(app, harness, hours):
+    for _ in range(hours):
+        harness.advance("61m")
+        while app.store.upkeep.trim(app.settings.retention):
+            pass
+
+
+@pytest.fixture
+def chain(app):
+    @app.future
+    def fetch(number: int) -> str:
+        return PAGE
+
+    @app.job
+    class Total(Queueable):
+        def execute(self, ctx):
+            return sum(map(len, ctx.results))
+
+    return lambda width: app.chain([fetch.job(number) for number in range(width)], Total())
+
+
+@pytest.fixture
+def Pages(app):
+    @app.job(scope=1)
+    class Pages(Batchable[str]):
+        count: int
+        checkpoints: bool = False
+
+        def start(self, ctx):
+            for page in range(ctx.resume_from or 0, self.count):
+                yield PAGE
+                if self.checkpoints:
+                    ctx.checkpoint(page + 1)
+
+        def execute(self, ctx, scope): ...
+
+    return Pages
+
+
+def test_results_that_do_not_fit_together_fail_their_reader(app, harness, chain, work, pages):
+    ids, last = chain(pages(1.2))
+    let_retention_work(app, harness, 8)
+    assert "over half of Redis's memory" in app.jobs.get(last).extended_status
+    assert app.health().outcomes["fetch", "Completed"] == len(ids)
+    assert finished(harness, work.enqueue()).ok
+
+
+def test_results_that_only_just_fit_are_read(app, harness, chain, pages):
+    _, last = chain(pages(0.45))
+    for _ in range(3):
+        if finished(harness, last).ended:
+            break
+        let_retention_work(app, harness, 1)
+    assert app.jobs.get(last).result == pages(0.45) * len(PAGE)
+
+
+@pytest.mark.parametrize("aborts", ["the reader", "the rest of the stage"])
+def test_an_abort_frees_a_stages_results_once_memory_is_tight(
+    app, harness, chain, pages, stored, aborts
+):
+    ids, last = chain(pages(0.4))
+    for _ in range(pages(0.31)):
+        harness._run_next_step()
+    for job_id in [last] if aborts == "the reader" else ids:
+        app.abort(job_id)
+    audit(stored)
+    assert stored.keys("inputs:*")
+    let_retention_work(app, harness, 1)
+    assert not stored.keys("inputs:*")
+    audit(stored)
+
+
+@pytest.mark.parametrize("checkpoints", [False, True])
+def test_a_start_that_can_never_fit_fails_at_once_and_frees_its_records(
+    app, harness, Pages, pages, stored, checkpoints
+):
+    job = finished(harness, app.execute_batch(Pages(count=pages(2), checkpoints=checkpoints)))
+    assert (job.status, job.error_type, job.can_retry) == (
+        "Failed",
+        "LimitExceeded",
+        not checkpoints,
+    )
+    assert "Give Redis more memory" in job.extended_status
+    assert not stored.keys("chunks:*")
+    audit(stored)
+
+
+def test_starts_that_keep_their_records_do_not_wait_for_each_other(
+    app, harness, Pages, pages, raw, stored
+):
+    ids = []
+    for ballast in (0.3, 0):  # so the first stops halfway, and the second beside it
+        fill(raw, pages(ballast))
+        harness._now += 1000
+        ids.append(app.execute_batch(Pages(count=pages(0.45), checkpoints=True)))
+        harness._run_next_step()
+    let_retention_work(app, harness, 1)
+    assert [app.jobs.get(each).status for each in ids] == ["Completed", "Failed"]
+    assert "of other batches" in app.jobs.get(ids[1]).extended_status
+    audit(stored)
+
+
+def test_a_step_gives_up_after_a_day_and_can_be_retried(app, harness, Pages, pages, raw, stored):
+    job_id = app.execute_batch(Pages(count=1), delay="1s")
+    fill(raw, pages(0.75))
+    harness.advance("500ms")
+    assert finished(harness, job_id, "23h").held_for == "memory"
+    audit(stored)
+    assert "waited a day" in finished(harness, job_id, "2h").extended_status
+    raw.delete("ballast")
+    app.jobs.retry(job_id)
+    assert finished(harness, job_id, "1s").ok
+
+
+def test_a_start_that_needs_more_than_it_says_does_not_run_for_ever(app, harness, pages, raw):
+    @app.job(scope=1)
+    class Hungry(Batchable[str]):
+        def start(self, ctx):
+            fill(raw, pages(0.7))
+            try:
+                yield from [PAGE] * pages(0.2)
+            finally:
+                fill(raw, 0)
+
+        def execute(self, ctx, scope): ...
+
+    job_id = app.execute_batch(Hungry())
+    harness.advance("2d")
+    job = app.jobs.get(job_id)
+    assert (job.status, job.error_type) == ("Failed", "LimitExceeded")
+    assert job.attempts < 20
