@@ -52,7 +52,7 @@ def harness(app, request):
 
 @pytest.fixture
 def stored(app, harness):
-    with closing(Stored(app.store.connection.address)) as opened:
+    with closing(Stored(app.store.connection.address, lambda: harness._now)) as opened:
         yield opened
 
 

@@ -26,7 +26,7 @@ _TRIGGER_TONES: dict[TriggerState, Tone] = {
     TriggerState.ERROR: "danger",
 }
 _WAITS = {
-    "delay": "Its next step is due {due}.",
+    "delay": "Its next step is due {until}.",
     "chain": "It waits for the stage before it in its chain.",
     "overlap": "It waits for its trigger's open run to end.",
     "slot": "It is number {position:,} in the flex queue, where it waits for a batch slot.",
@@ -89,11 +89,11 @@ def why_waiting(job: JobRecord, now: datetime) -> str | None:
     sentence = _WAITS[wait.reason].format(
         name=job.name,
         queue=job.queue,
-        due=since(job.delayed_until, now),
         backlog=wait.backlog,
         limit=wait.limit,
         position=wait.position or 0,
         frees=f", of which some next comes free {since(wait.opens_at, now)}" * bool(wait.opens_at),
+        until=since(wait.opens_at, now),
         opens=since(wait.opens_at, now) or "when one of its running steps ends",
     )
     share = _SHARES_OF_QUOTA[wait.limit] if wait.reason == "quota" and wait.limit else ""

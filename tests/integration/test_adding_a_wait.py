@@ -1,6 +1,7 @@
-"""The feature that docs/adding-a-wait.md shows works, with no change to the core."""
+"""The features that docs/adding-a-wait.md shows work, with no change to the core."""
 
 import re
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,8 @@ BEFORE = "require('features.batches.slots')"
 
 @pytest.fixture(autouse=True)
 def with_the_feature(monkeypatch):
-    [feature] = re.findall(r"```lua\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    examples = re.findall(r"```lua\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    feature = "local timed_waits = require('core.timed_waits')\n" + "".join(examples)
     read = scripts._read
     monkeypatch.setattr(
         scripts, "_read", lambda path: read(path).replace(f"\n{BEFORE}", f"\n{feature}{BEFORE}")
@@ -25,9 +27,9 @@ def with_the_feature(monkeypatch):
     scripts.library.cache_clear()
 
 
-def enqueue_after(app, job, other, copies=1):
+def enqueue(app, job, copies=1, **option):
     payload = calls.payload(app.registry, job)
-    payload.spec = payload.spec | {"after_job": other}
+    payload.spec = payload.spec | option
     requests = [calls.enqueue_call(payload, {}) for _ in range(copies)]
     app.store.jobs.submit(requests)
     return [request["id"] for request in requests]
@@ -35,7 +37,7 @@ def enqueue_after(app, job, other, copies=1):
 
 def test_jobs_wait_for_the_other_job(app, harness, work, stored):
     first = app.enqueue(work.job(), delay="1h")
-    aborted, *followers = enqueue_after(app, work.job(), first, copies=450)
+    aborted, *followers = enqueue(app, work.job(), copies=450, after_job=first)
     app.abort(aborted)
     harness.drain()
     job = app.jobs.get(followers[-1])
@@ -44,3 +46,14 @@ def test_jobs_wait_for_the_other_job(app, harness, work, stored):
     harness.advance("1h")
     assert app.jobs.count(ok=True) == 1 + len(followers)
     audit(stored)
+
+
+def test_a_timed_wait_keeps_the_order_of_its_jobs(app, harness, work, ran, stored):
+    time = app.now() + timedelta(hours=1)
+    labels = [str(number) for number in range(30)]
+    ids = [enqueue(app, work.job(each), embargo=time.timestamp() * 1000)[0] for each in labels]
+    harness.advance("59m")
+    assert (app.jobs.get(ids[0]).wait.opens_at, ran) == (time, [])
+    audit(stored)
+    harness.advance("1m")
+    assert ran == labels

@@ -89,6 +89,7 @@ def _read(stored, key):
 
 def _compare_with_a_rebuild(stored, damaged):
     original, rebuilt, connection = _scratch()
+    connection._clock = stored.clock
     before = _dump(stored)
     _restore(before, rebuilt)
     # The phases from "settle" on would go on to run things.

@@ -14,7 +14,8 @@ PERMANENT_KEYS = {
 
 
 class Stored:
-    def __init__(self, url):
+    def __init__(self, url, clock=None):
+        self.clock = clock  # the Harness's, if the store runs on that
         self.raw = redis.Redis.from_url(str(url), decode_responses=True)
         self.binary = redis.Redis.from_url(str(url))
 

@@ -1,13 +1,15 @@
 -- The one place that decides a job's options. The call wins, then the job's definition, then the
 -- job's parent.
 --
--- Every field of a call's `job` becomes a field of the job's record, so a new option needs no
--- change here unless a child is to inherit it.
+-- Every field of a call's `job` becomes a field of the job's record. A new option needs a change
+-- here only if a definition can have it, or if a child is to inherit it.
 
 local definitions = require('core.definitions')
 
 local options = {}
 
+-- By the field of a definition, the field of the job that it fills.
+local FROM_DEFINITION = {priority = 'priority', expires = 'lifetime'}
 local INHERITED = {
   'priority', 'tenant', 'headers', 'max_depth',
   'trigger', 'trigger_name', 'scheduled_for', 'zone', 'from_handler',
@@ -37,10 +39,10 @@ function options.with_definition(given, arguments)
     return given
   end
   local field = definition.tenant_field
-  local merged = {
-    priority = definition.priority, lifetime = definition.expires,
-    tenant = field and tenant_in(arguments, field),
-  }
+  local merged = {tenant = field and tenant_in(arguments, field)}
+  for from, to in pairs(FROM_DEFINITION) do
+    merged[to] = definition[from]
+  end
   for name, value in pairs(given) do
     merged[name] = value
   end

@@ -85,14 +85,14 @@ function rebuild.scan(progress, page_size, visit, purpose)
 end
 
 function rebuild.phases.check(progress)
-  return rebuild.scan(progress, 5 * call.PAGE, function(name, cursor)
+  return rebuild.scan(progress, 2 * call.PAGE, function(name, cursor)
     local kind, subject = key.parse(name)
     return checkers[kind] and checkers[kind](subject, cursor)
   end)
 end
 
 function rebuild.phases.clear(progress)
-  local has_more = rebuild.scan(progress, 5 * call.PAGE, function(name)
+  local has_more = rebuild.scan(progress, 2 * call.PAGE, function(name)
     if not select(3, key.parse(name)) then
       db.delete(name)
     end

@@ -117,7 +117,9 @@ function steps.admit(job, step)
   if not wait then
     step.order, step.since = counters.next_in_sequence(), call.now
   end
-  if not wait or wait ~= step.state then
+  if wait and wait == step.state then
+    steps.index(job, step) -- what it waits for may have changed
+  else
     steps.move(job, step, wait or 'ready')
   end
 end

@@ -41,8 +41,8 @@ function timers.define(name, on_due)
   end
 
   -- Runs one page of those that are due. True if there may be more.
-  function timer.run(up_to)
-    local due = db.page_up_to(timer.key(), up_to or call.now)
+  function timer.run()
+    local due = db.page_up_to(timer.key(), call.now)
     for _, subject in ipairs(due) do
       timer.cancel(subject)
     end

@@ -5,35 +5,20 @@ local call = require('runtime.call')
 local calls = require('core.calls')
 local db = require('runtime.db')
 local hooks = require('core.hooks')
-local salvage = require('core.salvage')
 local state = require('runtime.state')
 local steps = require('core.steps')
-local timers = require('core.timers')
-local waits = require('core.waits')
+local timed_waits = require('core.timed_waits')
 
 ---@class Job
 ---@field due? integer the time that it was delayed until, if it was aborted before then
 
--- It begins with the job's order, by which Redis sorts the steps that are due at the same time.
-local function subject_of(job, step)
-  return db.as_text(job.order) .. ' ' .. steps.id(job, step)
-end
+local delay = {}
 
-local function find(subject)
-  return salvage.step(subject:match(' (.*)'), 'delay')
-end
-
-local timer = timers.define('delay', function(subject)
-  local job, step = find(subject)
-  if job then
-    step.due = nil
-    steps.admit(job, step)
-  end
-end)
-
-waits.define('delay', {
+local timer = timed_waits.define('delay', {
   is_queued = true,
-  needs_beat = true,
+  ends_at = function(_, step)
+    return step.due
+  end,
   holds = function(job, step)
     if job.due then -- it is being retried
       step.due, job.due = job.due, nil
@@ -43,13 +28,21 @@ waits.define('delay', {
     end
     return step.due
   end,
-  enter = function(job, step)
-    timer.set(subject_of(job, step), step.due)
-  end,
-  leave = function(job, step)
-    timer.cancel(subject_of(job, step))
-  end,
 })
+
+-- Ends one page of delays early, for the test kit. True if there may be more.
+function delay.end_all()
+  local page = db.page_up_to(timer.key(), '+inf')
+  for _, subject in ipairs(page) do
+    local job, step = timed_waits.find('delay', subject)
+    timer.cancel(subject)
+    if job then
+      step.due = nil
+      steps.admit(job, step)
+    end
+  end
+  return #page == call.PAGE
+end
 
 hooks.on('created', function(job, request)
   if (request.delay or request.at) and not request.awaits then
@@ -77,7 +70,7 @@ hooks.on('rewind', function()
   if call.state.rewinding ~= 'delays done' then
     local page, cursor = db.scan('ZSCAN', timer.key(), call.state.rewinding)
     for subject in pairs(page) do
-      local job, step = find(subject)
+      local job, step = timed_waits.find('delay', subject)
       if job and (step.since or 0) > call.now then
         steps.postpone(step, step.due - step.since)
         timer.set(subject, step.due)
@@ -88,4 +81,4 @@ hooks.on('rewind', function()
   end
 end)
 
-return {timer = timer}
+return delay

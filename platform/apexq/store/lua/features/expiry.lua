@@ -61,7 +61,7 @@ hooks.on('moved', function(job, step, from, to)
     return
   elseif from == 'running' and job.expires and job.expires <= call.now then
     deferred.add(enforce_on_job, job.id)
-  elseif job.lifetime and (waits.named[to] or {}).is_before_turn then
+  elseif job.lifetime and (waits.named[to] or {}).defers_lifetime then
     expire_at(job, nil)
   elseif not job.expires then
     expire_at(job, math.max(step.due or 0, call.now) + job.lifetime)

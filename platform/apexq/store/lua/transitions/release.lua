@@ -14,7 +14,7 @@ local timers = require('core.timers')
 
 return function(args)
   pressure.measure(0, true)
-  local has_more = timers.run() or args.everything and delay.timer.run('+inf')
+  local has_more = timers.run() or args.everything and delay.end_all()
   deferred.run()
   return {more = has_more or call.work_left <= 0 or hooks.ask('tick') or false}
 end

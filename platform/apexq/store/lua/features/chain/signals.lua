@@ -28,7 +28,7 @@ local CONCERNED = { -- the standings of the members that each signal is news to
 
 waits.define('chain', {
   only_with = 'stage',
-  is_before_turn = true,
+  defers_lifetime = true,
   holds = function(job)
     local stage = stages.get(job.stage)
     return stage and stage.signal ~= 'go'

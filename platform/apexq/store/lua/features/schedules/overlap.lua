@@ -42,7 +42,7 @@ end
 
 waits.define('overlap', {
   only_with = 'requested_of',
-  is_before_turn = true,
+  defers_lifetime = true,
   holds = function(job)
     if not job.run then
       if not may_begin(job.requested_of) then
