@@ -321,3 +321,23 @@ def test_an_operators_pause_made_during_the_wait_is_told_from_its_own(cluster, i
     (cluster.directory / "go").touch()
     wait_for(lambda: "upgrade.done" in beat.log)
     assert cluster.app.health().paused == is_paused
+
+
+def test_a_throttle_stays_closed_beside_a_paused_job(cluster):
+    define = (
+        "import apexq, apexq_testkit.harness as testkit\n"
+        "app, api = apexq.App('crm'), apexq.Throttle('api', concurrency=1)\n"
+        "@app.future(throttle=api)\n"
+        "def call(): raise apexq.Retry(after='1h', throttle=api)\n"
+        "@app.future\n"
+        "def other(): ...\n"
+        "app.pause(job='other'), other.enqueue(), call.enqueue()\n"
+        "testkit._OneStep(app, 'queueable', False).run()\n"
+    )
+    assert cluster.spawn(sys.executable, "-c", define, **release(2, cluster)).wait() == 0
+    assert cluster.raw.hlen(ROOT + "gates") == 2
+    beat = cluster.apexq("beat")
+    wait_for(lambda: "upgrade.done" in beat.log)
+    health = cluster.app.health()
+    assert health.throttles["api"].closed_until > health.now
+    assert (health.paused_jobs, cluster.app.inspection.damage()[0]) == (["other"], 0)

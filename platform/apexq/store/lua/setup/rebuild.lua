@@ -32,7 +32,7 @@ local function convert_job(id)
   end
 end
 
-local function convert(name)
+local function convert(name, cursor)
   local kind, subject = key.parse(name)
   if kind == 'job' then
     return convert_job(subject)
@@ -41,6 +41,8 @@ local function convert(name)
     format_2.trigger(subject)
   elseif kind == 'runs' then
     format_1.runs(subject)
+  elseif kind == 'throttles' then
+    return format_2.throttles(cursor)
   elseif kind == 'tenant_use_in' then
     return format_2.tenant_use(name, subject)
   end

@@ -72,6 +72,17 @@ function format_2.trigger(id)
   end
 end
 
+-- Paused jobs had records among those of the throttles. Returns the cursor for the next page.
+function format_2.throttles(cursor)
+  local page, next_cursor = db.scan('HSCAN', key.throttles, cursor)
+  for gate in pairs(page) do
+    if not gate:find('^throttle:') then
+      db.put(nil, key.throttles, gate)
+    end
+  end
+  return next_cursor
+end
+
 -- Moves one page of the tenants' executions in an hour from a zset to a hash. True if there was
 -- one.
 function format_2.tenant_use(zset, hour)
