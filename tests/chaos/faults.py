@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import psutil
 import redis
 
-from apexq import JobRef, LimitExceeded, StoreUnavailable
+from apexq import JobRef, LimitExceeded, StoreUnavailable, upgrading
 from tests.chaos.system import LEASE_SECONDS
 from tests.support.stored import ROOT, Stored
 from tests.support.waiting import wait_for
@@ -176,6 +176,12 @@ def double_messages(system, choices):
 def flush_scripts(system, choices):
     with taking(system.redis_in_fault), system.cluster.raw as raw:
         raw.function_flush()
+
+
+@fault(1)
+def rebuild_the_indexes(system, choices):
+    with taking(system.quota_in_fault), taking(system.redis_in_fault):
+        upgrading.repair(system.app)
 
 
 @fault(1)

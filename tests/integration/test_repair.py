@@ -15,6 +15,7 @@ from apexq import (
     Retry,
     StoreUnavailable,
     Throttle,
+    current,
     upgrading,
 )
 from apexq.store.connection import patience
@@ -183,3 +184,42 @@ def test_the_audit_notices_a_missing_index(stored, busy, index):
     assert stored.raw.delete(ROOT + index)
     with pytest.raises((AssertionError, KeyError)):
         audit(stored)
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_chain_that_has_lost_a_stage_fails(app, harness, stored, work, place):
+    ids = app.chain(work.job(), work.job(), work.job())
+    stored.raw.delete(f"{ROOT}stage:{stored.record(f'job:{ids[place]}')['stage']}")
+    upgrading.repair(app)
+    harness.drain()
+    assert app.jobs.get(ids[1]).error_type == "DamagedRecord"
+    assert app.jobs.count(status=OPEN) == 0
+
+
+def test_results_that_were_lost_do_not_read_as_none(app, harness, stored):
+    @app.future
+    def one() -> int:
+        return 1
+
+    @app.future(queue="later")
+    def total():
+        return list(current().results)
+
+    app.pause("later")
+    _, last = app.chain([one.job(), one.job()], total.job())
+    harness.drain()
+    assert stored.raw.delete(*stored.keys("inputs:*")) == 1
+    app.resume("later")
+    harness.raise_errors = False
+    assert "deleted from Redis" in finished(harness, last).extended_status
+
+
+def test_queues_go_on_taking_turns_at_a_throttle(app, harness, stored, work):
+    api = Throttle("api", rate="1/s")
+    calls = [app.future(name=each, queue=each, throttle=api)(lambda: None) for each in "ab"]
+    app.enqueue_many([work.job()] * 50)
+    calls[1].enqueue()
+    harness.drain()
+    [last_turn] = stored.records("throttles")["throttle:api"]["served"].values()
+    upgrading.repair(app)
+    assert stored.record("counters")["sequence"] >= last_turn > 50

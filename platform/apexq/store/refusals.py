@@ -84,6 +84,11 @@ _MESSAGES: dict[str, tuple[type[ApexqError], str]] = {
         "memory, or the chain was aborted and Redis needed the room. Return less, such as ids, and "
         "submit the chain again.",
     ),
+    "results_damaged": (
+        InvalidState,
+        "Some of the results that this step reads were deleted from Redis or overwritten. Submit "
+        "the chain or the batch again.",
+    ),
     "own_key": (
         InvalidState,
         "Job {id} holds its unique_key until it has ended, so a checkpoint cannot commit another "
@@ -157,8 +162,11 @@ def error_for(refusal: dict[str, Any]) -> ApexqError:
 
 def _quota_error(refusal: dict[str, Any]) -> QuotaExceeded:
     retry_at = to_datetime(refusal["retry_at"]) if "retry_at" in refusal else None
-    later = f"Submit again at {retry_at:%Y-%m-%d %H:%M} UTC" if retry_at else "Submit fewer at once"
-    others = [f"ready steps will take {refusal['ahead']:,}"] * bool(refusal["ahead"])
+    later = "Submit fewer at once"
+    if retry_at:
+        later = f"Submit again at {retry_at:%Y-%m-%d %H:%M} UTC at the earliest"
+    ahead = f"ready steps will take {refusal['ahead']:,}, even if they are paused or throttled now"
+    others = [ahead] * bool(refusal["ahead"])
     if refusal["kept"]:
         others.append(f"{refusal['kept']:,} are kept for schedules (limits.kept_for_schedules)")
     if (kept_for := refusal.get("kept_for")) in ("runs", "batches"):

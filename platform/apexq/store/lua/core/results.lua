@@ -5,6 +5,7 @@ local db = require('runtime.db')
 
 ---@class Reader
 ---@field result_bytes? integer
+---@field result_count? integer
 ---@field gave_up_results? true
 
 local results = {}
@@ -24,8 +25,14 @@ function results.keep(reader, hash, place, text, most_bytes)
   if reader.result_bytes > most_bytes or reader.gave_up_results then
     results.give_up(reader, hash)
   else
+    reader.result_count = (reader.result_count or 0) + 1
     db.write('HSET', hash, place, text)
   end
+end
+
+-- True if some were lost to damage. They must not read as if their jobs had returned nothing.
+function results.are_damaged(reader, hash)
+  return db.read('HLEN', hash) < (reader.result_count or 0)
 end
 
 -- Those from a place on, counted from 1, with false where there is none.

@@ -20,6 +20,8 @@ return function(args)
   end
   if reader.gave_up_results then
     return {refused = args.of .. '_results_not_kept'}
+  elseif total and results.are_damaged(reader, hash) then
+    return {refused = 'results_damaged'}
   end
   return {total = total or 0, results = results.page(hash, args.from, total or 0)}
 end

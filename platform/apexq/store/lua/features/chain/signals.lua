@@ -173,6 +173,22 @@ hooks.on('view', function(job, view)
   view.note = culprit and SKIPPED:format(culprit) or view.note
 end)
 
+-- Without its own stage or the one before, a job would wait for its signal for ever.
+local check_stages_later = rebuild.settle_with('chain', function(id)
+  local job = jobs.get(id)
+  local stage = stages.get(job.stage)
+  if not job.ended and not (stage and (stage.signal ~= 'wait' or stages.get(stage.previous))) then
+    salvage.fail(job, 'A record of its chain is missing or cannot be read.')
+  end
+end)
+
+hooks.on_with('stage', 'reindex', function(job)
+  local stage = jobs.state(job) == 'chain' and (stages.get(job.stage) or {})
+  if stage and not stages.get(stage.previous) then
+    check_stages_later(job.id, job.order)
+  end
+end)
+
 rebuild.index_with('stage', function(id)
   local stage = stages.get(id) or {}
   if stage.has_news then

@@ -2,6 +2,7 @@
 -- steps that are running, and remembers when the latest ones started.
 
 local call = require('runtime.call')
+local counters = require('core.counters')
 local db = require('runtime.db')
 local definitions = require('core.definitions')
 local gates = require('core.gates')
@@ -215,6 +216,9 @@ rebuild.index_with('throttles', function(_, cursor)
   for gate in pairs(page) do
     local record = limits.peek(gate)
     limits.change(gate, math.max(record.closed_until or 0, (record.reserved or NONE).ends or 0))
+    for _, order in pairs(record.served or NONE) do
+      counters.reach('sequence', order)
+    end
     if record.reserved then
       db.write('ZADD', key.reserved_permits, record.reserved.ends, gate)
     end
