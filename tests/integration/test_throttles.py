@@ -371,3 +371,19 @@ def test_a_start_behind_two_throttles_costs_the_same_however_many_tenants_wait(
         ran.clear()
         costs.append(commands_for(raw, lambda: harness.advance("2m")) / len(ran))
     assert costs[1] < 1.2 * costs[0]
+
+
+def test_new_tenants_do_not_make_a_step_sleep_through_its_reserved_permit(app, harness, throttled):
+    one, other = Throttle("one", rate="1/10s"), Throttle("other", rate="1/10s")
+    first, second = throttled(one, "first"), throttled(other, "second")
+    both = throttled([one, other], "both")
+    first.enqueue()
+    harness.advance("5s")
+    second.enqueue()
+    harness.drain()
+    job_id = both.enqueue("patient")
+    app.enqueue_many([first.job(), second.job()] * 20)
+    for number in range(30):
+        harness.advance("2s")
+        both.enqueue(str(number))
+    assert app.jobs.get(job_id).ok

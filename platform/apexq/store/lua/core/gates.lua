@@ -118,7 +118,7 @@ local function park(line, closed)
   rotation.join(id, line, order, place)
   db.write('ZREM', key.lanes .. line.room, entry)
   db.put(waiting, key.awaited, closed.gate)[id] = line.room
-  openings.set(id, closed.opens_at)
+  openings.set_no_later(id, closed.opens_at) -- a line that is parked here may be due sooner
   if closed.opens_at < (counters.get().next_opening or math.huge) then
     counters.get().next_opening = closed.opens_at
   end

@@ -153,8 +153,8 @@ function lines.settle()
     for line in pairs(shrunk) do
       settle_shrunk(line, memo.head)
     end
-    memo.head = nil
   end
+  memo.head = nil
 end
 
 -- The line and the id of the step that has just become ready, if its queue has no other. A batch's

@@ -27,6 +27,12 @@ function timers.define(name, on_due)
     processes.wake_beat(time)
   end
 
+  -- The same, but a timer that is due earlier stays as it is.
+  function timer.set_no_later(subject, time)
+    db.write('ZADD', timer.key(), 'LT', time < math.huge and time or '+inf', subject)
+    processes.wake_beat(time)
+  end
+
   function timer.cancel(subject)
     db.write('ZREM', timer.key(), subject)
   end

@@ -59,10 +59,10 @@ hooks.on('parked', function(line, closed)
   if not closed.throttle then
     return
   end
-  for _, gate in ipairs(closed.gate ~= closed.throttle and shared_gates(line) or {}) do
-    local record = limits.change(gate)
+  if closed.gate ~= closed.throttle then
+    local record = limits.change(closed.throttle)
     record.joint_gates = record.joint_gates or {}
-    record.joint_gates[closed.gate] = gate == closed.throttle or nil
+    record.joint_gates[closed.gate] = true
   end
   if lines.is_queue(line.room) then
     precedence.note_refusal(closed.throttle, line, closed.opens_at)
