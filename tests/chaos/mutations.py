@@ -22,7 +22,7 @@ MUTATIONS = {
             ("totals.ready_runs or 0", "0"),
         ]
     },
-    "slot-turns": {"batches/flex.lua": [("not slot_owners[line.owner]", "true")]},
+    "slot-turns": {"batches/flex.lua": [("(slot_owners[line.owner] or 0) == 0", "true")]},
     "stuck-slots": {"batches/slots.lua": [("not can_use_slot(job)", "false")]},
     "memory": {"pressure.lua": [("if max > 0 and used >", "if false and used >")]},
     "fire-guard": {

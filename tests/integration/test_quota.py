@@ -218,3 +218,20 @@ def test_unlimited_lifts_the_limit_and_still_counts(app, harness, Items):
     harness.drain()
     quota = app.usage().daily_executions
     assert (quota.used, quota.limit) == (22, None)
+
+
+@pytest.mark.harness(limits={"daily_executions": 100, "active_batches": 1})
+def test_a_batch_that_has_given_up_its_slot_still_gets_the_room(app, harness, Items, Work):
+    app.schedule("Once", MONDAY + timedelta(hours=2), Items(count=1))
+    app.schedule("Later", MONDAY + timedelta(days=9), Work())
+    app.enqueue_many([Work()] * 50)
+    harness.drain()
+    app.pause(job="Work")
+    app.enqueue_many([Work()] * 150, queue="batch", on_quota="hold")
+    job_id = app.execute_batch(Items(count=45), on_quota="hold")
+    harness.drain()
+    app.resume(job="Work")
+    harness.advance("3h")
+    assert (app.usage().active_batches.used, app.jobs.get(job_id).status) == (0, "Holding")
+    harness.advance("22h")
+    assert app.jobs.get(job_id).ok

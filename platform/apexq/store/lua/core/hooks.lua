@@ -27,7 +27,7 @@ local NAMES = {
 
   -- Lines and their gates.
   'holds_tier', -- (tier) asks: a Wait, if all ready steps of this tier are to read as Holding
-  'still_needed', -- () asks: how many executions the work that is under way still needs
+  'still_needed', -- (enough) asks: how many executions the work that is under way still needs
   'parked', -- (line, closed)
   'emptied', -- (line) it has lost its last step
   'paused', -- () a queue or a job was paused or resumed

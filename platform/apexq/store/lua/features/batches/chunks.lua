@@ -2,15 +2,19 @@
 -- waits here, and keeps `concurrency` chunks open as steps. So batches take turns chunk by chunk,
 -- and an abort has only those few steps to close.
 
+local db = require('runtime.db')
 local deferred = require('runtime.deferred')
 local effects = require('core.effects')
 local errors = require('core.errors')
 local hooks = require('core.hooks')
 local jobs = require('core.jobs')
+local key = require('runtime.keys')
 local records = require('features.batches.records')
 local salvage = require('core.salvage')
 local steps = require('core.steps')
 local waits = require('core.waits')
+
+key.define_indexes({'under_way'}) -- zset: by order, the open batches whose start has succeeded
 
 ---@class Job
 ---@field scope? integer
@@ -88,6 +92,7 @@ local function open_finish(job)
   local failed = failed_chunks(job)
   job.rerun = failed > 0 and {after = 0, upto = job.last_error, left = failed} or nil
   table.sort(job.unfinished or {})
+  db.write('ZADD', key.under_way, job.order, job.id)
   steps.admit(job, steps.open(job, 'finish'))
 end
 
@@ -149,8 +154,33 @@ hooks.on('abandoned', function(job, step)
   end
 end)
 
-hooks.on_with('rerun', 'ended', function(job)
+hooks.on_with('total', 'ended', function(job)
   job.rerun = nil
+  db.write('ZREM', key.under_way, job.id)
+end)
+
+hooks.on_with('total', 'reindex', function(job)
+  if not job.ended then
+    db.write('ZADD', key.under_way, job.order, job.id)
+  end
+end)
+
+hooks.on('recall', function(job)
+  db.write('ZREM', key.under_way, job.id)
+end)
+
+-- A batch that has given up its slot counts too, or older work could keep it from ever going on.
+hooks.on('still_needed', function(enough)
+  local needed = 0
+  for _, id in ipairs(db.page_up_to(key.under_way, '+inf')) do
+    local job = needed < enough and jobs.get(id)
+    if job and job.step then
+      local chunks_left = job.total - job.processed + (job.rerun and job.rerun.left or 0)
+      local running = job.chunks and job.chunks.running or job.step.charged and 1 or 0
+      needed = needed + chunks_left + 1 - running
+    end
+  end
+  return needed
 end)
 
 hooks.on('retried', function(job, had_completed)

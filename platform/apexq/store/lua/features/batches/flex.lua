@@ -84,7 +84,7 @@ local function first_in(room, slot_owners)
       flex.drop(id, line)
     elseif tonumber(db.read('ZSCORE', key.lanes .. room, line.lane)) < place then
       db.write('ZADD', key.lanes .. room, place, line.lane) -- its former first batch has left
-    elseif not slot_owners[line.owner] then
+    elseif (slot_owners[line.owner] or 0) == 0 then
       return {id = id, line = line, place = place, rank = 0}
     else
       found, rank = found or {id = id, line = line, place = place, rank = 1}, rank + 1
@@ -99,7 +99,7 @@ end
 
 -- Of the batches that can run, the first whose owner holds no slot, or else the first. The answer
 -- counts only if the script has work left afterwards.
----@param slot_owners table<string, true>
+---@param slot_owners table<string, integer> how many slots each holds
 ---@return {id: string, line: Line}?
 function flex.first_that_can_run(slot_owners)
   local best

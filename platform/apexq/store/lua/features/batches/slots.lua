@@ -71,36 +71,41 @@ local function grant(id, line)
       steps.admit(job, step)
     end
   end
+  return job
 end
 
--- Returns the owners of the batches that hold slots, and one such batch that cannot use its slot.
-local function look_at_holders(is_slot_needed)
-  local owners, idle = {}, nil
+-- Returns how many slots each owner holds, and the holders that cannot use theirs.
+local function look_at_holders()
+  local owners, idle = {}, {}
   for _, job in ipairs(slots.holders()) do
-    owners[jobs.owner(job)] = true
-    idle = idle or is_slot_needed and not can_use_slot(job) and job
+    owners[jobs.owner(job)] = (owners[jobs.owner(job)] or 0) + 1
+    idle[#idle + 1] = not can_use_slot(job) and job or nil
   end
   return owners, idle
 end
 
 -- Hands out one page of slots. True if there may be more.
 local function hand_out()
+  if not db.exists(key.flex) then
+    return false
+  end
+  lines.settle()
+  local owners, idle = look_at_holders()
   while call.work_left > 0 do
-    local first = db.first(key.flex)
-    if not first then
-      return false
-    end
-    lines.settle()
-    local owners, idle = look_at_holders(free_slots() <= 0)
-    local has_free_slot = free_slots() > 0
-    local chosen = (has_free_slot or idle) and flex.first_that_can_run(owners)
+    local first, has_free_slot = db.first(key.flex), free_slots() > 0
+    local chosen = first and (has_free_slot or idle[1]) and flex.first_that_can_run(owners)
     if call.work_left <= 0 then
       return true
-    elseif has_free_slot then
-      grant(chosen and chosen.id or first, chosen and chosen.line)
+    elseif first and has_free_slot then
+      local job = grant(chosen and chosen.id or first, chosen and chosen.line)
+      if job then
+        owners[jobs.owner(job)] = (owners[jobs.owner(job)] or 0) + 1
+        idle[#idle + 1] = not can_use_slot(job) and job or nil
+      end
     elseif chosen then
-      give_back(idle)
-      idle.gave_up_slot = true
+      local job = table.remove(idle)
+      give_back(job)
+      job.gave_up_slot, owners[jobs.owner(job)] = true, owners[jobs.owner(job)] - 1
     else
       return false
     end
@@ -166,18 +171,6 @@ hooks.on('check_submit', function(requests)
       end
     end
   end
-end)
-
-hooks.on('still_needed', function()
-  local needed = 0
-  for _, job in ipairs(slots.holders()) do
-    if job.total and not job.ended then
-      local chunks_left = job.total - job.processed + (job.rerun and job.rerun.left or 0)
-      local running = job.chunks and job.chunks.running or job.step and job.step.charged and 1 or 0
-      needed = needed + chunks_left + 1 - running
-    end
-  end
-  return needed
 end)
 
 hooks.on('reindex', function(job)

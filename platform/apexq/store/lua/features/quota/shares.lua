@@ -3,7 +3,7 @@
 -- * 'run' may use all of it.
 -- * 'batch' leaves `limits.kept_for_schedules` for runs while any trigger is live. It also leaves
 --   enough for the steps of runs that are ready now.
--- * 'job' also leaves what the active batches still need, up to a tenth of the quota.
+-- * 'job' also leaves what the batches that have started still need, up to a tenth of the quota.
 
 local backlog = require('core.backlog')
 local call = require('runtime.call')
@@ -64,7 +64,7 @@ function shares.room(tier, enough)
   end
   local memo, tenth = call.memo, math.floor(limit / 10)
   memo.for_runs = memo.for_runs or totals.ready_runs and count_ready_runs(tenth)
-  memo.for_batches = memo.for_batches or tier == 'job' and hooks.ask('still_needed')
+  memo.for_batches = memo.for_batches or tier == 'job' and hooks.ask('still_needed', tenth)
   local for_runs = math.min(totals.ready_runs or 0, memo.for_runs or 0)
   local for_batches = tier == 'job' and math.min(tenth, memo.for_batches) or 0
   local left_for_others = left - limit + shares.ceiling(false) + (totals.charged_to_runs or 0)
