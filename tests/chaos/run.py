@@ -51,7 +51,7 @@ class Report:
             "slowest recovery": f"{found.slowest_recovery:.1f} s",
             "other problems": _listed(self.problems),
         }
-        lines = [f"{name:30}{value}" for name, value in rows.items()]
+        lines = [f"{name:32}{value}" for name, value in rows.items()]
         return "\n".join([*lines, "PASSED" if self.passed else "FAILED"])
 
 

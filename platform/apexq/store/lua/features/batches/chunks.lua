@@ -78,10 +78,14 @@ local function open_more_chunks(job)
   end
 end
 
+local function has_chunks_to_run(job)
+  return job.processed < job.total or job.rerun
+end
+
 waits.define('chunks', {
   only_with = 'total',
   holds = function(job, step)
-    if step.kind == 'finish' and (job.processed < job.total or job.rerun) then
+    if step.kind == 'finish' and has_chunks_to_run(job) then
       open_more_chunks(job)
       return true
     end
@@ -138,7 +142,11 @@ hooks.on_with('total', 'goes_on', function(job, step, failure)
       errors.record(job, step.kind, failure)
       end_chunk(job, step)
     end
-    steps.admit(job, job.step)
+    if has_chunks_to_run(job) then
+      open_more_chunks(job)
+    else
+      steps.admit(job, job.step)
+    end
     return true
   elseif step.kind == 'start' and not failure then
     open_finish(job)
