@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import product
 from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from apexq.jobs.registry import Published
@@ -142,10 +141,11 @@ class TurnStore:
             )
         ):
             self.publish(definitions)
-        if "attachments" in reply:
-            for claim, part in product(reply["claims"], ("fields", "records")):
-                if type(claim.get(part)) is int:
-                    claim[part] = reply["attachments"][claim[part] - 1].decode()
+        if attachments := reply.get("attachments"):
+            for claim in reply["claims"]:
+                for part in ("fields", "records"):
+                    if type(claim.get(part)) is int:
+                        claim[part] = attachments[claim[part] - 1].decode()
         claims = [Claim(**claim) for claim in reply.get("claims", ())]
         return Receipt(claims, reply.get("dropped", ()), "lost" in reply, self._connection.born)
 

@@ -101,7 +101,7 @@ local function may_share_a_lease(job, step)
   return is_burst(job.name) and step.kind ~= 'start' and not step.losses
 end
 
-local function start(lease, line, job, step)
+local function start(lease, line, job, step, id)
   step.attempt, job.attempts = (step.attempt or 0) + 1, (job.attempts or 0) + 1
   local claim = claims.describe(job, step)
   if not claim.fields or step.chunk and not claim.records then
@@ -109,7 +109,7 @@ local function start(lease, line, job, step)
   end
   steps.move(job, step, 'running')
   job.started = job.started or call.now
-  lease.steps[#lease.steps + 1] = steps.id(job, step)
+  lease.steps[#lease.steps + 1] = id
   hooks.run('started', job, step, lease, line)
   return claim
 end
@@ -123,7 +123,7 @@ local function take(lease, taken, line, id)
   elseif is_still_ready(job, step) then
     local may_share = may_share_a_lease(job, step)
     if may_share or not taken[1] then
-      taken[#taken + 1] = start(lease, line, job, step)
+      taken[#taken + 1] = start(lease, line, job, step, id)
     end
     return not may_share and taken[1] ~= nil
   end

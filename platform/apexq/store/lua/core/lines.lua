@@ -43,7 +43,7 @@ function lines.at(room, lane, member)
     end
     local priority, owner = lane:match('^([^:]*):(.*)')
     local name, tier = member:match('^([^:]*):?(.*)')
-    local queue = room:match('[^/]*$')
+    local queue = room:sub((room:find('/', 1, true) or 0) + 1)
     remembered[full], remembered_count = {
       key = full, room = room, queue = queue, lane = lane, member = member,
       priority = tonumber(priority), owner = owner, tenant = owner:match('^=(.*)'),

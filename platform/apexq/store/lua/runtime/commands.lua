@@ -87,10 +87,12 @@ end
 
 local function send_buffered(buffered)
   local command = buffered[1]
-  if not IS_SUM[command] then
-    return command and send(unpack(buffered))
-  elseif buffered[4] ~= 0 then
-    send_sum(unpack(buffered))
+  if IS_SUM[command] then
+    return buffered[4] ~= 0 and send_sum(command, buffered[2], buffered[3], buffered[4])
+  end
+  local reply = command and try(unpack(buffered))
+  if type(reply) == 'table' and reply.err then
+    recover(reply.err, unpack(buffered))
   end
 end
 
