@@ -56,26 +56,27 @@ hooks.on('created', function(job, request)
   end
 end)
 
-hooks.on('moved', function(job, step, from, to)
-  if not (to and (job.lifetime or job.expires)) then
-    return
-  elseif from == 'running' and job.expires and job.expires <= call.now then
+hooks.on_with('expires', 'moved', function(job, _, from, to)
+  if to and from == 'running' and job.expires <= call.now then
     deferred.add(enforce_on_job, job.id)
-  elseif job.lifetime and (waits.named[to] or {}).defers_lifetime then
+  end
+end)
+
+hooks.on_with('lifetime', 'moved', function(job, step, _, to)
+  if to and (waits.named[to] or {}).defers_lifetime then
     expire_at(job, nil)
-  elseif not job.expires then
+  elseif to and not job.expires then
     expire_at(job, math.max(step.due or 0, call.now) + job.lifetime)
   end
 end)
 
-hooks.on('claiming', function(job, step)
-  if job.lifetime and not job.expires then -- its definition was not known when it was submitted
+hooks.on_with('lifetime', 'claiming', function(job, step)
+  if not job.expires then -- its definition was not known when it was submitted
     expire_at(job, step.since + job.lifetime)
   end
-  if job.expires then
-    enforce(job, step)
-  end
 end)
+
+hooks.on_with('expires', 'claiming', enforce)
 
 local function forget(job)
   if job.expires or job.lifetime then
@@ -85,11 +86,11 @@ local function forget(job)
 end
 
 -- A job that its chain has skipped comes back as it was. One that is retried by hand never expires.
-hooks.on('ended', function(job)
-  if not job.skipped then
-    forget(job)
-  elseif job.expires then
+hooks.on_with('expires', 'ended', function(job)
+  if job.skipped then
     timer.cancel(job.id)
+  else
+    forget(job)
   end
 end)
 

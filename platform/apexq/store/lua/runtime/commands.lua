@@ -78,21 +78,28 @@ local SMALL = {[1] = '1', [-1] = '-1'} -- since Redis is slow to turn a number i
 
 local function send_sum(sum, name, entry, amount)
   local by = SMALL[amount] or amount
-  if sum == 'hash' and send('HINCRBY', name, entry, by) <= 0 then
+  if amount == 0 then
+    return
+  elseif sum == 'hash' and send('HINCRBY', name, entry, by) <= 0 then
     send('HDEL', name, entry)
   elseif sum == 'zset' and tonumber(send('ZINCRBY', name, by, entry)) <= 0 then
     send('ZREM', name, entry)
   end
 end
 
-local function send_buffered(buffered)
-  local command = buffered[1]
-  if IS_SUM[command] then
-    return buffered[4] ~= 0 and send_sum(command, buffered[2], buffered[3], buffered[4])
-  end
-  local reply = command and try(unpack(buffered))
-  if type(reply) == 'table' and reply.err then
-    recover(reply.err, unpack(buffered))
+local function send_each(list)
+  commands.has_written = true
+  for i = 1, #list do
+    local buffered = list[i]
+    local command = buffered[1]
+    if IS_SUM[command] then
+      send_sum(command, buffered[2], buffered[3], buffered[4])
+    elseif command then
+      local reply = try(unpack(buffered))
+      if type(reply) == 'table' and reply.err then
+        recover(reply.err, unpack(buffered))
+      end
+    end
   end
 end
 
@@ -100,23 +107,23 @@ end
 function commands.send_for(name)
   local command = last_for[name]
   if command and call.may_write then
-    local newest_first = {}
+    local newest_first, in_order = {}, {}
     while command do
       newest_first[#newest_first + 1], command = command, command.earlier
     end
-    commands.has_written, last_for[name] = true, nil
     for i = #newest_first, 1, -1 do
-      send_buffered(newest_first[i])
-      newest_first[i][1] = false -- so that it is not sent again
+      in_order[#in_order + 1] = newest_first[i]
+    end
+    send_each(in_order)
+    last_for[name] = nil
+    for _, sent in ipairs(in_order) do
+      sent[1] = false -- so that it is not sent again
     end
   end
 end
 
 function commands.send_all()
-  commands.has_written = true
-  for i = 1, #buffer do
-    send_buffered(buffer[i])
-  end
+  send_each(buffer)
 end
 
 return commands

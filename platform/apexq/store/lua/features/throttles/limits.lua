@@ -56,19 +56,18 @@ function limits.rule_of(gate)
 end
 
 -- The gates that a line's steps must pass. The latest definition decides, and not the claiming
--- worker's, so that old and new workers agree during a deploy.
+-- worker's, so that old and new workers agree during a deploy. The line keeps the answer for as
+-- long as the state is unchanged.
 function limits.gates(line)
-  local set = definitions.latest(line.name)
-  local names = set and set.jobs[line.name].throttles
-  if not names then
-    return NONE
+  if line.throttled_under ~= call.state or call.memo.has_changed_state then
+    local set, found = definitions.latest(line.name), {}
+    for _, name in ipairs(set and set.jobs[line.name].throttles or NONE) do
+      local rule = limits.rule(name)
+      found[#found + 1] = rule and limits.gate(name, rule.per_tenant, line.tenant)
+    end
+    line.throttles, line.throttled_under = found, call.state
   end
-  local found = {}
-  for _, name in ipairs(names) do
-    local rule = limits.rule(name)
-    found[#found + 1] = rule and limits.gate(name, rule.per_tenant, line.tenant)
-  end
-  return found
+  return line.throttles
 end
 
 ---@return Throttle
