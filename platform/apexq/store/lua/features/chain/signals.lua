@@ -173,19 +173,25 @@ hooks.on('view', function(job, view)
   view.note = culprit and SKIPPED:format(culprit) or view.note
 end)
 
--- Without its own stage or the one before, a job would wait for its signal for ever.
-local check_stages_later = rebuild.settle_with('chain', function(id)
+-- True if the job would wait for ever, because its stage or the one before has lost its record. A
+-- stage that came from format 1 does not name the one before.
+local function is_cut_off(job)
+  if jobs.state(job) == 'chain' then
+    local stage = stages.get(job.stage)
+    return not stage or stage.signal == 'wait' and stage.previous and not stages.get(stage.previous)
+  end
+end
+
+local fail_later = rebuild.settle_with('chain', function(id)
   local job = jobs.get(id)
-  local stage = stages.get(job.stage)
-  if not job.ended and not (stage and (stage.signal ~= 'wait' or stages.get(stage.previous))) then
+  if is_cut_off(job) then
     salvage.fail(job, 'A record of its chain is missing or cannot be read.')
   end
 end)
 
 hooks.on_with('stage', 'reindex', function(job)
-  local stage = jobs.state(job) == 'chain' and (stages.get(job.stage) or {})
-  if stage and not stages.get(stage.previous) then
-    check_stages_later(job.id, job.order)
+  if is_cut_off(job) then
+    fail_later(job.id, job.order)
   end
 end)
 
