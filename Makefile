@@ -12,7 +12,7 @@ demo: .venv/product
 
 # make test OPTIONS=--cov also reports branch coverage.
 test: .venv/tools
-	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal --quiet $(OPTIONS)
+	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal --quiet $(OPTIONS)
 
 # Builds the image, and installs the chart on an API server. As root on Debian, with micromamba.
 test-deploy: .venv/tools .tools/chart .tools/deploy
