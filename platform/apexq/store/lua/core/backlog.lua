@@ -9,28 +9,7 @@ local lines = require('core.lines')
 local rotation = require('core.rotation')
 local state = require('runtime.state')
 
-key.define_indexes({
-  'backlog', -- hash: <queue>:<job name>:<tier> -> how many steps are ready
-  'tenant_backlog', -- zset: tenant by how many steps are ready
-})
-
----@class Counters
----@field ready_runs? integer the ready steps of tier 'run'
----@field ready_others? integer those of tiers 'batch' and 'job' that have no tenant
-
 local backlog = {}
-
-function backlog.add(line, steps)
-  db.add(key.backlog, line.backlog_field, steps)
-  if line.tenant then
-    db.add_score(key.tenant_backlog, line.tenant, steps)
-  end
-  if line.tier == 'run' then
-    counters.add('ready_runs', steps)
-  elseif line.tier ~= 'free' and not line.tenant then
-    counters.add('ready_others', steps)
-  end
-end
 
 function backlog.of_tenant(tenant)
   if tenant then

@@ -1,6 +1,5 @@
 -- Picks a queue's next steps for a worker, and says what the worker needs to run them.
 
-local backlog = require('core.backlog')
 local call = require('runtime.call')
 local deferred = require('runtime.deferred')
 local definitions = require('core.definitions')
@@ -12,7 +11,6 @@ local jobs = require('core.jobs')
 local lines = require('core.lines')
 local options = require('core.options')
 local payloads = require('core.payloads')
-local rotation = require('core.rotation')
 local salvage = require('core.salvage')
 local state = require('runtime.state')
 local steps = require('core.steps')
@@ -119,7 +117,6 @@ local function take(lease, taken, line, id)
   local job, step = salvage.step(id, 'ready')
   if not job then -- only damage leaves such an id behind
     lines.remove(line, id)
-    backlog.add(line, -1)
   elseif is_still_ready(job, step) then
     local may_share = may_share_a_lease(job, step)
     if may_share or not taken[1] then
@@ -152,8 +149,7 @@ local function take_from_next_line(lease, taken, most)
     end
   end
   if others_wait and #taken > before then
-    lines.settle()
-    rotation.send_to_back(lease.queue, line)
+    lines.end_turn(line)
   end
   return not is_complete and math.max(#ids, 1) or nil
 end

@@ -19,9 +19,11 @@ local NAMES = {
   'started', -- (job, step, lease, line)
   'describe', -- (job, step, claim) adds what the worker needs to know
   'released', -- (lease, step id) a step has left this lease, for whatever reason
-  'stopped', -- (job, step, outcome) it is no longer running; the outcome is not yet applied
+  'noted', -- (job, step, notes) its outcome has come with log lines or progress
+  'stopped', -- (job, step, outcome) it has stopped without success; the outcome is not yet applied
   'succeeded', -- (job, step, outcome)
-  'committed', -- (job, step, effects) a success or a checkpoint is taking effect
+  'checkpointed', -- (job, step, effects)
+  'storing', -- (job, step, effects) a success or a checkpoint is about to store calls or a result
   'goes_on', -- (job, step, failure?) asks: true if the job has more steps after this one has ended
   'abandoned', -- (job, step) it was closed without an outcome, since its job has ended
 

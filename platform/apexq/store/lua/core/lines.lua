@@ -14,7 +14,15 @@ local key = require('runtime.keys')
 local rotation = require('core.rotation')
 local wakes = require('core.wakes')
 
-key.define_indexes({'line:'}) -- <room>:<job name>:<tier>:<lane> zset: id by order
+key.define_indexes({
+  'line:', -- <room>:<job name>:<tier>:<lane> zset: id by order
+  'backlog', -- hash: <queue>:<job name>:<tier> -> how many steps are ready
+  'tenant_backlog', -- zset: tenant by how many steps are ready
+})
+
+---@class Counters
+---@field ready_runs? integer the ready steps of tier 'run'
+---@field ready_others? integer those of tiers 'batch' and 'job' that have no tenant
 
 ---@class Line
 ---@field key string
@@ -80,6 +88,22 @@ function lines.first(line)
   return found[1], tonumber(found[2])
 end
 
+-- Keeps the totals that backlog.lua reads. Only the lines of queues count.
+local function count(line, steps)
+  if line.room ~= line.queue then
+    return
+  end
+  db.add(key.backlog, line.backlog_field, steps)
+  if line.tenant then
+    db.add_score(key.tenant_backlog, line.tenant, steps)
+  end
+  if line.tier == 'run' then
+    counters.add('ready_runs', steps)
+  elseif line.tier ~= 'free' and not line.tenant then
+    counters.add('ready_others', steps)
+  end
+end
+
 -- A step is written to its line only in `settle`, because the worker that made it ready often
 -- claims it in the same script.
 ---@param place? number for its lane, if that is not to start at the back
@@ -101,6 +125,7 @@ function lines.remove(line, id)
     return
   end
   db.write('ZREM', line.key, id)
+  count(line, -1)
   local head = call.memo.head
   if head and head.line == line then
     head.left = head.left - 1
@@ -119,6 +144,7 @@ local function write_arrivals(arrivals)
     if not arrival.is_withdrawn then
       first_order[line] = first_order[line] or select(2, lines.first(line)) or math.huge
       db.write('ZADD', line.key, db.as_text(arrival.order), arrival.id)
+      count(line, 1)
       if arrival.order < first_order[line] then
         first_order[line] = arrival.order
         rotation.join(line.room, line, arrival.order, arrival.place)
@@ -155,6 +181,16 @@ function lines.settle()
     end
   end
   memo.head = nil
+end
+
+-- Sends a line's lane to the back, unless the claim has just taken the lane's last step.
+function lines.end_turn(line)
+  local head = call.memo.head
+  local is_gone = head and head.is_all and head.left == 0 and not call.memo.arrivals
+  lines.settle()
+  if not is_gone then
+    rotation.send_to_back(line.room, line)
+  end
 end
 
 -- The line and the id of the step that has just become ready, if its queue has no other. A batch's

@@ -45,7 +45,9 @@ function outcomes.commit(job, step, done)
   if done.fields then
     payloads.set(job, 'fields', done.fields)
   end
-  hooks.run('committed', job, step, done)
+  if done.calls or done.result or done.handed_on then
+    hooks.run('storing', job, step, done)
+  end
   if done.calls then
     calls.apply_accepted(done.calls, job, step)
   end
@@ -125,7 +127,12 @@ function outcomes.record(job, step, outcome)
   elseif job.put_back_since or step.put_back or step.is_suspect then
     job.put_back_since, step.put_back, step.is_suspect = nil, nil, nil
   end
-  hooks.run('stopped', job, step, outcome)
+  if outcome.notes then
+    hooks.run('noted', job, step, outcome.notes)
+  end
+  if kind ~= 'success' then
+    hooks.run('stopped', job, step, outcome)
+  end
   if job.ended then
     lifecycle.abandon(job, step)
     lifecycle.close_if_idle(job)

@@ -4,7 +4,6 @@
 -- A job's one open step is inside its record, and has the job's id. A batch also has open chunks.
 -- Each is a record of its own, with the id '<number>/<job id>'.
 
-local backlog = require('core.backlog')
 local call = require('runtime.call')
 local counters = require('core.counters')
 local db = require('runtime.db')
@@ -55,59 +54,47 @@ function steps.prefetch(ids)
   db.prefetch(names)
 end
 
-local READY = {}
-
-function READY.enter(job, step)
-  local line = lines.of(job, step)
-  lines.add(line, steps.id(job, step), step.order)
-  backlog.add(line, 1)
-end
-
-function READY.leave(job, step)
-  local line = lines.of(job, step)
-  lines.remove(line, steps.id(job, step))
-  backlog.add(line, -1)
-end
-
-local function place_of(state)
-  return state == 'ready' and READY or waits.named[state]
-end
-
 -- True for 'ready' and for the waits.
 function steps.is_known_state(state)
-  return place_of(state) ~= nil
+  return state == 'ready' or waits.named[state] ~= nil
 end
 
 -- Adds a step to the indexes of the state that it has.
 function steps.index(job, step)
-  local place = place_of(step.state)
-  if place and place.enter then
-    place.enter(job, step)
+  local wait = waits.named[step.state]
+  if step.state == 'ready' then
+    lines.add(lines.of(job, step), steps.id(job, step), step.order)
+  elseif wait and wait.enter then
+    wait.enter(job, step)
   end
 end
 
-local function count_chunks(job, state, by)
+local function count_chunks(job, from, to)
   local chunks = job.chunks or {}
-  local count = (chunks[state] or 0) + by
-  chunks[state] = count > 0 and count or nil
-  job.chunks = next(chunks) and chunks
+  if to then
+    chunks[to] = (chunks[to] or 0) + 1
+  end
+  if chunks[from] then
+    chunks[from] = chunks[from] > 1 and chunks[from] - 1 or nil
+  end
+  job.chunks = (to or next(chunks)) and chunks
 end
 
 ---@param to? string nil for a step that is being closed
 function steps.move(job, step, to)
-  local from = step.state
-  local place = place_of(from)
-  if place and place.leave then
-    place.leave(job, step)
+  local from, wait = step.state, waits.named[step.state]
+  if from == 'ready' then
+    lines.remove(lines.of(job, step), steps.id(job, step))
+  elseif wait and wait.leave then
+    wait.leave(job, step)
   end
   step.state = to
-  if step.chunk and to then
-    count_chunks(job, to, 1)
+  if step.chunk then
+    count_chunks(job, from, to)
   end
-  if step.chunk and from then
-    count_chunks(job, from, -1)
+  if to and to ~= 'running' then
+    steps.index(job, step)
   end
-  steps.index(job, step)
   hooks.run('moved', job, step, from, to)
 end
 

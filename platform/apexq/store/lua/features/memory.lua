@@ -97,7 +97,7 @@ waits.define('memory', {
 })
 
 -- One job in place of itself, or a short result, does not count as adding to the store.
-hooks.on('committed', function(job, step, effects)
+hooks.on('storing', function(job, step, effects)
   local new_jobs, bytes = 0, #(effects.result or '') + #(effects.handed_on or '')
   for i = 1, effects.calls and #effects.calls or 0 do
     local arguments = effects.calls[i].args
@@ -114,7 +114,7 @@ hooks.on('committed', function(job, step, effects)
   end
 end)
 
-hooks.on_with('slot', 'committed', function(_, step)
+hooks.on('checkpointed', function(_, step)
   step.last_room = nil
 end)
 

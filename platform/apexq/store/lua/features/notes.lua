@@ -48,11 +48,7 @@ function notes.keep(job, step, said)
   end
 end
 
-hooks.on('stopped', function(job, step, outcome)
-  if outcome.notes then
-    notes.keep(job, step, outcome.notes)
-  end
-end)
+hooks.on('noted', notes.keep)
 
 hooks.on('reopened', function(job)
   job.progress = nil

@@ -63,16 +63,18 @@ function commands.write(command, name, a, b, c)
   end
 end
 
--- Adds to a number in a hash or a zset. The entry is removed when it reaches zero.
----@param sum 'hash'|'zset'
-function commands.add(sum, name, entry, amount)
-  local last = last_for[name]
-  if last and last[1] == sum and last[3] == entry then
-    last[4] = last[4] + amount
-  else
-    commands.write(sum, name, entry, amount)
+local function adder(sum)
+  return function(name, entry, amount)
+    local last = last_for[name]
+    if last and last[1] == sum and last[3] == entry then
+      last[4] = last[4] + amount
+    else
+      commands.write(sum, name, entry, amount)
+    end
   end
 end
+
+commands.add_to_field, commands.add_to_score = adder('hash'), adder('zset')
 
 local SMALL = {[1] = '1', [-1] = '-1'} -- since Redis is slow to turn a number into text
 

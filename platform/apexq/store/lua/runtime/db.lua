@@ -24,7 +24,8 @@ local values, stored, hashes
 
 function db.begin()
   -- The nils make Lua allocate room at once, instead of growing each table several times.
-  values, stored, hashes = {a = nil, b = nil, c = nil}, {a = nil, b = nil, c = nil}, {}
+  values, hashes = {a = nil, b = nil, c = nil}, {}
+  stored = {a = nil, b = nil, c = nil, d = nil, e = nil}
   commands.begin()
 end
 
@@ -61,14 +62,10 @@ end
 db.write = write
 
 -- Adds to a number in a hash. A field is removed when it reaches zero.
-function db.add(name, field, amount)
-  commands.add('hash', name, field, amount)
-end
+db.add = commands.add_to_field -- (name, field, amount)
 
 -- The same for a score in a zset.
-function db.add_score(name, member, amount)
-  commands.add('zset', name, member, amount)
-end
+db.add_score = commands.add_to_score
 
 -- Fetches many string keys with one command, ahead of the calls that ask for them.
 function db.prefetch(names)

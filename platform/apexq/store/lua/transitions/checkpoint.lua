@@ -29,6 +29,7 @@ return function(args)
   end
   step.checkpointed = serial
   effects.set_checkpoint(job, step, args.checkpoint)
+  hooks.run('checkpointed', job, step, args)
   outcomes.commit(job, step, args)
   return {}
 end

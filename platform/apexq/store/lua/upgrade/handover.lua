@@ -5,6 +5,7 @@ local db = require('runtime.db')
 local key = require('runtime.keys')
 local processes = require('core.processes')
 local state = require('runtime.state')
+local steps = require('core.steps')
 local wakes = require('core.wakes')
 
 local handover = {}
@@ -30,7 +31,7 @@ local function decoded(stored)
 end
 
 local function label_of(step_id)
-  local job_key = key.job .. step_id:match('[^/]*$')
+  local job_key = key.job .. steps.job_id(step_id)
   local job = decoded(call.state.format == 1 and db.text(job_key, 'record') or db.text(job_key))
   return ('%s (%s)'):format(job.name or 'a job', step_id)
 end

@@ -42,16 +42,14 @@ function records.keep_result(job, step, text)
   results.keep(job, key.results .. job.id, step.chunk, text, most)
 end
 
-hooks.on_with('slot', 'committed', function(job, _, effects)
-  if effects.checkpoint and effects.chunks then
-    job.kept_chunks = effects.chunks
-  end
+hooks.on('checkpointed', function(job, _, effects)
+  job.kept_chunks = effects.chunks or job.kept_chunks
 end)
 
 -- A start that does not succeed frees what it has stored since its last checkpoint. Any chunks
 -- beyond what one script can delete are overwritten by the next attempt.
-hooks.on_with('slot', 'stopped', function(job, step, outcome)
-  if step.kind ~= 'start' or outcome.outcome == 'success' then
+hooks.on_with('slot', 'stopped', function(job, step)
+  if step.kind ~= 'start' then
     return
   elseif not job.kept_chunks then
     return db.delete(key.chunks .. job.id)
