@@ -223,3 +223,14 @@ def test_queues_go_on_taking_turns_at_a_throttle(app, harness, stored, work):
     [last_turn] = stored.records("throttles")["throttle:api"]["served"].values()
     upgrading.repair(app)
     assert stored.record("counters")["sequence"] >= last_turn > 50
+
+
+def test_the_time_that_a_repair_takes_does_not_make_workers_seem_dead(app, harness):
+    about = {"queues": ["queueable"], "concurrency": 1}
+    app.store.turns.renew("worker", about, app.registry.published, [], 15_000)
+    app.store.upkeep.rebuild(app.settings.lease, repair=True)
+    harness._now += 60_000
+
+    upgrading.repair(app)
+
+    assert [worker.queues for worker in app.health().workers] == [["queueable"]]

@@ -1,6 +1,5 @@
 """`apexq doctor`: is this deployment sound?"""
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -15,7 +14,7 @@ from apexq.client.inspection import StoredTrigger
 from apexq.jobs.values import explain
 from apexq.records import Health
 from apexq.schedules.timings import DelayTiming
-from apexq.times import DAY, SECOND, instant_ms
+from apexq.times import DAY, instant_ms
 from apexq_console.commands.output import json_option, print_json, print_table
 from apexq_console.loading import pass_app
 from apexq_console.words import Tone, clock_time, limit_of, plural, trigger_note
@@ -48,7 +47,7 @@ def doctor(app: App, forget_damage: bool, repair: bool, as_json: bool) -> None:
     """Check Redis, beats, workers, triggers and the quota. Exits 1 if a check fails."""
     findings: list[Finding] = []
     if repair:
-        _repair(app)
+        upgrading.repair(app)
         findings.append(Finding("ok", "repair", "Every index was rebuilt from the records."))
     if forget_damage:
         app.inspection.forget_damage()
@@ -259,11 +258,3 @@ def _cost_of_run(app: App, trigger: StoredTrigger) -> int:
         if job.scheduled_for == run.scheduled_for
     )
     return sum(costs) or 1
-
-
-def _repair(app: App) -> None:
-    """No process can report during a repair, so after a long one they would all seem dead."""
-    started = time.monotonic()
-    upgrading.repair(app)
-    if time.monotonic() - started > app.settings.lease / SECOND / 10:
-        time.sleep(app.settings.lease / SECOND / 3)

@@ -13,20 +13,11 @@ local inbox = {}
 
 inbox.MOST_BYTES = 64 * 2 ^ 20
 
--- It asks Redis itself, since the store's own measurement may be in an older format.
-local function is_redis_full(bytes)
-  local info = redis.pcall('INFO', 'memory')
-  if type(info) == 'string' then
-    local used, max = pressure.read(info)
-    return max > 0 and used + bytes > max * pressure.FULL / 100
-  end
-end
-
 -- False if there is no room.
 function inbox.add(requests)
   local entry = cmsgpack.pack({at = call.now, calls = requests})
   local bytes = #entry + ((db.read('LINDEX', key.inbox, -1) or ''):match('^%d+') or 0)
-  if bytes > inbox.MOST_BYTES or is_redis_full(#entry) then
+  if bytes > inbox.MOST_BYTES or pressure.would_be_full(#entry) then
     return false
   end
   db.write('RPUSH', key.inbox, db.as_text(bytes) .. ' ' .. entry)

@@ -53,6 +53,16 @@ function processes.live(hash)
   return found
 end
 
+-- No process can report while the store is closed, so that time does not count as its silence.
+function processes.excuse_silence(closed_at)
+  for _, hash in ipairs({key.beats, key.workers}) do
+    for id, process in pairs(processes.all(hash)) do
+      process.seen = process.seen + call.now - closed_at
+      db.put(process, hash, id)
+    end
+  end
+end
+
 -- The queues that live workers read, as a set.
 function processes.queues_read()
   if not call.memo.queues_read then

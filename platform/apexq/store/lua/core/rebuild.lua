@@ -30,6 +30,7 @@ key.define_indexes({
 ---@class Progress
 ---@field phase string
 ---@field lease integer how long a lease lasts
+---@field repairing_since? integer not set for an upgrade
 ---@field cursor? string of SCAN; nil once that has come to its end
 ---@field keys? string[] those that SCAN gave, and that are yet to be visited
 ---@field within? string the cursor within the last of those

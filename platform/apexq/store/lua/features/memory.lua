@@ -11,6 +11,7 @@ local db = require('runtime.db')
 local hooks = require('core.hooks')
 local key = require('runtime.keys')
 local lifecycle = require('core.lifecycle')
+local lines = require('core.lines')
 local outcomes = require('core.outcomes')
 local payloads = require('core.payloads')
 local pressure = require('runtime.pressure')
@@ -175,6 +176,7 @@ local function release_below(ceiling)
 end
 
 local function is_anything_under_way()
+  lines.settle()
   for _, queue in ipairs(wakes.queues()) do
     if processes.is_served(queue) and not rotation.is_empty(queue) then
       return true
@@ -204,9 +206,8 @@ hooks.on('tick', function()
   if pressure.mark() == 0 then
     pressure.last().growing = nil
     return has_more
-  elseif not call.memo.arrivals then
-    let_the_newest_through()
   end
+  let_the_newest_through()
 end)
 
 -- True if Redis is tight, or would be with the records of a start that waits for room.

@@ -39,26 +39,28 @@ function pressure.last()
 end
 
 -- The bytes in use and the limit, from the text of INFO memory. Some services leave out maxmemory.
-function pressure.read(info)
+local function read(info)
   local not_counted = info:match('mem_not_counted_for_evict:(%d+)') or 0
   local max = call.state.limits.redis_bytes or info:match('\nmaxmemory:(%d+)')
   return (info:match('used_memory:(%d+)') or 0) - not_counted, tonumber(max) or 0
 end
 
+-- Some services let no script ask.
+local function ask_redis()
+  local info = redis.pcall('INFO', 'memory')
+  return type(info) == 'string' and info
+end
+
 function pressure.note(info)
   local last = pressure.last()
-  last.used, last.max = pressure.read(info)
+  last.used, last.max = read(info)
   last.at, last.added = call.now, call.memo.unwritten_bytes or 0
 end
 
--- Some services let no script ask. The caller is then asked to, and the last answer stands.
-local function ask_redis(last)
-  local info = redis.pcall('INFO', 'memory')
-  if type(info) == 'string' then
-    pressure.note(info)
-  else
-    call.memo.wants_memory = last.at ~= call.now or nil
-  end
+-- For a closed store, whose own measurement may be in an older format.
+function pressure.would_be_full(bytes)
+  local used, max = read(ask_redis() or '')
+  return max > 0 and used + bytes > max * pressure.FULL / 100
 end
 
 local function note_mark(used, max)
@@ -80,8 +82,11 @@ function pressure.measure(bytes, must_be_fresh)
   call.memo.unwritten_bytes = (call.memo.unwritten_bytes or 0) + bytes
   last.added = last.added + bytes
   local is_stale = math.abs(call.now - last.at) >= 100 or last.added >= 65536 and last.max > 0
-  if must_be_fresh or is_stale then
-    ask_redis(last)
+  local info = (must_be_fresh or is_stale) and ask_redis()
+  if info then
+    pressure.note(info)
+  elseif must_be_fresh or is_stale then -- the caller is to ask instead, and the last answer stands
+    call.memo.wants_memory = last.at ~= call.now or nil
   end
   note_mark(last.used + last.added, last.max)
   return last.used + last.added, last.max

@@ -15,6 +15,7 @@ local handover = require('upgrade.handover')
 local hooks = require('core.hooks')
 local inbox = require('core.inbox')
 local key = require('runtime.keys')
+local processes = require('core.processes')
 local rebuild = require('core.rebuild')
 local state = require('runtime.state')
 local wakes = require('core.wakes')
@@ -83,7 +84,8 @@ return function(args)
     return {done = true}
   end
 
-  local progress = state.change().rebuild or {phase = 'check', lease = args.lease}
+  local progress = state.change().rebuild
+    or {phase = 'check', lease = args.lease, repairing_since = call.now}
   call.state.rebuild = progress
   if progress.dismiss and not args.dismissed then
     return {dismiss = progress.dismiss}
@@ -92,6 +94,7 @@ return function(args)
   do_a_page(progress)
   if not progress.phase then
     call.state.rebuild = nil
+    processes.excuse_silence(progress.repairing_since or call.now)
     wakes.ask_all()
   end
   return {phase = progress.phase, done = not progress.phase or nil}
