@@ -63,19 +63,6 @@ ROWS = {
             "Taskiq": partial(m.jobs_per_second, "taskiq", "enqueue", 40_000),
         }),
     ],
-    "threads": [
-        (work, unit, better, {
-            "apexq": partial(measure, "apexq", "plain"),
-            "apexq, `async def`": partial(measure, "apexq", "async"),
-            "Dramatiq": partial(measure, "dramatiq", "plain"),
-            "Taskiq": partial(measure, "taskiq", "plain"),
-            "Taskiq, `async def`": partial(measure, "taskiq", "async"),
-        })
-        for work, unit, better, measure in [
-            ("One-second jobs, 500 at once", "/s", MORE, m.naps_per_second),
-            ("That worker's memory", "MB", LESS, m.napping_megabytes),
-        ]
-    ],
     "claims": [
         ("Redis time for a claim and its commit", "µs", LESS, {
             "10,000 tenants": partial(claims.redis_microseconds, tenants=10_000),
@@ -103,6 +90,14 @@ ROWS = {
     ],
 }  # fmt: skip
 
+# Jobs that only wait: their kind, seconds, how many at once and how many in all; and the peers.
+WIDE = {
+    "`async def`, 20 ms, 1,000 at once": (("async", 0.02, 1000, 60_000), ["Taskiq"]),
+    "`async def`, 1 s, 10,000 at once": (("async", 1, 10_000, 60_000), ["Taskiq"]),
+    "Plain, 20 ms, 1,000 threads": (("plain", 0.02, 1000, 30_000), ["Taskiq"]),
+    "Plain, 1 s, 1,000 threads": (("plain", 1, 1000, 8000), ["Dramatiq", "Taskiq"]),
+}
+
 SCALES = {
     "Triggers due at once": (scale.triggers, 10_000),
     "Records in a batch": (scale.records, 10**6),
@@ -128,6 +123,19 @@ def compare(work, unit, better, contenders):
         work = ""
 
 
+def compare_wide(work, load, peers):
+    names = ["apexq", *peers]
+    rounds = [{name: m.naps(name.lower(), *load) for name in names} for _ in range(ROUNDS)]
+    peer = statistics.median(each[names[-1]]["/s"] for each in rounds)
+    for name in names:
+        figures = {unit: [each[name][unit] for each in rounds] for unit in rounds[0][name]}
+        rate, *others = map(statistics.median, figures.values())
+        spread = f"{number(min(figures['/s']))} to {number(max(figures['/s']))}"
+        cells = [work, name, number(rate), spread, f"{rate / peer:.2f}", *map(number, others)]
+        print(f"| {' | '.join(cells)} |", flush=True)
+        work = ""
+
+
 def grow(work, measure, size):
     small, large = measure(size), measure(10 * size)
     work = f"{work}: {size:,}, {10 * size:,}"
@@ -139,12 +147,21 @@ def grow(work, measure, size):
 
 
 if __name__ == "__main__":
-    groups = sys.argv[1:] or [*ROWS, "scale"]
-    if unknown := set(groups) - {*ROWS, "scale"}:
-        sys.exit(f"There is no group {unknown.pop()!r}; expected some of: {' '.join(ROWS)} scale")
+    groups = sys.argv[1:] or [*ROWS, "wide", "scale"]
+    if unknown := set(groups) - {*ROWS, "wide", "scale"}:
+        sys.exit(
+            f"There is no group {unknown.pop()!r}; expected some of: {' '.join(ROWS)} wide scale"
+        )
     print("| Work | System | Median | Spread | Times better than the last |\n|---|---|---|---|---|")
     for row in (row for group in groups for row in ROWS.get(group, [])):
         compare(*row)
+    if "wide" in groups:
+        print(
+            "\n| Jobs | System | A second | Spread | Times Taskiq | MB | Connections | Redis µs a job |"
+        )
+        print("|---" * 8 + "|")
+        for work, (load, peers) in WIDE.items():
+            compare_wide(work, load, peers)
     if "scale" in groups:
         print("\n| Work, and its two sizes | Figure | Small | Ten times |\n|---|---|---|---|")
         for work, (measure, size) in SCALES.items():

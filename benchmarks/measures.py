@@ -85,22 +85,29 @@ def jobs_per_second(system, how, count, fsync="everysec", with_flower=False):
         return count / (stamps[count - 1] - stamps[0])
 
 
-def naps(system, kind, count=5000):
-    """Jobs a second, from the first's start to the last's end; and the worker's megabytes."""
-    with Rig(system, stamped=[0, count - 1]) as rig:
+def naps(system, kind, seconds, at_once, count):
+    """Jobs that only wait, on one process. The rate is from the first's start to the last's end."""
+    environment = {"BENCH_NAP_SECONDS": str(seconds), "BENCH_AT_ONCE": str(at_once)}
+    with Rig(system, stamped=[0, count - 1], environment=environment) as rig:
         rig.call("enqueue_naps", count, kind)
+        cpu_before, clients_before = rig.cpu_seconds(), rig.clients()
         worker = psutil.Process(rig.start(rig.get("NAP_WORKER")).pid)
-        stamps = rig.stamps()
-        resident = sum(each.memory_info().rss for each in (worker, *worker.children(True)))
-        return count / (stamps[count - 1] + 1 - stamps[0]), resident / 1e6
+        most_resident = most_clients = 0
 
+        def sample():
+            nonlocal most_resident, most_clients
+            resident = sum(each.memory_info().rss for each in (worker, *worker.children(True)))
+            most_resident = max(most_resident, resident)
+            most_clients = max(most_clients, rig.clients())
 
-def naps_per_second(system, kind):
-    return naps(system, kind)[0]
-
-
-def napping_megabytes(system, kind):
-    return naps(system, kind, count=2000)[1]
+        stamps = rig.stamps(meanwhile=sample)
+        time.sleep(seconds + 0.2)
+        return {
+            "/s": count / (stamps[count - 1] + seconds - stamps[0]),
+            "MB": most_resident / 1e6,
+            "connections": most_clients - clients_before,
+            "Redis µs a job": 1e6 * (rig.cpu_seconds() - cpu_before) / count,
+        }
 
 
 def bytes_per_ended_job(system, how, count=20_000):

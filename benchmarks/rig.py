@@ -22,9 +22,10 @@ from tests.support.waiting import wait_for
 class Rig:
     """The producer is a process of its own, since each system reads its URL on import."""
 
-    def __init__(self, system, stamped=(), fsync="everysec", lag=0.0):
+    def __init__(self, system, stamped=(), fsync="everysec", lag=0.0, environment=None):
         self.module = f"benchmarks.systems.with_{system}"
         self._stamped, self._fsync, self._lag = stamped, fsync, lag
+        self._more_environment = environment or {}
 
     def __enter__(self):
         with ExitStack() as cleanup:
@@ -42,6 +43,7 @@ class Rig:
                 "PYTHONPATH": str(ROOT),
                 "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
                 "C_FORCE_ROOT": "1",
+                **self._more_environment,
             }
             spawn = multiprocessing.get_context("spawn")
             self._producer = ProcessPoolExecutor(1, spawn, _set_environment, [self.environment])
@@ -70,11 +72,12 @@ class Rig:
         self.start(self.get("WORKER"))
         time.sleep(4)  # not every system says when it is ready
 
-    def stamps(self):
+    def stamps(self, meanwhile=lambda: None):
         """When each of the chosen jobs ran, once all have."""
 
         def read():
             time.sleep(0.1)
+            meanwhile()
             lines = (self.directory / "stamps").read_text().splitlines()
             return len(lines) == len(self._stamped) and lines
 
@@ -83,6 +86,9 @@ class Rig:
     def memory(self):
         info = self.redis.info("memory")
         return info["used_memory"] - info["mem_not_counted_for_evict"] - info["mem_clients_normal"]
+
+    def clients(self):
+        return self.redis.info("clients")["connected_clients"]
 
     def cpu_seconds(self):
         info = self.redis.info("cpu")

@@ -3,7 +3,7 @@
 Each module has WORKER, the command for two worker processes, and some of these functions:
 
     enqueue(count)               submit jobs numbered from 0, one by one
-    enqueue_naps(count, kind)    submit 'plain' or 'async' jobs that wait a second, for NAP_WORKER
+    enqueue_naps(count, kind)    submit 'plain' or 'async' jobs that only wait, for NAP_WORKER
     run_batch(count, lanes)      add up integers in chunks of 200, and wait for the sum
     run_stages(width, count)     so many stages of jobs that return a number, then add up the last
     schedule(times, varied)      make a schedule that next fires at each of these times
@@ -16,6 +16,8 @@ import time
 from pathlib import Path
 
 REDIS_URL = os.environ.get("BENCH_REDIS_URL")
+AT_ONCE = os.environ.get("BENCH_AT_ONCE", "1")  # for NAP_WORKER
+_NAP_SECONDS = float(os.environ.get("BENCH_NAP_SECONDS", "0"))
 _STAMPED = {int(number) for number in os.environ.get("BENCH_STAMPED", "").split()}
 
 
@@ -28,9 +30,9 @@ def work(number):
 
 def nap(number):
     work(number)
-    time.sleep(1)
+    time.sleep(_NAP_SECONDS)
 
 
 async def nap_async(number):
     work(number)
-    await asyncio.sleep(1)
+    await asyncio.sleep(_NAP_SECONDS)

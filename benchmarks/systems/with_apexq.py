@@ -2,11 +2,11 @@ import zoneinfo
 from datetime import UTC, datetime
 
 from apexq import App, Batchable, Queueable
-from benchmarks.systems import REDIS_URL, nap, nap_async, work
+from benchmarks.systems import AT_ONCE, REDIS_URL, nap, nap_async, work
 
 APEXQ = ["apexq", "-A", __name__]
 WORKER = [*APEXQ, "worker", "--concurrency", "2", "--loglevel", "warning"]
-NAP_WORKER = [*APEXQ, "worker", "--threads", "500", "--loglevel", "warning"]
+NAP_WORKER = [*APEXQ, "worker", "--threads", AT_ONCE, "--loglevel", "warning"]
 BEAT = [*APEXQ, "beat", "--loglevel", "warning"]
 FLOWER = [*APEXQ, "dashboard", "--port", "0"]
 QUEUE = "bench.queueable"
@@ -42,7 +42,7 @@ NAPS = {"plain": app.future(nap), "async": app.future(nap_async)}
 
 
 def enqueue_naps(count, kind):
-    app.enqueue_many(NAPS[kind].job(number) for number in range(count))
+    enqueue_many(count, NAPS[kind].job)
 
 
 def enqueue(count, first=0):

@@ -1,10 +1,10 @@
 import dramatiq
 from dramatiq.brokers.redis import RedisBroker
 
-from benchmarks.systems import REDIS_URL, nap, work
+from benchmarks.systems import AT_ONCE, REDIS_URL, nap, work
 
 WORKER = ["dramatiq", __name__, "--processes", "2"]
-NAP_WORKER = ["dramatiq", __name__, "--processes", "1", "--threads", "500"]
+NAP_WORKER = ["dramatiq", __name__, "--processes", "1", "--threads", AT_ONCE]
 
 dramatiq.set_broker(RedisBroker(url=REDIS_URL))
 

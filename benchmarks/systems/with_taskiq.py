@@ -2,11 +2,12 @@ import asyncio
 
 from taskiq_redis import ListQueueBroker
 
-from benchmarks.systems import REDIS_URL, nap, nap_async, work
+from benchmarks.systems import AT_ONCE, REDIS_URL, nap, nap_async, work
 
 TASKIQ = ["taskiq", "worker", f"{__name__}:broker", "--log-level", "WARNING"]
 WORKER = [*TASKIQ, "--workers", "2"]
-NAP_WORKER = [*TASKIQ, "--workers=1", "--max-async-tasks=500", "--max-threadpool-threads=500"]
+NAP_WORKER = [*TASKIQ, "--workers=1", "--max-async-tasks", AT_ONCE]
+NAP_WORKER += ["--max-threadpool-threads", AT_ONCE]
 
 broker = ListQueueBroker(REDIS_URL)
 

@@ -17,7 +17,14 @@ from apexq.errors import (
     UnsuitableStore,
     WaitTimeout,
 )
-from apexq.jobs.context import Context, Fail, Retry, StepTimeout
+from apexq.jobs.context import (
+    Context,
+    Fail,
+    Retry,
+    StepLimitExceeded,
+    StepTimeout,
+    WorkerStopping,
+)
 from apexq.jobs.futures import Future
 from apexq.jobs.kinds import Batchable, Job, JobRef, Queueable, Schedulable
 from apexq.jobs.throttles import Throttle
@@ -64,6 +71,7 @@ __all__ = [
     "Retry",
     "Run",
     "Schedulable",
+    "StepLimitExceeded",
     "StepTimeout",
     "StoreUnavailable",
     "Throttle",
@@ -72,5 +80,6 @@ __all__ = [
     "UnsuitableStore",
     "Usage",
     "WaitTimeout",
+    "WorkerStopping",
     "current",
 ]

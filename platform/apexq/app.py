@@ -90,6 +90,10 @@ class App(Producer):
 
     @cached_property
     def store(self) -> Store:  # type: ignore[override]
+        return self.open_store()
+
+    def open_store(self) -> Store:
+        """The same store as `store`, through connections of its own."""
         settings = self.settings
         timeout, replicas = settings.redis_timeout / SECOND, settings.confirm_replicas
         return Store(

@@ -87,6 +87,7 @@ class JobRecord:
     status: JobStatus
     held_for: HeldFor | None
     wait: Wait | None
+    is_running: bool  # a worker has one of its steps, as it may for a while after an abort
     can_retry: bool
     why_no_retry: str | None  # only of a job that ended and is not ok
     delayed_until: datetime | None

@@ -1,5 +1,6 @@
 """Test your jobs on the real store, with a still clock and no workers."""
 
-from apexq_testkit.harness import EndlessChain, Harness, make_context
+from apexq_testkit.context import make_context
+from apexq_testkit.harness import EndlessChain, Harness
 
 __all__ = ["EndlessChain", "Harness", "make_context"]

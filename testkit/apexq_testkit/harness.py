@@ -1,18 +1,17 @@
 """Runs an app's jobs on the test's own thread, through the code that workers and beats use."""
 
-import logging
+import signal
+import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, Self, TypeVar, cast
 from uuid import uuid4
 
-from apexq import ApexqError, App, Context, Future, InvalidState, Job, TriggerState
+from apexq import ApexqError, App, Future, InvalidState, Job, TriggerState
 from apexq.integrations import django
-from apexq.jobs.values import CHECKPOINTS
-from apexq.records import Counts, Progress
 from apexq.store import Connection, Store
 from apexq.store.connection import present
 from apexq.store.upkeep import Tick
@@ -22,9 +21,11 @@ from apexq_beat.declarations import Declarations
 from apexq_beat.duties.firing import Firing
 from apexq_beat.duties.syncing import Syncing
 from apexq_testkit.private_redis import empty_database
-from apexq_workers.hosts.processes import Processes
-from apexq_workers.step import Step
-from apexq_workers.turn import Turn, Verdict
+from apexq_workers.prefork.host import ProcessHost
+from apexq_workers.prefork.turn import Turn
+from apexq_workers.steps import propagation
+from apexq_workers.steps.step import Step
+from apexq_workers.verdicts import Verdict, log_verdict
 
 J = TypeVar("J", bound=Job)
 
@@ -89,7 +90,8 @@ class Harness:
             address = cleanup.enter_context(empty_database())
             limits = self._config.load().limits
             connection = Connection(self.app.name, address, 5, limits, clock=lambda: self._now)
-            cleanup.callback(connection.close)
+            cleanup.callback(connection.sockets.close)
+            cleanup.enter_context(propagation.installed())
             self.app.import_jobs()
             cleanup.enter_context(_replaced(self.app, "store", Store(connection)))
             if self.app.is_adopting:
@@ -115,7 +117,8 @@ class Harness:
             if steps > self._max_steps:
                 raise EndlessChain(
                     f"Over {self._max_steps:,} steps ran while the clock stood still, the last of "
-                    f"them {step.name}'s. Give the chain an end or a delay, or raise max_steps."
+                    f"them {step.claim.name}'s. Give the chain an end or a delay, or raise "
+                    f"max_steps."
                 )
 
     def advance(self, by: Duration) -> None:
@@ -204,17 +207,42 @@ class Harness:
             Firing(self._store, _BEAT, lambda trigger, fire: None).fire(self._now)
 
 
-class _TestsOwnProcess(Processes):
-    patience = 2.0  # no heartbeat would end a wait for a thread that cannot be stopped
+class _TestsOwnProcess(ProcessHost):
+    patience = 2.0  # no parent would end a wait for a thread that cannot be stopped
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._outer_alarm: tuple[Any, tuple[float, float]] | None = None
+
+    def set_alarm(self, seconds: float) -> None:
+        """The test may have an alarm of its own. Threads other than the main one get no signals."""
+        if threading.current_thread() is not threading.main_thread():
+            return
+        if not self._outer_alarm:
+            self._outer_alarm = (
+                signal.getsignal(signal.SIGALRM),
+                signal.getitimer(signal.ITIMER_REAL),
+            )
+        super().set_alarm(seconds)
+
+    def restore_alarm(self) -> None:
+        if self._outer_alarm:
+            signal.signal(signal.SIGALRM, self._outer_alarm[0])
+            signal.setitimer(signal.ITIMER_REAL, *self._outer_alarm[1])
 
 
 class _OneStep(Turn):
-    logs_tracebacks = False  # the test gets the exception itself
-
     def __init__(self, app: App, queue: str, replay: bool) -> None:
-        super().__init__(app, _TestsOwnProcess(), queue)
+        self._process = _TestsOwnProcess()
+        super().__init__(app, self._process, queue)
         self.step: Step | None = None
         self._replay = replay
+
+    def run(self) -> None:
+        try:
+            super().run()
+        finally:
+            self._process.restore_alarm()
 
     def is_over(self) -> bool:
         return True
@@ -227,50 +255,5 @@ class _OneStep(Turn):
         return step
 
     def report(self, step: Step, verdict: Verdict) -> None:
-        super().report(step, verdict)
+        log_verdict(step, verdict, with_traceback=False)  # the test gets the exception itself
         self.step = step
-
-
-@dataclass
-class _Given:
-    counts: Mapping[str, int]
-    aborted: bool
-    results: Sequence[Any]
-    chunk_results: Sequence[Any]
-    checkpoints: list[Any]
-    ctx: Context = field(init=False)
-    is_open = True
-    log = logging.getLogger("apexq.job")
-
-    def show(self, progress: Progress) -> None: ...
-
-    def is_aborted(self) -> bool:
-        return self.aborted
-
-    def read_counts(self, counted: Counts) -> Counts:
-        return Counts(self.counts)
-
-    def checkpoint(self, value: object) -> None:
-        self.checkpoints.append(CHECKPOINTS.load(CHECKPOINTS.dump(value)))
-        self.counts = self.ctx.counts
-        self.ctx.note_committed(dict(self.ctx.counted))
-
-
-def make_context(
-    counts: Mapping[str, int] | None = None,
-    aborted: bool = False,
-    *,
-    results: Sequence[Any] = (),
-    chunk_results: Sequence[Any] = (),
-    checkpoints: list[Any] | None = None,
-    **fields: Any,
-) -> Context:
-    """A `ctx` for calling one method directly: `job.execute(make_context(chunk=1), records)`.
-
-    The value of each checkpoint is appended to `checkpoints`.
-    """
-    fields = {"job_id": "job_test", "idempotency_key": "job_test:execute:0", **fields}
-    checkpoints = [] if checkpoints is None else checkpoints
-    given = _Given(counts or {}, aborted, results, chunk_results, checkpoints)
-    given.ctx = Context(source=given, **fields)
-    return given.ctx

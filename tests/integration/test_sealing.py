@@ -118,7 +118,7 @@ def test_a_timeout_ends_the_steps_threads_and_subprocesses_and_no_others(app, ha
 
         @app.future(timeout="2s")
         def slow():
-            threading.Thread(target=spin, daemon=True).start()
+            threading.Thread(target=spin).start()
             shared.submit(spin)
             shared.submit(ran.append, "never started")
             script = "sleep 60 & echo $!; wait"

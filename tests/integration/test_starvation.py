@@ -311,6 +311,6 @@ def test_a_clock_step_spares_a_healthy_worker_but_not_a_dead_one(app, harness, w
     for _ in range(8):
         turns.recover_expired(lease)
         about = {"queues": ["queueable"], "concurrency": 1}
-        assert not turns.renew("worker", about, published, [healthy], lease).doomed
+        assert not turns.renew("worker", about, published, [healthy], lease).lost
         harness._now += 3 * SECOND
     assert [app.jobs.get(each).status for each in (healthy, dead)] == ["Processing", "Queued"]

@@ -22,7 +22,7 @@ from apexq import (
     WaitTimeout,
 )
 from apexq.store.local_server import free_port
-from apexq_workers.task import TASK_NAME
+from apexq_workers.supervisor import TASK_NAME
 from tests.support.audit import audit
 from tests.support.stored import PERMANENT_KEYS, ROOT
 

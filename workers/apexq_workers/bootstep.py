@@ -7,24 +7,37 @@ from celery import bootsteps, signals
 from celery.exceptions import WorkerShutdown
 from celery.worker import state
 
-from apexq import ApexqError, InvalidSettings, StoreUnavailable, UnsuitableStore, upgrading
+from apexq import (
+    ApexqError,
+    App,
+    InvalidSettings,
+    StoreUnavailable,
+    UnsuitableStore,
+    upgrading,
+)
 from apexq.app import app_of
 from apexq.heartbeat_file import HeartbeatFile
 from apexq.integrations import celery as celery_setup
 from apexq.logs import EventLog
 from apexq.store.connection import patience
-from apexq_workers import log_format, pool_process, spawned
+from apexq_workers import log_format
+from apexq_workers.control import RemoteControl
 from apexq_workers.heartbeat import Heartbeat, queues_read
-from apexq_workers.hosts import Host, threads
-from apexq_workers.hosts.processes import Processes
-from apexq_workers.roster import SEATS, Roster
-from apexq_workers.task import TurnTask
+from apexq_workers.prefork import pool_process, spawned
+from apexq_workers.prefork.supervisor import PoolSupervisor
+from apexq_workers.prefork.table import ROWS, TurnTable
+from apexq_workers.prefork.task import TurnTask
+from apexq_workers.steps import propagation
+from apexq_workers.steps.step import needs_processes
+from apexq_workers.supervisor import Supervisor
+from apexq_workers.wide.supervisor import WideSupervisor
 
 log = EventLog("apexq.worker")
 
 _PREFORK, _SOLO = "celery.concurrency.prefork", "celery.concurrency.solo"
 _THREADS = "celery.concurrency.thread"
-_MOST_AT_ONCE = SEATS - 96  # the rest are for turns that have died
+# The table's other rows are for turns that have died.
+_MOST_AT_ONCE = {_PREFORK: ROWS - 96, _THREADS: 50_000, _SOLO: 1}
 
 
 class StepWorker(bootsteps.StartStopStep):
@@ -41,25 +54,16 @@ class StepWorker(bootsteps.StartStopStep):
             celery_setup.verify(app, worker.app)
             app.timetable.declarations(app.settings, app.config)
             app.registry.rules(app.settings)
-            if queues_read(app, worker):
-                _require_suitable(pool, concurrency)
-            is_spawned = pool == _PREFORK and spawned.is_the_way_of(worker)
-            self._roster = spawned.arrange(app, worker) if is_spawned else Roster()
+            if queues := queues_read(app, worker):
+                _require_suitable(app, queues, pool, concurrency)
+            self._supervisor = _supervisor_for(app, worker, pool, concurrency)
         except ApexqError as error:
             raise SystemExit(f"Error: {error}") from None
 
         log_format.name_jobs()
-        host: Host = Processes()
-        if pool == _THREADS:
-            host, worker.pool_cls = threads.Threads(concurrency, app.settings.lease), threads.Pool
-        self._heartbeat = Heartbeat(app, worker, host, self._roster, concurrency)
-        task = worker.app.register_task(
-            TurnTask(app, worker.app, host, self._roster, worker.hostname)
-        )
-        task.attach(worker, concurrency)
-        if pool == _PREFORK:
-            signals.worker_process_init.connect(pool_process.prepare)
-        signals.worker_shutting_down.connect(self._end_turns)
+        self._heartbeat = Heartbeat(app, worker, self._supervisor, concurrency)
+        RemoteControl(app, self._supervisor, self._heartbeat)
+        signals.worker_shutting_down.connect(self._stop_claiming)
         # Not in `stop`, which comes while the pool's steps may still be running.
         signals.worker_shutdown.connect(self._stop_heartbeat)
 
@@ -78,28 +82,53 @@ class StepWorker(bootsteps.StartStopStep):
             except UnsuitableStore as error:
                 log(logging.CRITICAL, "store.unsuitable", error=str(error))
                 raise WorkerShutdown(1) from None
+        self._supervisor.start()
         self._heartbeat.start()
 
     def close(self, worker: Any) -> None:
         """Also comes for a shutdown by remote control, which sends no signal."""
-        self._end_turns()
+        self._stop_claiming()
 
-    def _end_turns(self, **_: object) -> None:
-        self._roster.stop()
+    def stop(self, worker: Any) -> None:
+        self._supervisor.shut_down(is_cold=False)
+
+    def terminate(self, worker: Any) -> None:
+        self._supervisor.shut_down(is_cold=True)
+
+    def _stop_claiming(self, **_: object) -> None:
+        self._supervisor.stop_claiming()
 
     def _stop_heartbeat(self, **_: object) -> None:
         if self._heartbeat.is_alive():
             self._heartbeat.stop()
 
 
-def _require_suitable(pool: str, concurrency: int) -> None:
-    if pool not in (_PREFORK, _THREADS, _SOLO):
+def _supervisor_for(app: App, worker: Any, pool: str, concurrency: int) -> Supervisor:
+    if pool == _THREADS:
+        return WideSupervisor(app, worker, concurrency)
+    is_spawned = pool == _PREFORK and spawned.is_the_way_of(worker)
+    table = spawned.arrange(app, worker) if is_spawned else TurnTable()
+    task = worker.app.register_task(TurnTask(app, worker.app, table, worker.hostname))
+    task.attach(worker, concurrency)
+    if pool == _PREFORK:
+        signals.worker_process_init.connect(pool_process.prepare)
+    else:
+        propagation.install()
+    return PoolSupervisor(app, worker, table, concurrency)
+
+
+def _require_suitable(app: App, queues: list[str], pool: str, concurrency: int) -> None:
+    if pool not in _MOST_AT_ONCE:
         raise InvalidSettings(
             f"The pool is {pool}; apexq's queues need prefork or threads, to stop a step at its "
             f"timeout. Use one of those, or leave the queues out with --queues."
         )
-    if concurrency > _MOST_AT_ONCE:
+    if concurrency > _MOST_AT_ONCE[pool]:
         raise InvalidSettings(
             f"The worker would run {concurrency:,} steps at once; expected at most "
-            f"{_MOST_AT_ONCE:,}. Run several workers."
+            f"{_MOST_AT_ONCE[pool]:,}. Run several workers."
         )
+    for definition in app.registry.everything if pool == _THREADS else ():
+        if definition.has_limits and definition.queue in queues:
+            problem = needs_processes(definition.name)
+            raise InvalidSettings(f"{problem} This worker reads its queue, {definition.queue!r}.")

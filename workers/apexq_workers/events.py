@@ -8,8 +8,8 @@ from celery import Celery
 
 from apexq.logs import EventLog
 from apexq.store.turns import Claim
-from apexq_workers.step import Step
-from apexq_workers.turn import Verdict
+from apexq_workers.steps.step import Step
+from apexq_workers.verdicts import Verdict
 
 log = EventLog("apexq.worker")
 
@@ -27,6 +27,15 @@ def job_id_of(task_id: str) -> str | None:
     return parts[0] if len(parts) == 3 else None
 
 
+def generation_of(task_id: str) -> int:
+    return int(task_id.rpartition("~")[2].partition(".")[0])
+
+
+def are_enabled(dispatcher: Any) -> bool:
+    """Whether the worker sends task events now. Flower switches them on by remote control."""
+    return bool(dispatcher and dispatcher.enabled and "task" in (dispatcher.groups or ["task"]))
+
+
 class StepEvents:
     """They go out in groups, when there are many or on `flush`. A failure to send harms no step."""
 
@@ -34,14 +43,21 @@ class StepEvents:
         self._celery, self._hostname = celery, hostname
         self._dispatcher: Any = None
         self._lock = threading.Lock()
+        self._begun: set[str] = set()
 
-    def began(self, task_id: str, claim: Claim) -> None:
+    def began(self, claim: Claim) -> None:
+        task_id = task_id_of(claim)
+        self._begun.add(task_id)
         about = {"name": claim.name, "args": f"{claim.job_id} {claim.label}", "kwargs": "{}"}
         self.send("task-received", task_id, **about, retries=claim.attempt - 1)
         self.send("task-started", task_id)
 
     def ended(self, step: Step, verdict: Verdict) -> None:
-        task_id, outcome = task_id_of(step.claim), step.outcome
+        """It sends nothing for a step whose beginning was not sent."""
+        if not self._begun or (task_id := task_id_of(step.claim)) not in self._begun:
+            return
+        self._begun.discard(task_id)
+        outcome = step.outcome
         if verdict == "success":
             result = outcome.get("result", "null")[:1024]
             self.send("task-succeeded", task_id, result=result, runtime=step.seconds)
@@ -49,10 +65,10 @@ class StepEvents:
             error = outcome["error"]
             summary = f"{error['type']}({error['message']!r})"
             self.send("task-failed", task_id, exception=summary, traceback=error["traceback"])
-        elif verdict in ("later", "no_room"):
-            self.send("task-retried", task_id, exception="Retry()")
-        elif outcome["outcome"] not in ("put_back", "unstarted"):  # which never began
+        elif verdict in ("lost", "dropped"):
             self.send("task-revoked", task_id)
+        else:
+            self.send("task-retried", task_id, exception="Retry()")
 
     def send(self, kind: str, task_id: str, **fields: object) -> None:
         with self._lock:

@@ -20,19 +20,22 @@ from apexq_console.loading import pass_app
 
 @click.command()
 @click.argument("id_or_name", required=False)
+@click.option("--stop", is_flag=True, help="Also interrupt the job's running step.")
 @options.filters
 @options.yes
 @pass_app
-def abort(app: App, /, id_or_name: str | None, yes: bool, **filters: Any) -> None:
+def abort(app: App, /, id_or_name: str | None, stop: bool, yes: bool, **filters: Any) -> None:
     """Abort a job or delete a trigger; or abort all the jobs that match some filters."""
     if _is_one(id_or_name, chosen := options.read_filters(app, filters)):
-        _abort_one(app, id_or_name)
+        _abort_one(app, id_or_name, stop)
+    elif stop:
+        raise click.UsageError("--stop came with filters; expected the id of one job.")
     else:
         act_on_all(app, "abort", chosen, yes)
 
 
-def _abort_one(app: App, id_or_name: str) -> None:
-    app.abort(id_or_name)
+def _abort_one(app: App, id_or_name: str, stop: bool) -> None:
+    app.abort(id_or_name, stop=stop)
     try:
         job = app.jobs.get(id_or_name)
         say(f"{job.name} is", words.job_outcome(job))

@@ -16,7 +16,7 @@ log_level = click.option(
     show_default=True,
     type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
 )
-thread_count = click.IntRange(1, 4000)
+thread_count = click.IntRange(1, 50_000)
 concurrency = click.option(
     "--concurrency", "-c", type=click.IntRange(1), help="Processes.  [default: one per core]"
 )
@@ -39,7 +39,7 @@ def worker(
     loglevel: str,
     celery_options: tuple[str, ...],
 ) -> None:
-    """Run steps. On SIGTERM it finishes those that are running, and takes no more."""
+    """Run steps. On SIGTERM it takes no more, and finishes or hands back those that are running."""
     arguments = ["worker", "--loglevel", loglevel, "--without-mingle", "--without-gossip"]
     arguments += ["--hostname", f"{app.name}-{os.getpid()}@{socket.gethostname()}"]
     if concurrency and threads:

@@ -18,6 +18,13 @@ def _abort(app: App, job_id: str, _: str) -> str:
     return f"{job.name} ({job.id}) is {words.job_outcome(job)[0]}."
 
 
+def _stop(app: App, job_id: str, _: str) -> str:
+    app.abort(job_id, stop=True)
+    job = app.jobs.get(job_id)
+    news = " Its running step will be stopped within a few seconds." if job.is_running else ""
+    return f"{job.name} ({job.id}) is {words.job_outcome(job)[0]}.{news}"
+
+
 def _retry(app: App, job_id: str, _: str) -> str:
     app.jobs.retry(job_id)
     return f"{app.jobs.get(job_id).name} ({job_id}) will run again."
@@ -73,6 +80,7 @@ def _switch_job(verb: str, app: App, name: str, _: str) -> str:
 # Each takes the app, its target and perhaps a second one.
 _ACTIONS: dict[str, Callable[[App, str, str], str]] = {
     "abort": _abort,
+    "stop": _stop,
     "retry": _retry,
     "pause": _pause,
     "resume": _resume,

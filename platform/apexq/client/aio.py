@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 from apexq.client.flex_queue import FlexQueue
 from apexq.client.jobs import Waiting
 from apexq.client.producer import Producer
+from apexq.client.scope import off_the_loop
 from apexq.client.triggers import Triggers
 from apexq.records import JobRecord
 from apexq.times import Duration
@@ -21,7 +22,7 @@ R = TypeVar("R")
 def _threaded(call: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
     @functools.wraps(call)
     async def on_thread(*args: P.args, **kwargs: P.kwargs) -> R:
-        return await asyncio.to_thread(call, *args, **kwargs)
+        return await off_the_loop(functools.partial(call, *args, **kwargs))
 
     return on_thread
 
@@ -30,7 +31,7 @@ def _streamed(call: Callable[P, Iterator[R]]) -> Callable[P, AsyncIterator[R]]:
     @functools.wraps(call)
     async def by_page(*args: P.args, **kwargs: P.kwargs) -> AsyncIterator[R]:
         items = call(*args, **kwargs)
-        while page := await asyncio.to_thread(lambda: list(islice(items, 50))):
+        while page := await off_the_loop(lambda: list(islice(items, 50))):
             for item in page:
                 yield item
 
@@ -51,9 +52,9 @@ class AsyncJobs:
         self.purge = _threaded(jobs.purge)
 
     async def wait(self, job_id: str, timeout: Duration | float | None = None) -> JobRecord:
-        await asyncio.to_thread(self._app.lookup.job, job_id)
+        await off_the_loop(lambda: self._app.lookup.job(job_id))
         waiting = Waiting(lambda: self._app.store, job_id, timeout)
-        while not (job := await asyncio.to_thread(waiting.look)):
+        while not (job := await off_the_loop(waiting.look)):
             await asyncio.sleep(waiting.next_pause())
         return job
 
@@ -104,4 +105,4 @@ class AsyncApp:
         transaction = self._app.begin()
         with self._app.collecting(transaction):
             yield
-        await asyncio.to_thread(transaction.commit)
+        await off_the_loop(transaction.commit)

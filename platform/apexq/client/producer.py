@@ -17,7 +17,7 @@ from apexq.client.headers import OnSubmit, headers_for
 from apexq.client.inspection import Inspection
 from apexq.client.jobs import Jobs
 from apexq.client.lookup import Lookup
-from apexq.client.scope import Scope, open_scope
+from apexq.client.scope import Scope, open_scope, scope_of_caller
 from apexq.client.transaction import Transaction
 from apexq.client.triggers import Triggers
 from apexq.errors import InvalidJob, NotFound, did_you_mean
@@ -148,10 +148,15 @@ class Producer:
             )
         )
 
-    def abort(self, job_or_trigger: str) -> None:
-        """Abort a job by its id, or a trigger by its id or name. What has ended stays as it is."""
+    def abort(self, job_or_trigger: str, *, stop: bool = False) -> None:
+        """Abort a job by its id, or a trigger by its id or name. What has ended stays as it is.
+
+        A running step normally goes on to its end, without effect. With `stop`, it is interrupted
+        within a few seconds, as by a timeout.
+        """
+        call = AbortCall(op="abort", id=names.label(job_or_trigger, "The id to abort"))
         try:
-            self._submit(AbortCall(op="abort", id=names.label(job_or_trigger, "The id to abort")))
+            self._submit({**call, "stop": True} if stop else call)
         except NotFound:
             with suppress(NotFound):
                 transaction = self.open_transaction()
@@ -210,7 +215,9 @@ class Producer:
         return None
 
     def begin(self) -> Transaction:
-        return Transaction(self.store, self.open_transaction())
+        if not (outer := self.open_transaction()):
+            self._require_step_not_failed()
+        return Transaction(self.store, outer)
 
     @contextmanager
     def collecting(self, transaction: Transaction) -> Iterator[None]:
@@ -248,6 +255,10 @@ class Producer:
     def _own_scope(self) -> Scope | None:
         return scope if (scope := open_scope()) and scope.app is self else None
 
+    def _require_step_not_failed(self) -> None:
+        if (scope := scope_of_caller.get()) and scope.app is self:
+            scope.transaction.require_not_failed()
+
     def _call_for(
         self, job: Job | JobRef, payload: Payload, options: EnqueueOptions
     ) -> EnqueueCall:
@@ -265,5 +276,6 @@ class Producer:
         while transaction := self.open_transaction():
             if transaction.add(call):
                 return call["id"]
+        self._require_step_not_failed()
         self.store.jobs.submit([call])
         return call["id"]

@@ -1,7 +1,8 @@
 """Finds the step, if there is one, that the calling code belongs to."""
 
+import asyncio
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
 from contextvars import ContextVar, copy_context
 from typing import Protocol, TypeVar
 
@@ -18,6 +19,10 @@ class Scope(Protocol):
     app: object
     ctx: Context
     transaction: Transaction
+
+    @property
+    def redis_threads(self) -> Executor | None:
+        """Where its coroutines' calls wait for Redis; None for the loop's own executor."""
 
 
 scope_of_caller: ContextVar[Scope | None] = ContextVar("apexq.scope", default=None)
@@ -51,6 +56,12 @@ def submit_to_steps_thread(work: Callable[[], T]) -> Future[T] | None:
 
     post(errand)
     return future
+
+
+async def off_the_loop(work: Callable[[], T]) -> T:
+    """Like `asyncio.to_thread`. In an outage, a step's calls leave that one's threads to others."""
+    executor = scope.redis_threads if (scope := open_scope()) else None
+    return await asyncio.get_running_loop().run_in_executor(executor, copy_context().run, work)
 
 
 def failures_in_a_row() -> int:

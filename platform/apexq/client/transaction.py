@@ -42,7 +42,7 @@ class Transaction:
     ) -> None:
         self.calls: list[Call] = []
         self.store, self._outer = store, outer
-        self._open_in: int | None = _forks
+        self._made_in, self._is_closed, self._has_failed = _forks, False, False
         self._lock = threading.Lock()
         self._no_children: str | None = outer._no_children if outer else no_children
         self._bytes = 0
@@ -54,15 +54,30 @@ class Transaction:
 
     @property
     def is_open(self) -> bool:
-        return self._open_in == _forks
+        return not self._is_closed and self._made_in == _forks
+
+    @property
+    def is_in_forked_child(self) -> bool:
+        return self._made_in != _forks
 
     def nearest_open(self) -> "Transaction | None":
         return self if self.is_open else self._outer and self._outer.nearest_open()
 
-    def close(self) -> None:
+    def close(self, has_failed: bool = False) -> None:
         if self.is_open:
             with self._lock:
-                self._open_in = None
+                self._has_failed, self._is_closed = has_failed, True
+
+    def require_not_failed(self) -> None:
+        """What outlives a failed step must not submit, since the step's retry submits it again."""
+        if self._has_failed and not self.is_in_forked_child:
+            raise InvalidState(
+                "This submit comes from a thread or task whose step has ended without success, so "
+                "it was refused: the step's next attempt would make it again. To keep such work "
+                "apart from the step, start it in a daemon thread or an empty contextvars.Context."
+            )
+        if self._outer:
+            self._outer.require_not_failed()
 
     def add(self, call: Call) -> bool:
         """False if it has just been closed."""
@@ -116,6 +131,7 @@ class Transaction:
                     outer._subjects |= self._subjects
                     return
         if self.calls:
+            self.require_not_failed()
             self.store.jobs.submit(self.calls)
 
     @contextmanager

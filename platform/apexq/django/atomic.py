@@ -52,7 +52,7 @@ class _Transactions(ExitStack):
         if threading.current_thread() is not self._thread or _is_in_coroutine():
             raise InvalidState(
                 "ctx.checkpoint has to commit atomic_step's transaction, which only the step's own "
-                "thread can. In a coroutine, use `await sync_to_async(ctx.checkpoint)(value)`."
+                "thread can. In a coroutine, use `await ctx.aio.checkpoint(value)`."
             )
         if self._depths_now() != self._depths:
             raise InvalidState(

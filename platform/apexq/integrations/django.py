@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from importlib.util import find_spec
 from types import ModuleType
 
@@ -13,6 +14,16 @@ def set_up() -> None:
 
         if not apps.loading:
             django.setup()
+
+
+def close_connections(only_broken: bool) -> None:
+    """On this thread, as at the end of a request. Otherwise one broken connection would stay."""
+    db, conf = sys.modules.get("django.db"), sys.modules.get("django.conf")
+    if db and conf and conf.settings.configured:
+        for connection in db.connections.all(initialized_only=True):
+            if not connection.in_atomic_block and (connection.errors_occurred or not only_broken):
+                with suppress(db.Error):
+                    connection.close_if_unusable_or_obsolete()
 
 
 def outbox() -> ModuleType | None:

@@ -26,6 +26,11 @@ def span(name: str, headers: Mapping[str, str], about: Mapping[str, str | int]) 
         context.detach(token)
 
 
+def flush() -> None:
+    if force_flush := getattr(trace.get_tracer_provider(), "force_flush", None):
+        force_flush(5000)
+
+
 def note_error(error: BaseException, is_final: bool) -> None:
     current = trace.get_current_span()
     current.record_exception(error)

@@ -47,6 +47,10 @@ def span(name: str, headers: Mapping[str, str], about: Mapping[str, str | int]) 
             yield
 
 
+def flush() -> None:
+    _sdk.flush()
+
+
 def note_error(error: BaseException, is_final: bool) -> None:
     if hasattr(current := _sdk.get_current_span(), "set_status"):
         current.set_status("internal_error")

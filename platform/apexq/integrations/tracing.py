@@ -21,6 +21,9 @@ class Tracer(Protocol):
     def note_error(self, error: BaseException, is_final: bool) -> None:
         """It is called inside the step's span."""
 
+    def flush(self) -> None:
+        """Exports what is buffered."""
+
 
 def tracers() -> list[Tracer]:
     found = []
@@ -29,6 +32,12 @@ def tracers() -> list[Tracer]:
     if "sentry_sdk" in sys.modules and _tracer("sentry").is_in_use():
         found.append(_tracer("sentry"))
     return found
+
+
+def flush(**_: object) -> None:
+    """For a process that ends with `os._exit`, which skips the tracers' own exit handlers."""
+    for tracer in tracers():
+        tracer.flush()
 
 
 @contextmanager

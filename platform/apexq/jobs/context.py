@@ -5,13 +5,15 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Protocol, SupportsFloat
+from typing import Any, NamedTuple, Protocol, SupportsFloat, TypeVar
 
 from apexq import names
 from apexq.errors import InvalidJob, InvalidState, LimitExceeded
 from apexq.jobs.throttles import Throttle, require_throttle
 from apexq.records import Counts, Progress
 from apexq.times import SECOND, Duration, duration_ms
+
+T = TypeVar("T")
 
 # Redis adds in 64 bits, and up to 1,000 chunks that run at once can each add this much.
 _LARGEST_COUNT = 2**53
@@ -22,11 +24,24 @@ _MAX_FAILURES_IN_A_ROW = 5
 counting = threading.Lock()
 
 
+class StepLimits(NamedTuple):
+    """What a step has used so far. A threaded worker cannot tell the first two, and gives None."""
+
+    cpu_seconds: float | None
+    memory_bytes: int | None  # how much its process has grown since the step began
+    seconds_left: float  # until its timeout
+
+
 class Source(Protocol):
     """What a `ctx` asks of its step."""
 
     @property
     def is_open(self) -> bool: ...
+    @property
+    def is_stopping(self) -> bool: ...
+    @property
+    def limits(self) -> StepLimits: ...
+    def resume_from(self) -> Any: ...
     def is_aborted(self) -> bool: ...
     def read_counts(self, counted: Counts) -> Counts:
         """Those of earlier steps; or, if they are many, a view of those and `counted`."""
@@ -39,6 +54,8 @@ class Source(Protocol):
     def log(self) -> logging.Logger: ...
     def checkpoint(self, value: object) -> None: ...
     def show(self, progress: Progress) -> None: ...
+    async def off_the_loop(self, work: Callable[[], T], commits: bool) -> T:
+        """Calls it on a thread. If it `commits` a middleware's work, that is the step's own."""
 
 
 @dataclass(kw_only=True)
@@ -55,7 +72,6 @@ class Context:
     depth: int = 1
     chunk: int | None = None
     number_of_errors: int = 0
-    resume_from: Any = None  # the value of this step's last checkpoint in an earlier attempt
     # For a middleware: what must be committed along with each checkpoint.
     before_checkpoint: tuple[Callable[[], object], ...] = field(default=(), repr=False)
     counted: Counts = field(default_factory=Counts, repr=False)
@@ -73,6 +89,30 @@ class Context:
                     counts[name] += self.counted[name]
                 self._counts = counts if self._counts is None else self._counts
         return self._counts
+
+    @property
+    def resume_from(self) -> Any:
+        """The value of this step's last checkpoint in an earlier attempt, or None.
+
+        Reading it tells apexq that the step can resume, so a worker that is stopping hands the step
+        back at its next checkpoint.
+        """
+        return self.source.resume_from()
+
+    @property
+    def stopping(self) -> bool:
+        """True once the worker has been told to stop, as by SIGTERM in a deploy."""
+        return self.source.is_stopping
+
+    @property
+    def limits(self) -> StepLimits:
+        """The CPU time and the memory that the step has used, and the time that it has left."""
+        return self.source.limits
+
+    @property
+    def aio(self) -> "AsyncContext":
+        """For a coroutine: the calls that wait for Redis, in a form that blocks no loop."""
+        return AsyncContext(self)
 
     @property
     def aborted(self) -> bool:
@@ -110,6 +150,9 @@ class Context:
 
         A later attempt finds the value, which must be plain JSON, as `resume_from`. None commits
         nothing: that attempt could not tell it from the beginning, and would do everything twice.
+
+        On a worker that is stopping, it then raises WorkerStopping if the step has read
+        `resume_from`.
         """
         if not self.source.is_open:
             raise InvalidState(
@@ -157,6 +200,28 @@ class Context:
             self._counts = self._counts if isinstance(self._counts, dict) else None
 
 
+class AsyncContext:
+    """`ctx.aio`. Each method does what the attribute of that name does on `ctx`."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx, self._call = ctx, ctx.source.off_the_loop
+
+    async def checkpoint(self, value: object) -> None:
+        await self._call(lambda: self._ctx.checkpoint(value), bool(self._ctx.before_checkpoint))
+
+    async def aborted(self) -> bool:
+        return await self._call(lambda: self._ctx.aborted, False)
+
+    async def counts(self) -> Counts:
+        return await self._call(lambda: Counts(self._ctx.counts), False)
+
+    async def results(self) -> list[Any]:
+        return await self._call(lambda: list(self._ctx.results), False)
+
+    async def chunk_results(self) -> list[Any]:
+        return await self._call(lambda: list(self._ctx.chunk_results), False)
+
+
 def reason_to_give_up(failures_in_a_row: int) -> str | None:
     """Why a finalizer or an error handler may not try its job again, if it may not."""
     if failures_in_a_row <= _MAX_FAILURES_IN_A_ROW:
@@ -188,5 +253,17 @@ class Fail(Exception):
     """Raise it to fail the step now, skipping the retries that are left."""
 
 
-class StepTimeout(BaseException):
-    """Raised inside a step that is past its timeout. `except Exception` does not catch it."""
+class Interruption(BaseException):
+    """Raised inside a step to end it. `except Exception` does not catch it."""
+
+
+class StepTimeout(Interruption):
+    """The step is past its timeout, was aborted with `stop=True`, or has lost its lease."""
+
+
+class StepLimitExceeded(Interruption):
+    """The step has passed its `cpu_limit` or its `memory_limit`. The message says which."""
+
+
+class WorkerStopping(Interruption):
+    """A checkpoint raises it after SIGTERM. The step goes on from there on another worker."""

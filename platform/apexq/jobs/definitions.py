@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NotRequired, TypedDict
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import ByteSize, PydanticUserError, TypeAdapter, ValidationError
 
 from apexq import names
 from apexq.errors import InvalidJob, did_you_mean
@@ -42,6 +42,8 @@ class JobOptions(TypedDict, total=False):
     max_backoff: Duration
     expires: Duration
     timeout: Duration | float
+    cpu_limit: Duration | float
+    memory_limit: str | int
     burst: bool
     priority: int
     tenant_field: str
@@ -84,6 +86,8 @@ class Definition:
     expires: int | None
     timeout: int
     start_timeout: int
+    cpu_limit: int | None
+    memory_limit: int | None
     burst: bool
     scope: int
     concurrency: int
@@ -125,6 +129,18 @@ class Definition:
     @cached_property
     def has_finish(self) -> bool:
         return getattr(self.model, "finish", Batchable.finish) is not Batchable.finish
+
+    @cached_property
+    def has_limits(self) -> bool:
+        return bool(self.cpu_limit or self.memory_limit)
+
+    @cached_property
+    def coroutine_steps(self) -> frozenset[str]:
+        """The kinds of step whose method is `async def`. A start is left out, as it may yield."""
+        execute = getattr(self.model, "function", getattr(self.model, "execute", None))
+        methods = {"execute": execute, "chunk": execute}
+        methods |= {kind: getattr(self.model, kind, None) for kind in ("finish", "finalize")}
+        return frozenset(kind for kind in methods if inspect.iscoroutinefunction(methods[kind]))
 
     @cached_property
     def finalizer(self) -> "Definition | None":
@@ -188,6 +204,19 @@ def _timeout(value: Duration | float, what: str) -> int:
     if not 0 < length <= 365 * DAY:
         raise InvalidJob(f"{what} is {value!r}; expected more than zero and at most a year.")
     return length
+
+
+def _memory_limit(value: object) -> int:
+    try:
+        size = 0 if isinstance(value, bool) else int(TypeAdapter(ByteSize).validate_python(value))
+    except ValidationError:
+        size = 0
+    if size < 10**6:
+        raise InvalidJob(
+            f"memory_limit is {value!r:.40}; expected a size of at least 1 MB, such as '512MB' or "
+            f"'2GiB', or a number of bytes."
+        )
+    return size
 
 
 def _check_methods(model: type[Job]) -> None:
@@ -257,6 +286,7 @@ def define(model: type[Job], job_type: JobType, options: BatchOptions) -> Defini
     queue = options.get("queue") or STANDARD_QUEUES.get(job_type, "queueable")
     priority, tenant_field = options.get("priority"), options.get("tenant_field")
     max_backoff, expires = options.get("max_backoff"), options.get("expires")
+    cpu_limit, memory_limit = options.get("cpu_limit"), options.get("memory_limit")
     definition = Definition(
         name=names.identifier(options.get("name") or model.__name__, "A job's name"),
         model=model,
@@ -269,6 +299,8 @@ def define(model: type[Job], job_type: JobType, options: BatchOptions) -> Defini
         expires=None if expires is None else expiry_ms(expires),
         timeout=_timeout(timeout, "timeout"),
         start_timeout=_timeout(options.get("start_timeout", timeout), "start_timeout"),
+        cpu_limit=None if cpu_limit is None else _timeout(cpu_limit, "cpu_limit"),
+        memory_limit=None if memory_limit is None else _memory_limit(memory_limit),
         burst=bool(options.get("burst")),
         scope=names.whole_number(options.get("scope", 200), "scope", 1),
         concurrency=names.whole_number(

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from apexq.errors import DuplicateName, InvalidJob, InvalidSettings, did_you_mean
-from apexq.jobs.context import StepTimeout
 from apexq.jobs.definitions import STANDARD_QUEUES, BatchOptions, Definition, define
 from apexq.jobs.kinds import Job
 from apexq.jobs.throttles import Throttle
@@ -38,7 +37,6 @@ def _for_the_store(definition: Definition) -> dict[str, object]:
         "type": definition.job_type,
         # A throttled step is claimed alone, so that it starts at the time of its permit.
         "burst": definition.burst and not definition.throttles,
-        "fails_on_timeout": not issubclass(StepTimeout, definition.retry_on) or None,
         "tenant_field": field and (definition.model.model_fields[field].alias or field),
         "throttles": sorted({each.name for each in definition.throttles}) or None,
         "finalizer": definition.finalizer and definition.finalizer.name,
@@ -100,6 +98,11 @@ class Registry:
     def __iter__(self) -> Iterator[Definition]:
         """The jobs that can be submitted, which finalizers and error handlers cannot."""
         return (each for each in self._by_model.values() if each not in self.error_handlers)
+
+    @property
+    def everything(self) -> list[Definition]:
+        """All that a worker can run, with the finalizers and error handlers."""
+        return list(self._by_name.values())
 
     def get(self, name: str) -> Definition | None:
         return self._by_name.get(name)

@@ -4,12 +4,11 @@ Every script is safe to send twice, so a call that fails with a temporary error 
 """
 
 import logging
-import os
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import contextmanager
+from contextvars import Context, ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
@@ -25,6 +24,7 @@ from apexq.store.address import RedisAddress
 from apexq.store.refusals import error_for
 from apexq.store.replicas import Replicas, TooFewReplicas
 from apexq.store.scripts import library
+from apexq.store.sockets import Sockets
 from apexq.store.suitability import ServerReport, judge
 
 T = TypeVar("T")
@@ -70,6 +70,13 @@ def patience(seconds: float) -> Iterator[None]:
         _patience.reset(token)
 
 
+def patient_context(seconds: float) -> Context:
+    """An otherwise empty context, in which calls have that `patience`."""
+    context = Context()
+    context.run(_patience.set, seconds)
+    return context
+
+
 def present(**values: Any) -> Any:
     """Drop the values that are None, because Lua would read JSON's null as a true value."""
     return {name: value for name, value in values.items() if value is not None}
@@ -94,27 +101,14 @@ class Connection:
         self.app_name, self.address = app_name, address
         # A socket gets half of the timeout. If it was dropped silently, there is then time left to
         # try again on a new one.
-        self._socket_timeout = timeout / 2
+        self.sockets = Sockets(address, timeout / 2)
         ask = partial(self._send, b"INFO", b"replication")
-        self._replicas = Replicas(confirm_replicas, address, ask, reconnect=self.close)
-        self._pool: redis.ConnectionPool | None = None
-        self._wait_ms = b"%d" % min(1000, 800 * self._socket_timeout)
+        self._replicas = Replicas(confirm_replicas, address, ask, reconnect=self.sockets.close)
+        self._wait_ms = b"%d" % min(1000, 400 * timeout)
         self._timeout, self._limits, self._clock = timeout, limits, clock
         # This identifies the store that was last checked. Each call sends it, so that a script can
         # notice that Redis has since been emptied or replaced, and ask for a new check.
         self.born: str | None = None
-        self._idle: list[Any] = []
-        self._pid = os.getpid()
-
-    @property
-    def pool(self) -> redis.ConnectionPool:
-        """The pool that makes new connections.
-
-        Creating it may wait for Redis. It is not a `cached_property`, because on Python 3.11 that
-        would hold a lock during the wait.
-        """
-        self._pool = self._pool or self.address.pool(self._socket_timeout)
-        return self._pool
 
     def transition(self, name: str, if_closed: IfClosed | None = None, /, **args: Any) -> Reply:
         return self._run(f"transitions/{name}", args, if_closed, name not in _UNREPORTED)
@@ -158,16 +152,6 @@ class Connection:
         except redis.RedisError:
             return None
         return setting[1].decode() if setting else None
-
-    def close(self) -> None:
-        """Close the idle connections, so that later calls open new ones.
-
-        A connection that is in use is returned to the old list, so it is not reused either.
-        """
-        idle, self._idle = self._idle, []
-        with suppress(IndexError):  # Another thread may take the last connection first.
-            while True:
-                idle.pop().disconnect()
 
     def _require_format(self, found: Reply) -> None:
         holds = f"Redis at {self.address} holds {self.app_name!r}"
@@ -253,37 +237,14 @@ class Connection:
         )
 
     def _send(self, *command: bytes | str, replicas: int = 0) -> Any:
-        """Send one command, and wait until `replicas` replicas have confirmed its writes.
-
-        Idle connections are kept in a plain list, because taking them from redis-py's pool adds a
-        fifth to the time of a submit.
-        """
-        if self._pid != os.getpid():
-            self._idle, self._pid = [], os.getpid()
-        idle = self._idle
-        try:
-            link: Any = idle.pop()
-        except IndexError:
-            link = self.pool.make_connection()
-            link.connect()  # Only an explicit connect asks the Sentinels where the primary is.
+        """Send one command, and wait until `replicas` replicas have confirmed its writes."""
         request = pack_command(command)
-        try:
-            link.send_packed_command(
-                [request + self._waiting(replicas) if replicas else request], False
-            )
-            reply = link.read_response()
-            confirmed = replicas and _read_confirmations(link)
-        except BaseException:
-            # A step's timeout can interrupt between the send and the read. If the connection were
-            # reused, the next caller would read this command's reply.
-            link.disconnect()
-            # The idle connections are probably broken too, and each would waste an attempt.
-            self.close()
-            raise
-        idle.append(link)
-        if replicas and not self._replicas.is_settled_by(confirmed):
-            return self._send(*command, replicas=self._replicas.to_wait_for())
-        return reply
+        if not replicas:
+            return self.sockets.send(request, _read_reply)
+        reply, confirmed = self.sockets.send(request + self._waiting(replicas), _read_confirmed)
+        if self._replicas.is_settled_by(confirmed):
+            return reply
+        return self._send(*command, replicas=self._replicas.to_wait_for())
 
     def _waiting(self, replicas: int) -> bytes:
         """The commands that follow a script to wait for the replicas.
@@ -367,11 +328,17 @@ def _is_unknown_command(error: redis.ResponseError) -> bool:
     )
 
 
-def _read_confirmations(link: Any) -> int | None:
-    """How many replicas confirmed the write, or None if the server does not allow WAIT."""
+def _read_reply(link: Any) -> Any:
+    return link.read_response()
+
+
+def _read_confirmed(link: Any) -> tuple[Any, int | None]:
+    """The reply, and how many replicas confirmed it; or None if the server does not allow WAIT."""
+    reply = link.read_response()
     link.read_response()  # This is the reply to PUBLISH.
     try:
-        return int(link.read_response())
+        return reply, int(link.read_response())
     except redis.ResponseError as error:
         # WAIT also fails on a server that has just become a replica. Then nothing was confirmed.
-        return None if _is_unknown_command(error) or isinstance(error, NoPermissionError) else 0
+        is_forbidden = _is_unknown_command(error) or isinstance(error, NoPermissionError)
+        return reply, None if is_forbidden else 0

@@ -75,6 +75,7 @@ class AbortCall(TypedDict):
     op: Literal["abort"]
     id: str
     reason: NotRequired[str]
+    stop: NotRequired[bool]
 
 
 Call = EnqueueCall | ScheduleCall | AbortCall
@@ -212,6 +213,7 @@ class JobStore:
             headers=from_json(job.get("headers", "{}")),
             status=JobStatus(job["status"]),
             wait=_wait(job["wait"]) if "wait" in job else None,
+            is_running=job["is_running"],
             can_retry=refusal is None,
             why_no_retry=str(error_for(refusal))
             if refusal and refusal["refused"] != "nothing_failed"

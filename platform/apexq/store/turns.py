@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, NotRequired, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from apexq.jobs.registry import Published
 from apexq.store.connection import Connection, Reply, log
@@ -67,10 +67,10 @@ class StepNotes(TypedDict):
 
 
 class Outcome(TypedDict, total=False):
-    """See exchange.lua for which keys go with which outcome."""
+    """See core/exchanges.lua for which keys go with which outcome."""
 
     step: str
-    outcome: Literal["success", "error", "later", "no_room", "put_back", "unstarted"]
+    outcome: Literal["success", "error", "later", "no_room", "put_back", "handed_back", "unstarted"]
     calls: Sequence[Call]
     counts: dict[str, str]
     result: str
@@ -88,10 +88,20 @@ class Outcome(TypedDict, total=False):
     notes: StepNotes
 
 
+class Exchange(TypedDict):
+    """What a worker commits under one lease, and how many more steps it would like on it."""
+
+    token: str
+    serial: int  # how many exchanges it has made under this token
+    outcomes: list[Outcome]
+    take: int
+
+
 class Receipt(NamedTuple):
     claims: list[Claim]
     dropped: Sequence[str]  # the ids of steps whose job was aborted while they ran
     is_lost: bool  # the lease was taken away, so nothing was recorded
+    is_gone: bool  # there is no such lease, as when an exchange that ended it was sent twice
     store_born: str | None  # changes if Redis loses its data
 
 
@@ -101,8 +111,12 @@ class WorkerReport(TypedDict):
 
 
 class Renewal(NamedTuple):
-    doomed: list[str]  # the tokens whose processes must be killed
+    lost: list[str]  # the tokens whose lease was taken away
+    stopping: Mapping[str, str]  # by id, the generation of each job whose steps are to stop
     has_backlog: bool
+
+    def asks_to_stop(self, job_id: str, generation: int) -> bool:
+        return self.stopping.get(job_id) == str(generation)
 
 
 def counts_as_text(counts: Mapping[str, int]) -> dict[str, str]:
@@ -128,26 +142,23 @@ class TurnStore:
         outcomes: Sequence[Outcome],
         take: int,
     ) -> Receipt:
-        while "unpublished" in (
-            reply := self._connection.transition(
-                "exchange",
-                token=token,
-                serial=serial,
-                queue=queue,
-                definitions=definitions.digest,
-                lease=lease,
-                outcomes=outcomes,
-                take=take,
-            )
-        ):
-            self.publish(definitions)
-        if attachments := reply.get("attachments"):
-            for claim in reply["claims"]:
-                for part in ("fields", "records"):
-                    if type(claim.get(part)) is int:
-                        claim[part] = attachments[claim[part] - 1].decode()
-        claims = [Claim(**claim) for claim in reply.get("claims", ())]
-        return Receipt(claims, reply.get("dropped", ()), "lost" in reply, self._connection.born)
+        args = {"token": token, "serial": serial, "outcomes": outcomes, "take": take}
+        reply = self._exchange("exchange", queue, definitions, lease, args)
+        return self._receipt(reply, reply.get("attachments"))
+
+    def exchange_wide(
+        self,
+        queue: str,
+        definitions: Published,
+        lease: int,
+        exchanges: Sequence[Exchange],
+        wake: bool,
+    ) -> tuple[list[Receipt], bool]:
+        """Returns a receipt for each exchange, and whether it got fewer steps than it asked for."""
+        args = {"exchanges": exchanges, "wake": wake}
+        reply = self._exchange("exchange_wide", queue, definitions, lease, args)
+        receipts = [self._receipt(each, reply.get("attachments")) for each in reply["receipts"]]
+        return receipts, reply["is_short"]
 
     # The next two raise InvalidState if the step is to stop, and LimitExceeded if Redis is full.
 
@@ -192,14 +203,14 @@ class TurnStore:
         )
         if reply["unpublished"]:
             self.publish(definitions)
-        return Renewal(list(reply["kill"]), reply["has_backlog"])
+        return Renewal(list(reply["lost"]), reply["stopping"], reply["has_backlog"])
 
-    def forfeit(self, tokens: Sequence[str], overdue: Mapping[str, str] | None = None) -> None:
-        """Give up the leases of dead turns. `overdue` has the step in which any was stuck."""
-        self._recover(tokens=tokens, overdue=overdue)
+    def forfeit(self, tokens: Sequence[str], outcomes: Mapping[str, Outcome] | None = None) -> None:
+        """Give up the leases of dead processes. `outcomes` says, by token, why any was killed."""
+        self._recover(tokens=tokens, outcomes=outcomes)
 
     def set_alone(self, token: str, is_alone: bool) -> None:
-        """Whether a turn's step is all that its worker runs, and so to blame if that dies."""
+        """Whether a lease's step is all that its worker runs, and so to blame if that dies."""
         self._connection.transition("isolate", token=token, is_alone=is_alone)
 
     def recover_expired(self, lease: int) -> bool:
@@ -209,6 +220,27 @@ class TurnStore:
     def next_queue(self) -> str | None:
         """The queue whose next step has waited longest, if any has one that may start."""
         return self._connection.query("next_queue").get("queue")
+
+    def _exchange(
+        self, script: str, queue: str, definitions: Published, lease: int, args: Mapping[str, Any]
+    ) -> Reply:
+        while "unpublished" in (
+            reply := self._connection.transition(
+                script, queue=queue, definitions=definitions.digest, lease=lease, **args
+            )
+        ):
+            self.publish(definitions)
+        return reply
+
+    def _receipt(self, reply: Reply, attachments: Sequence[bytes] | None) -> Receipt:
+        described = reply.get("claims", ())
+        if attachments:
+            for claim in described:
+                for part in ("fields", "records"):
+                    if type(claim.get(part)) is int:
+                        claim[part] = attachments[claim[part] - 1].decode()
+        claims, dropped = [Claim(**claim) for claim in described], reply.get("dropped", ())
+        return Receipt(claims, dropped, "lost" in reply, "gone" in reply, self._connection.born)
 
     def _for_step(self, name: str, token: str, claim: Claim, **args: object) -> None:
         step = {"token": token, "step": claim.step_id, "attempt": claim.attempt}

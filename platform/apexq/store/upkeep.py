@@ -132,7 +132,7 @@ class Alarm:
         deadline = time.monotonic() + seconds
         try:
             if not self._pubsub:
-                self._pubsub = redis.Redis(connection_pool=self._connection.pool).pubsub()
+                self._pubsub = redis.Redis(connection_pool=self._connection.sockets.pool).pubsub()
                 self._pubsub.subscribe(self._channel)
             while message := self._pubsub.get_message(timeout=max(deadline - time.monotonic(), 0)):
                 if holds_lock or message["data"] != b"due":

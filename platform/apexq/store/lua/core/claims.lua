@@ -41,13 +41,18 @@ local function attach(reply, claim, part)
   end
 end
 
-function claims.add_to(reply, described)
+-- Moves the claims' long texts into the attachments of a reply, and returns that.
+function claims.attach_long_texts(described, reply)
   for i = 1, #described do
     attach(reply, described[i], 'fields')
     attach(reply, described[i], 'records')
   end
-  reply.claims = described
   return reply
+end
+
+-- True for the claim of a step that may have killed two workers. Its worker must make room for it.
+function claims.is_crasher(claim)
+  return claim.losses and claim.losses >= 2
 end
 
 -- A job that was submitted before any worker had published it may be in the wrong line, or have the
@@ -88,15 +93,16 @@ local function is_still_ready(job, step)
   return step.state == 'ready'
 end
 
-local function is_burst(name)
+-- Whether a lease may take several steps of this job at once.
+local function takes_several(lease, name)
   local definition = definitions.own().jobs[name]
-  return definition and definition.burst
+  return lease.is_wide or definition and definition.burst
 end
 
--- A step that has lost a worker runs alone from then on, so that a crash is blamed on the right
--- one.
-local function may_share_a_lease(job, step)
-  return is_burst(job.name) and step.kind ~= 'start' and not step.losses
+-- A step that has lost a worker joins no burst, so that a crash is blamed on the right step.
+local function may_share(lease, job, step)
+  return lease.is_wide
+    or takes_several(lease, job.name) and step.kind ~= 'start' and not step.losses
 end
 
 local function start(lease, line, job, step, id)
@@ -107,22 +113,25 @@ local function start(lease, line, job, step, id)
   end
   steps.move(job, step, 'running')
   job.started = job.started or call.now
+  if lease.is_wide then
+    jobs.file_as_running(job)
+  end
   lease.steps[#lease.steps + 1] = id
   hooks.run('started', job, step, lease, line)
   return claim
 end
 
--- Adds one step of a line to the lease, if it can. True if the lease can then take no other.
+-- Adds one step of a line to the lease, if it can. True if the claim can then take no other.
 local function take(lease, taken, line, id)
   local job, step = salvage.step(id, 'ready')
   if not job then -- only damage leaves such an id behind
     lines.remove(line, id)
   elseif is_still_ready(job, step) then
-    local may_share = may_share_a_lease(job, step)
-    if may_share or not taken[1] then
+    local is_shared = may_share(lease, job, step)
+    if is_shared or not taken[1] then
       taken[#taken + 1] = start(lease, line, job, step, id)
     end
-    return not may_share and taken[1] ~= nil
+    return taken[1] and (not is_shared or claims.is_crasher(taken[#taken]))
   end
 end
 
@@ -134,7 +143,7 @@ local function take_from_next_line(lease, taken, most)
     return line == false and 1 or nil
   end
   local before, is_complete = #taken, false
-  local wanted = is_burst(line.name) and not others_wait and most - before or 1
+  local wanted = not others_wait and takes_several(lease, line.name) and most - before or 1
   local ids = lines.head(line, rival, wanted)
   if ids[2] then
     steps.prefetch(ids)
@@ -154,7 +163,7 @@ local function take_from_next_line(lease, taken, most)
   return not is_complete and math.max(#ids, 1) or nil
 end
 
--- Adds steps to an empty lease: one, or up to `most` that may share it. Returns their claims.
+-- Adds steps to a lease: one, or up to `most` that may share it. Returns their claims.
 function claims.take(lease, most)
   local taken = {}
   deferred.run()

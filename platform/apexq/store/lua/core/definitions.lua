@@ -30,7 +30,6 @@ key.define_records({
 ---@field retries integer
 ---@field backoff integer
 ---@field max_backoff? integer
----@field fails_on_timeout? true its retries are only for other errors
 ---@field expires? integer a duration
 ---@field burst boolean
 ---@field finalizer? string its name

@@ -7,7 +7,8 @@
 -- * 'CompletedWithErrors' is apart from 'Completed'.
 -- * A job with a ready step also has that step's tier, as in 'Queued/run'. A whole tier can then
 --   read as Holding while the quota is used up, without any job being moved.
--- * A claim does not move a job. Searches find the running ones through their leases.
+-- * A claim does not move a job, and searches find the running ones through their leases. A wide
+--   worker has too many steps for that, so its claims do.
 
 local call = require('runtime.call')
 local db = require('runtime.db')
@@ -63,7 +64,7 @@ jobs.BATCH = 'BatchApex'
 jobs.IS_FINAL = {Completed = true, CompletedWithErrors = true, Failed = true, Aborted = true}
 jobs.FILINGS = {
   'Holding', 'Queued', 'Queued/job', 'Queued/run',
-  'Processing', 'Processing/batch', 'Processing/run',
+  'Preparing', 'Processing', 'Processing/batch', 'Processing/run',
   'Completed', 'CompletedWithErrors', 'Failed', 'Aborted',
 }
 
@@ -132,6 +133,10 @@ function jobs.status(job)
     return job.step.kind == 'start' and 'Preparing' or 'Processing'
   end
   return jobs.status_under(filing_of_open(job))
+end
+
+function jobs.file_as_running(job)
+  job.status = jobs.status(job)
 end
 
 function jobs.status_index(filing, name)

@@ -21,6 +21,7 @@ key.define_indexes({'expiries'}) -- zset: token by the end of its lease
 ---@field definitions string the digest of its worker's
 ---@field serial integer how many exchanges have been made under it
 ---@field steps string[]
+---@field is_wide? true its worker runs all of its steps at once
 ---@field is_alone? true its step is all that its worker runs
 local SHAPE = {queue = 'string', serial = 'number', steps = 'table'}
 
@@ -96,22 +97,20 @@ function leases.commit(lease, id, outcome)
   return job ~= nil and outcomes.record(job, step, outcome)
 end
 
-local function outcome_of_loss(lease, died_alone, overdue)
-  if #lease.steps == 1 and lease.steps[1] == overdue then
-    local message = 'The step ran past its timeout and could not be stopped, '
-      .. 'so its process was killed.'
-    return {outcome = 'error', error = {type = 'StepTimeout', message = message}, is_overdue = true}
+local function outcome_of_loss(lease, died_alone, killed_for)
+  if killed_for and #lease.steps == 1 and lease.steps[1] == killed_for.step then
+    return killed_for
   end
   return {outcome = 'lost', is_to_blame = #lease.steps == 1 and (died_alone or lease.is_alone)}
 end
 
 -- From here on the token can neither renew nor commit. Returns the ids of its steps.
 ---@param died_alone? boolean its process died, and the rest of its worker did not
----@param overdue? string the id of a step that could not be stopped at its timeout
-function leases.take_away(token, died_alone, overdue)
+---@param killed_for? Outcome that of a step which would not stop, so that its process was killed
+function leases.take_away(token, died_alone, killed_for)
   local lease, ids = leases.get(token), {}
   if lease then
-    local outcome = outcome_of_loss(lease, died_alone, overdue)
+    local outcome = outcome_of_loss(lease, died_alone, killed_for)
     definitions.act_for(lease.definitions)
     ids = {unpack(lease.steps)}
     for _, id in ipairs(ids) do

@@ -74,14 +74,14 @@ end
 function kinds.error(job, step, outcome)
   local definition = not outcome.final and definitions.named(job.name)
   step.retried = (step.retried or 0) + 1
-  if not definition or step.retried > definition.retries
-    or outcome.is_overdue and definition.fails_on_timeout then
+  if not definition or step.retried > definition.retries then
     return fail(job, step, outcome.error)
   end
   job.note = 'Retrying after ' .. errors.summary(outcome.error)
   local longest = definition.max_backoff or math.max(definition.backoff, call.HOUR)
   local delay = backoff(job, step, definition.backoff, step.retried, longest)
-  run_again_after(job, step, math.min(delay, definition.max_backoff or delay))
+  delay = math.min(delay, definition.max_backoff or delay)
+  run_again_after(job, step, math.max(delay, outcome.delay or 0))
 end
 
 -- The job raised Retry.
@@ -93,6 +93,9 @@ end
 function kinds.unstarted(job, step)
   steps.move(job, step, 'ready')
 end
+
+-- Its worker is stopping. It keeps its place too, and uses no retry.
+kinds.handed_back = kinds.unstarted
 
 -- This worker does not know the job, or its fields. Another may, after a deploy.
 function kinds.put_back(job, step, outcome)

@@ -69,7 +69,7 @@ end
 local function correct_for_running(source, filter, filings)
   local seen = {}
   for _, lease in ipairs(leases.all()) do
-    for _, id in ipairs(lease.steps) do
+    for _, id in ipairs(lease.is_wide and {} or lease.steps) do
       local job = jobs.get(steps.job_id(id))
       if job and not (job.ended or seen[job]) and job.name == (filter.name or job.name) then
         local is_wanted = filter.statuses[jobs.status(job)] or false

@@ -55,6 +55,7 @@ function views.job(job)
   view.status, view.wait, view.no_retry = views.status(job), wait_of(job), retries.refusal(job)
   view.args, view.result = payloads.get(job, 'args') or '{}', payloads.get(job, 'result')
   view.note, view.error_type = job.note or job.remark, indexes.error_type(job)
+  view.is_running = jobs.state(job) == 'running'
   if job.has_counts then
     view.counts, view.counts_cursor = effects.page_of_counts(job.id)
   end

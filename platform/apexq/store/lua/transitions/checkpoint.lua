@@ -27,6 +27,9 @@ return function(args)
   if refusal then
     return refusal
   end
+  if step.losses and args.checkpoint ~= effects.checkpoint(job, step) then
+    step.losses, step.is_suspect = nil, nil -- a step that makes progress is no crasher
+  end
   step.checkpointed = serial
   effects.set_checkpoint(job, step, args.checkpoint)
   hooks.run('checkpointed', job, step, args)

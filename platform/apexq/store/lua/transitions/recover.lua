@@ -1,6 +1,6 @@
 -- Takes leases away, so that their steps run again or fail.
 --
--- In:  tokens, from a worker whose processes died or are stuck in overdue[token], a step's id;
+-- In:  tokens, from a worker whose processes died, and outcomes, by token, for those it killed;
 --      or lease (ms), from a beat, for one page of the expired ones. After an outage no worker
 --      could renew, so they get a whole lease to do so.
 -- Out: recovered (step ids), more
@@ -17,9 +17,9 @@ return function(args)
   local tokens = args.tokens
     or clock.note_report(args.lease) >= args.lease and db.page_up_to(key.expiries, call.now)
     or {}
-  local recovered, overdue = {}, args.overdue or {}
+  local recovered, outcomes = {}, args.outcomes or {}
   for _, token in ipairs(tokens) do
-    for _, id in ipairs(leases.take_away(token, args.tokens ~= nil, overdue[token])) do
+    for _, id in ipairs(leases.take_away(token, args.tokens ~= nil, outcomes[token])) do
       table.insert(recovered, id)
     end
     deferred.run()

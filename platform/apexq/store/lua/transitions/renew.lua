@@ -1,8 +1,9 @@
--- A worker's heartbeat: it is alive, and so are the leases of its turns. An expired lease that
+-- A worker's heartbeat: it is alive, and so are its leases. An expired lease that
 -- nobody has recovered is as good as any. It also replaces any wake that went missing.
 --
 -- In:  worker (id), about (a Process), tokens, lease (ms), definitions (a digest), list_prefix
--- Out: kill, the tokens whose processes must die, since recovery took their lease
+-- Out: lost, the tokens whose steps must stop, since recovery took their lease
+--      stopping, the jobs whose steps must stop; see features/stopping.lua
 --      has_backlog, if a message was waiting in one of its queues
 --      unpublished, if the store does not have its definitions
 -- Twice: the same
@@ -16,6 +17,7 @@ local leases = require('core.leases')
 local pressure = require('runtime.pressure')
 local processes = require('core.processes')
 local state = require('runtime.state')
+local stopping = require('features.stopping')
 local wakes = require('core.wakes')
 
 return function(args)
@@ -26,7 +28,7 @@ return function(args)
     state.change().list_prefix = args.list_prefix
   end
 
-  local reply = {kill = {}, has_backlog = false}
+  local reply = {lost = {}, stopping = stopping.jobs(), has_backlog = false}
   reply.unpublished = not definitions.keep(args.definitions)
   if not reply.unpublished then
     definitions.replace_unused(args.definitions, call.now - args.lease / 2)
@@ -35,7 +37,7 @@ return function(args)
     if leases.get(token) then
       leases.extend(token, args.lease)
     elseif leases.was_taken_away(token) then
-      table.insert(reply.kill, token)
+      table.insert(reply.lost, token)
     end
   end
   gates.open_those_due()

@@ -1,0 +1,142 @@
+"""In the parent of a prefork worker: watches its turns, and kills those that will not stop."""
+
+import logging
+import os
+import signal
+import time
+from contextlib import suppress
+from typing import Any
+
+import psutil
+from celery.worker import state
+
+from apexq import App, StepTimeout
+from apexq.jobs.context import Interruption
+from apexq.logs import EventLog
+from apexq.store.turns import Outcome, Renewal
+from apexq.times import SECOND
+from apexq_workers import events
+from apexq_workers.prefork.table import StepEntry, TurnEntry, TurnTable
+from apexq_workers.steps import subprocesses
+from apexq_workers.steps.failures import failure_to_stop
+from apexq_workers.steps.scope import ABORTED, timed_out
+from apexq_workers.supervisor import TASK_NAME, RunningStep
+from apexq_workers.ticker import Ticker
+
+log = EventLog("apexq.worker")
+
+
+class PoolSupervisor:
+    """A step normally stops by itself. This is for one that is stuck in C, or has leftovers."""
+
+    def __init__(self, app: App, worker: Any, table: TurnTable, concurrency: int) -> None:
+        self._app, self._worker, self._table, self._concurrency = app, worker, table, concurrency
+        self._events = events.StepEvents(worker.app, worker.hostname)
+        self._lease = app.settings.lease / SECOND
+        self._due_to_stop: dict[str, tuple[Interruption, float]] = {}  # by task id: why, and when
+        self._killed_for: dict[str, Outcome] = {}  # by token
+        self._tasks_begun = -1
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._table.is_stopping
+
+    def start(self) -> None:
+        has_limits = any(definition.has_limits for definition in self._app.registry.everything)
+        Ticker("apexq-supervisor", 0.1 if has_limits else self._lease / 10).add(self._watch)
+
+    def tokens(self) -> list[str]:
+        return [turn.token for turn in self._table.turns() if turn.is_alive]
+
+    def act_on(self, renewal: Renewal) -> None:
+        dead = []
+        for turn in self._table.turns():
+            step = self._table.step_of(turn)
+            if turn.token in renewal.lost or not turn.is_alive:
+                self._kill(turn, step)
+                dead.append(turn)
+            elif step and _is_to_stop(step, renewal) and step.task_id not in self._due_to_stop:
+                self._due_to_stop[step.task_id] = StepTimeout(ABORTED), time.monotonic()
+                self._table.ask_to_stop(turn, step)
+                with suppress(ProcessLookupError):
+                    os.kill(turn.pid, signal.SIGALRM)
+        if dead:
+            self._app.store.turns.forfeit([turn.token for turn in dead], dict(self._killed_for))
+            for turn in dead:
+                self._clear_up_after(turn, renewal)
+
+    def is_ignoring_wakes(self) -> bool:
+        begun_before, self._tasks_begun = self._tasks_begun, state.all_total_count[0]
+        other_tasks = sum(each.type != TASK_NAME for each in list(state.requests.values()))
+        has_room = self._table.count_turns() + other_tasks < self._concurrency
+        return has_room and self._tasks_begun == begun_before
+
+    def running_steps(self) -> list[RunningStep]:
+        steps = filter(None, map(self._table.step_of, self._table.turns()))
+        return [RunningStep(each.task_id, each.name, each.meter.pid, each.began) for each in steps]
+
+    def stop_claiming(self) -> None:
+        self._table.stop()
+
+    def shut_down(self, is_cold: bool) -> None:
+        """Celery's pool waits for the turns, or kills them."""
+
+    def _watch(self) -> None:
+        known, running = set(self._due_to_stop), set()
+        for turn in self._table.turns():
+            if step := turn.is_alive and self._table.step_of(turn):
+                running.add(step.task_id)
+                with suppress(psutil.Error):
+                    self._kill_if_overdue(turn, step)
+        for task_id in known - running:
+            del self._due_to_stop[task_id]
+
+    def _kill_if_overdue(self, turn: TurnEntry, step: StepEntry) -> None:
+        if not (definition := self._app.registry.get(step.name)):
+            return
+        now, deadline = time.monotonic(), step.began + step.timeout / SECOND
+        if breach := step.meter.breach(definition):
+            self._due_to_stop.setdefault(step.task_id, (breach, now))
+        cause, due = self._due_to_stop.get(step.task_id) or (timed_out(step.timeout), deadline)
+        # Memory cannot wait for a lease, since the kernel might kill other steps for lack of it.
+        limit = definition.memory_limit
+        is_runaway = breach and limit and step.meter.memory_bytes() > 2 * limit
+        is_still_running = self._table.step_of(turn) == step
+        if (now > due + self._lease or is_runaway) and is_still_running:
+            self._killed_for[turn.token] = failure_to_stop(cause, definition) | {
+                "step": step.step_id
+            }
+            self._kill(turn, step)
+
+    def _kill(self, turn: TurnEntry, step: StepEntry | None) -> None:
+        """Afterwards nothing of the turn is left to run beside the next attempt of its step."""
+        is_alive = turn.is_alive and self._table.has(turn)
+        with suppress(ProcessLookupError):
+            if is_alive and turn.pid != os.getpid():  # with the pool `solo`, it is this process
+                os.kill(turn.pid, signal.SIGSTOP)
+        subprocesses.kill(subprocesses.started_under(turn.pid, step.began) if step else ())
+        if is_alive:
+            with suppress(ProcessLookupError):
+                os.kill(turn.pid, signal.SIGKILL)
+            if step:
+                job_id = events.job_id_of(step.task_id)
+                log(logging.ERROR, "step.killed", job_id=job_id, pid=turn.pid)
+
+    def _clear_up_after(self, turn: TurnEntry, renewal: Renewal) -> None:
+        self._killed_for.pop(turn.token, None)
+        if not self._table.has(turn):
+            return  # it ended by itself in the meantime
+        step = self._table.step_of(turn)
+        self._table.clear(turn.row)
+        if step and events.are_enabled(self._worker.consumer.event_dispatcher):
+            if _is_to_stop(step, renewal):
+                self._events.send("task-revoked", step.task_id, name=step.name, terminated=True)
+            else:
+                lost = "WorkerLost('Its process died.')"
+                self._events.send("task-failed", step.task_id, name=step.name, exception=lost)
+            self._events.flush()
+
+
+def _is_to_stop(step: StepEntry, renewal: Renewal) -> bool:
+    job_id, generation = str(events.job_id_of(step.task_id)), events.generation_of(step.task_id)
+    return renewal.asks_to_stop(job_id, generation)

@@ -1,0 +1,131 @@
+"""A turn: a process runs one queue's steps, one after another, under one lease."""
+
+import math
+import os
+import threading
+import time
+from collections import deque
+from functools import partial
+
+from apexq import App
+from apexq.store.connection import patience
+from apexq.store.turns import Outcome
+from apexq_workers.prefork.host import ProcessHost
+from apexq_workers.steps.step import Step
+from apexq_workers.ticker import Ticker
+from apexq_workers.verdicts import Verdict, log_verdict, verdict_on
+
+SLOW_SECONDS = 0.05  # a step that takes longer must not keep anything waiting
+_BURST_SECONDS = 0.01
+_LARGEST_BURST = 64
+_ticker = Ticker("apexq-turns", SLOW_SECONDS)
+
+
+class Turn:
+    """Each exchange commits the steps that have run, hands back the rest, and claims more.
+
+    A subclass says when the turn is over, and may add to `perform`, `report` and `look_in`.
+    """
+
+    def __init__(self, app: App, host: ProcessHost, queue: str) -> None:
+        self.app, self.host, self.queue, self.token = app, host, queue, os.urandom(12).hex()
+        self._step_for = partial(Step, app, host, self.token)
+        self._serial, self._claimed_at = 0, 0.0
+        self._store_born: str | None = None
+        self._unstarted: deque[Step] = deque()
+        self._finished: list[Step] = []
+        self._exchanging = threading.Lock()
+        self._is_looked_in_on = False
+        self._tickers_error: Exception | None = None
+
+    def run(self) -> None:
+        # An outage must not fail a step that is healthy, so everything here waits for Redis.
+        with patience(math.inf):
+            try:
+                self._exchange(take=1)
+                step = self._unstarted.popleft() if self._unstarted else None
+                while step:
+                    step = self._after(self.perform(step))
+            finally:
+                _ticker.discard(self._look_in_safely)
+
+    def pass_on(self) -> None:
+        """Takes nothing, and leaves a wake for another turn."""
+        with patience(math.inf):
+            self._exchange(take=0)
+
+    def is_over(self) -> bool:
+        """Asked after each step."""
+        raise NotImplementedError
+
+    def perform(self, step: Step) -> Step:
+        if self._unstarted:
+            self.keep_looking_in()
+        step.run()
+        return step
+
+    def report(self, step: Step, verdict: Verdict) -> None:
+        log_verdict(step, verdict)
+
+    def keep_looking_in(self) -> None:
+        """Have another thread call `look_in` every so often, for the rest of the turn."""
+        if not self._is_looked_in_on:
+            self._is_looked_in_on = True
+            _ticker.add(self._look_in_safely)
+
+    def look_in(self) -> None:
+        """If a step of a burst is slow, commit those before it and hand back those after it."""
+        if (self._finished or self._unstarted) and self._exchanging.acquire(blocking=False):
+            try:
+                if (self._finished or self._unstarted) and self._is_slow():
+                    self._exchange(take=0)
+            finally:
+                self._exchanging.release()
+
+    def _look_in_safely(self) -> None:
+        try:
+            with patience(math.inf):
+                self.look_in()
+        except Exception as error:
+            self._tickers_error = error
+            _ticker.discard(self._look_in_safely)
+
+    def _is_slow(self) -> bool:
+        return time.monotonic() - self._claimed_at > SLOW_SECONDS
+
+    def _after(self, step: Step) -> Step | None:
+        with self._exchanging:
+            if self._tickers_error:
+                raise self._tickers_error
+            self._finished.append(step)
+            if self.is_over():
+                self._exchange(take=0)
+            elif not self._unstarted or self._is_slow():
+                self._exchange(take=self._burst_size())
+            return self._unstarted.popleft() if self._unstarted else None
+
+    def _burst_size(self) -> int:
+        """As many as would take a moment at the last ones' pace. Only `burst=True` gets over 1."""
+        seconds_each = (time.monotonic() - self._claimed_at) / len(self._finished)
+        return max(1, min(int(_BURST_SECONDS / (seconds_each or 1e-6)), _LARGEST_BURST))
+
+    def _exchange(self, take: int) -> None:
+        app, finished = self.app, self._finished
+        outcomes: list[Outcome] = [
+            {**step.outcome, "step": step.claim.step_id} for step in (*finished, *self._unstarted)
+        ]
+        receipt = app.store.turns.exchange(
+            self.token,
+            self._serial,
+            self.queue,
+            app.registry.published,
+            app.settings.lease,
+            outcomes,
+            take,
+        )
+        is_lost = receipt.is_lost or (self._serial and receipt.store_born != self._store_born)
+        self._store_born = self._store_born or receipt.store_born
+        self._serial, self._claimed_at, self._finished = self._serial + 1, time.monotonic(), []
+        self._unstarted = deque(map(self._step_for, receipt.claims))
+        for step in finished:
+            self.report(step, "lost" if is_lost else verdict_on(step, receipt))

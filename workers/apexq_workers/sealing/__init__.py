@@ -1,1 +1,0 @@
-"""What a step starts belongs to it, and is stopped with it."""

@@ -1,0 +1,1 @@
+"""Runs one step, on whichever kind of worker has claimed it."""

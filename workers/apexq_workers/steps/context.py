@@ -1,0 +1,165 @@
+"""A step's `ctx`."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, Protocol, TypeVar, cast
+
+from pydantic_core import from_json
+
+from apexq import App, Context, InvalidState, JobStatus
+from apexq.client.scope import off_the_loop, post_to_steps_thread
+from apexq.client.transaction import Transaction
+from apexq.jobs.context import StepLimits
+from apexq.records import Counts, Progress
+from apexq.store.jobs import JobStore
+from apexq.store.turns import Claim
+from apexq.times import optional_datetime
+from apexq_workers.steps.checkpoints import last_checkpoint, value_of
+from apexq_workers.steps.event_loop import on_steps_thread
+from apexq_workers.steps.host import Host
+from apexq_workers.steps.notes import Notes
+from apexq_workers.steps.results import Results
+from apexq_workers.steps.scope import StepScope
+
+T = TypeVar("T")
+
+_NO_HEADERS: Mapping[str, str] = MappingProxyType({})
+
+
+class RunningStep(Protocol):
+    host: Host[StepScope]
+    scope: StepScope | None
+    may_hand_back: bool
+
+    def checkpoint(self, value: object) -> None: ...
+    def notes(self) -> Notes: ...
+
+
+def context_for(app: App, claim: Claim, transaction: Transaction, step: RunningStep) -> Context:
+    resumed = claim.checkpoint and last_checkpoint(claim)
+    return Context(
+        job_id=claim.subject_id or claim.job_id,
+        idempotency_key=f"{claim.job_id}:{claim.label}:{claim.generation}",
+        trigger_id=claim.trigger_id,
+        scheduled_for=optional_datetime(claim.scheduled_for, claim.zone),
+        tenant=claim.tenant,
+        headers=MappingProxyType(from_json(claim.headers)) if claim.headers else _NO_HEADERS,
+        attempt=claim.attempt,
+        depth=claim.depth,
+        chunk=claim.chunk,
+        number_of_errors=claim.number_of_errors,
+        failures_in_a_row=claim.failures,
+        source=_Source(app, claim, transaction, step, value_of(resumed) if resumed else None),
+    )
+
+
+@dataclass(slots=True)
+class _Source:
+    app: App
+    claim: Claim
+    transaction: Transaction
+    step: RunningStep
+    resumed_from: Any
+    _results: Results | None = None
+    _chunk_results: Results | None = None
+
+    @property
+    def jobs(self) -> JobStore:
+        return self.app.store.jobs
+
+    @property
+    def results(self) -> Sequence[Any]:
+        if self._results is None and self.claim.stage:
+            self._results = Results(self.app, self.claim.job_id, "stage")
+        return [] if self._results is None else self._results
+
+    @property
+    def chunk_results(self) -> Sequence[Any]:
+        if self.claim.kind != "finish":
+            raise InvalidState("ctx.chunk_results was read outside a batch's finish.")
+        if self._chunk_results is None:
+            self._chunk_results = Results(self.app, self.claim.job_id, "chunks")
+        return self._chunk_results
+
+    def resume_from(self) -> Any:
+        self.step.may_hand_back = True
+        return self.resumed_from
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.step.host.is_stopping
+
+    @property
+    def limits(self) -> StepLimits:
+        if not (scope := self.step.scope):
+            raise InvalidState("ctx.limits was read after its step had ended.")
+        return StepLimits(*self.step.host.usage(), max(scope.deadline - time.monotonic(), 0))
+
+    async def off_the_loop(self, work: Callable[[], T], commits: bool) -> T:
+        has_thread = post_to_steps_thread.get(None) is not None
+        return await (on_steps_thread(work) if commits and has_thread else off_the_loop(work))
+
+    def checkpoint(self, value: object) -> None:
+        self.step.checkpoint(value)
+
+    @property
+    def log(self) -> logging.Logger:
+        return self.step.notes().logger
+
+    def show(self, progress: Progress) -> None:
+        self.step.notes().progress = progress
+
+    @property
+    def is_open(self) -> bool:
+        return self.transaction.is_open
+
+    def is_aborted(self) -> bool:
+        return self.jobs.status(self.claim.job_id) is JobStatus.ABORTED
+
+    def read_counts(self, counted: Counts) -> Counts:
+        job_id = self.claim.subject_id or self.claim.job_id
+        if not self.claim.has_counts:
+            return Counts()
+        if not self.claim.chunk:
+            return self.jobs.counts(job_id)
+        return self.jobs.few_counts(job_id) or cast(
+            Counts, CountsOnDemand(self.jobs, job_id, counted)
+        )
+
+
+class CountsOnDemand(Mapping[str, int]):
+    """For a batch with so many names that reading all for each chunk would cost their square."""
+
+    def __init__(self, jobs: JobStore, job_id: str, counted: Counts) -> None:
+        self._jobs, self._job_id, self._counted = jobs, job_id, counted
+        self._earlier: dict[str, int | None] = {}
+
+    def __getitem__(self, name: str) -> int:
+        return (self._before_this_step(name) or 0) + self._counted[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._counted or self._before_this_step(str(name)) is not None
+
+    def get(self, name: str, default: object = None) -> object:  # type: ignore[override]
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._all_earlier | self._counted)
+
+    def __len__(self) -> int:
+        return len(self._all_earlier | self._counted)
+
+    def _before_this_step(self, name: str) -> int | None:
+        if name not in self._earlier:
+            self._earlier[name] = self._jobs.count(self._job_id, name)
+        return self._earlier[name]
+
+    @cached_property
+    def _all_earlier(self) -> Counts:
+        stored = self._jobs.counts(self._job_id)
+        self._earlier.update(stored)
+        return stored

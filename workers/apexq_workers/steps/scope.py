@@ -1,0 +1,137 @@
+"""The threads and tasks that work for one step, and how they are interrupted."""
+
+import asyncio
+import ctypes
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from apexq import Context, StepTimeout
+from apexq.client.scope import open_scope, scope_of_caller
+from apexq.client.transaction import Transaction
+from apexq.integrations import django
+from apexq.jobs.context import Interruption
+from apexq.times import SECOND, format_duration
+from apexq_workers.steps.host import Host
+
+T = TypeVar("T")
+
+REPEAT_SECONDS = 1.0  # a step that swallows its interruption is interrupted again this often
+ABORTED = "The job was aborted, and its step was stopped."
+
+
+def current_scope() -> "StepScope | None":
+    scope = open_scope()
+    return scope if isinstance(scope, StepScope) else None
+
+
+def timed_out(timeout: int) -> StepTimeout:
+    return StepTimeout(f"The step ran past its timeout of {format_duration(timeout)}.")
+
+
+class StepScope:
+    """Stopping a step has two parts. `stop` records why, and its host then calls `interrupt`."""
+
+    def __init__(
+        self,
+        app: object,
+        host: Host["StepScope"],
+        ctx: Context,
+        transaction: Transaction,
+        timeout: int,
+    ) -> None:
+        self.app, self.host, self.ctx, self.transaction = app, host, ctx, transaction
+        self.timeout, self.began = timeout, time.monotonic()
+        self.deadline = self.began + timeout / SECOND
+        self.threads: dict[threading.Thread, float] = {}  # since when each has worked for it
+        self.tasks: dict[asyncio.Task[Any], bool] = {}  # whether the job's method waits for each
+        self.errands: SimpleQueue[Callable[[], object]] | None = None  # see event_loop.py
+        self.stopped_by: Interruption | None = None
+        self.is_inside = True  # the job's method or its middleware is still running
+        self._shielded: dict[threading.Thread, bool] = {}  # whether each has missed an interrupt
+        self._lock = threading.RLock()  # a signal's handler may take it too
+
+    @property
+    def redis_threads(self) -> Executor | None:
+        return self.host.redis_threads
+
+    def as_member(self, work: Callable[[], T]) -> T:
+        """Runs it on this thread as part of the step, so that stopping the step interrupts it."""
+        thread, token = threading.current_thread(), scope_of_caller.set(self)
+        try:
+            try:
+                with self._lock:
+                    self.raise_if_stopped()
+                    self.threads[thread] = time.monotonic()
+                return work()
+            finally:
+                self._leave(thread)
+        finally:
+            self._leave(thread)  # in case it was interrupted just as it left
+            scope_of_caller.reset(token)
+            django.close_connections(only_broken=True)
+
+    def stop(self, cause: Interruption) -> None:
+        """The step will fail with `cause`, unless it has already ended or been stopped."""
+        with self._lock:
+            if self.is_inside and not self.stopped_by:
+                self.stopped_by, self.deadline = cause, time.monotonic()
+
+    def postpone_deadline(self, seconds: float) -> None:
+        with self._lock:
+            self.deadline += 0 if self.stopped_by else seconds
+
+    def interrupt(self) -> None:
+        """Raises in the threads of a step that has been stopped, and cancels its tasks."""
+        with self._lock:
+            for thread in list(self.threads):
+                self.interrupt_thread(thread)
+        for task in self.tasks.copy():
+            task.get_loop().call_soon_threadsafe(task.cancel)
+
+    def interrupt_thread(self, thread: threading.Thread) -> None:
+        """It takes effect when that thread next runs Python."""
+        with self._lock:
+            if not self.defers_interrupt(thread):
+                ident, kind = ctypes.c_ulong(thread.ident or 0), type(self.stopped_by)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(kind))
+
+    def defers_interrupt(self, thread: threading.Thread) -> bool:
+        """True if the thread is `shielded`. It then raises by itself as it leaves that block."""
+        if thread in self._shielded:
+            self._shielded[thread] = True
+        return thread in self._shielded
+
+    @contextmanager
+    def shielded(self) -> Iterator[None]:
+        """For what must not be left half done, such as holding one of logging's locks."""
+        thread = threading.current_thread()
+        if thread in self._shielded:
+            yield
+            return
+        try:
+            with self._lock:
+                self._shielded[thread] = False
+            yield
+        finally:
+            with self._lock:
+                has_missed_interrupt = self._shielded.pop(thread, False)
+        if has_missed_interrupt:
+            self.raise_if_stopped()
+
+    def raise_if_stopped(self) -> None:
+        if cause := self.stopped_by:
+            raise type(cause)(*cause.args)
+
+    def leave_method(self) -> None:
+        """From here on, the step can no longer begin to be stopped."""
+        with self._lock:
+            self.is_inside = False
+
+    def _leave(self, thread: threading.Thread) -> None:
+        with self._lock:
+            self.threads.pop(thread, None)

@@ -1,0 +1,158 @@
+"""The one thread of a wide worker that commits the steps which have ended, and claims more."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from apexq import App, StepTimeout
+from apexq.logs import EventLog
+from apexq.store.connection import patience
+from apexq_workers import crashers, events
+from apexq_workers.heartbeat import queues_read
+from apexq_workers.steps.step import Step
+from apexq_workers.verdicts import log_verdict
+from apexq_workers.wide.host import WideHost
+from apexq_workers.wide.isolation import Isolation
+from apexq_workers.wide.leases import Exchanged, QueueLeases
+
+log = EventLog("apexq.worker")
+
+# Having taken a queue's wake, a worker leaves another for the other workers. That one may come
+# straight back, so it does this only so often.
+_WAKE_SECONDS = 0.05
+_NO_CLAIMS = -(10**9)
+
+
+class Feeder(threading.Thread):
+    """Queues take turns at the places that come free. It ends once a stopping worker is empty."""
+
+    def __init__(self, app: App, worker: Any, size: int) -> None:
+        super().__init__(name="apexq-feeder", daemon=True)
+        self.host = WideHost(app, size, self._on_end)
+        self._app, self._worker = app, worker
+        self._turns = app.open_store().turns  # so that it never waits behind the calls of steps
+        self._inbox: SimpleQueue[Step | str | None] = SimpleQueue()
+        self._queues: dict[str, QueueLeases] = {}  # in the order of their turns
+        self._queue_of: dict[Step, QueueLeases] = {}
+        self._wakes_owed: set[str] = set()
+        self._woke_at: dict[str, float] = {}
+        self._isolation = Isolation(self._turns, size, app.settings.lease)
+        self._events = events.StepEvents(worker.app, worker.hostname)
+
+    # For other threads.
+
+    def wake(self, queue: str) -> None:
+        self._inbox.put(queue)
+
+    def stop_claiming(self) -> None:
+        self.host.is_stopping = True
+        self._inbox.put(None)
+
+    def tokens(self) -> list[str]:
+        queues = self._queues.copy().values()
+        return [token for queue in queues for token in queue.by_token.copy()]
+
+    def stop_steps(self, is_wanted: Callable[[Step], bool], reason: str) -> None:
+        for step in self.host.running.copy():
+            if (scope := step.scope) and is_wanted(step):
+                scope.stop(StepTimeout(reason))
+
+    def stop_lost_steps(self, tokens: list[str]) -> None:
+        if lost := set(tokens):
+            self.stop_steps(lambda step: step.token in lost, "The step lost its lease.")
+
+    def _on_end(self, step: Step) -> None:
+        self._inbox.put(step)
+
+    # On its own thread.
+
+    def run(self) -> None:
+        is_busy = False
+        with patience(math.inf):  # an outage must not fail a step that is healthy
+            while not self.host.is_stopping or self._queue_of or self._wakes_owed or is_busy:
+                try:
+                    self._read_inbox(wait=not is_busy)
+                    is_busy = self._serve_queues()
+                except Exception as error:  # this thread must outlive anything
+                    log.failure("feeder.failed", error)
+                    time.sleep(1)
+
+    def _read_inbox(self, wait: bool) -> None:
+        timeout = _WAKE_SECONDS if self._wakes_owed else 1.0
+        with suppress(Empty):
+            while True:
+                news, wait = self._inbox.get(wait, timeout), False
+                if isinstance(news, Step):
+                    self._queue_of[news].ended.append(news)
+                    self._queue_of[news].may_have_work = True  # such as the step's children
+                elif news:
+                    if news not in self._queues:
+                        self._queues[news] = QueueLeases(self._app, self._turns, news)
+                    self._queues[news].may_have_work = True
+                    self._wakes_owed.add(news)
+
+    def _serve_queues(self) -> bool:
+        """True if it made an exchange, so that there may be more to do at once."""
+        self._admit_suspect()
+        read = [] if self.host.is_stopping else queues_read(self._app, self._worker)
+        queues = list(self._queues.values())
+        taker = next((each for each in queues if each.may_have_work and each.queue in read), None)
+        has_exchanged = False
+        for queue in queues:
+            if queue is not taker and (queue.ended or self._is_wake_due(queue)):
+                self._exchange(queue, _NO_CLAIMS)
+                has_exchanged = True
+        if taker:
+            room = self._isolation.limit() - len(self._queue_of)
+            if room > 0 or taker.ended or self._is_wake_due(taker):
+                if room + len(taker.ended) > 0:  # it has had its turn
+                    others = {each.queue: each for each in queues if each is not taker}
+                    self._queues = others | {taker.queue: taker}
+                self._exchange(taker, room)
+                has_exchanged = True
+        return has_exchanged
+
+    def _is_wake_due(self, queue: QueueLeases) -> bool:
+        woke_at = self._woke_at.get(queue.queue, -math.inf)
+        return queue.queue in self._wakes_owed and time.monotonic() - woke_at >= _WAKE_SECONDS
+
+    def _exchange(self, queue: QueueLeases, room: int) -> None:
+        if wake := self._is_wake_due(queue):
+            self._woke_at[queue.queue] = time.monotonic()
+        exchanged = queue.exchange(room, wake)
+        if wake or not queue.may_have_work:  # the store leaves a wake after a short claim too
+            self._wakes_owed.discard(queue.queue)
+        self.stop_lost_steps(exchanged.lost_tokens)
+        for step, _ in exchanged.verdicts:
+            del self._queue_of[step]
+            self._isolation.forget(step)
+        self._start_claims(queue, exchanged)
+        for step, verdict in exchanged.verdicts:
+            log_verdict(step, verdict)
+            self._events.ended(step, verdict)
+        self._events.flush()
+
+    def _start_claims(self, queue: QueueLeases, exchanged: Exchanged) -> None:
+        steps = [Step(self._app, self.host, token, claim) for token, claim in exchanged.claims]
+        self._queue_of.update(dict.fromkeys(steps, queue))
+        if steps and crashers.is_suspect(steps[-1].claim):
+            self._isolation.hold(steps.pop())
+        self._start(steps)
+
+    def _admit_suspect(self) -> None:
+        if self.host.is_stopping and (step := self._isolation.give_up_waiting()):
+            self._queue_of[step].ended.append(step)
+        elif step := self._isolation.admit(len(self._queue_of)):
+            self._start([step])
+            self._events.flush()
+
+    def _start(self, steps: list[Step]) -> None:
+        self.host.start_steps(steps)
+        if steps and events.are_enabled(self._worker.consumer.event_dispatcher):
+            for step in steps:
+                if self._app.registry.get(step.claim.name):
+                    self._events.began(step.claim)

@@ -1,0 +1,56 @@
+"""Celery's side of a wide worker. Its pool runs only the app's own Celery tasks."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from celery import Task
+from celery.concurrency import thread
+from celery.utils.log import get_logger
+
+from apexq_workers.supervisor import TASK_NAME
+
+_logger = get_logger(__name__)
+
+
+class WakeTask(Task):  # type: ignore[type-arg]
+    """It never runs. The consumer's thread passes each of its messages to `on_wake`."""
+
+    name = TASK_NAME
+
+    def __init__(self, on_wake: Callable[[str], None]) -> None:
+        self._on_wake = on_wake
+
+    def start_strategy(self, app: Any, consumer: Any, **options: Any) -> Callable[..., None]:
+        def receive(message: Any, body: object, acknowledge: Any, *_: object) -> None:
+            queue = message.delivery_info["routing_key"]
+            if not app.amqp.queues[queue].no_ack:
+                acknowledge(_logger, consumer.connection_errors)
+            self._on_wake(queue)
+
+        return receive
+
+    def run(self) -> None:
+        """Celery requires this method."""
+
+
+class Pool(thread.TaskPool):
+    """Celery's own lets the consumer sleep for up to a second though a thread has come free."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._bell, self._rope = os.pipe()
+        os.set_blocking(self._rope, False)
+
+    def register_with_event_loop(self, loop: Any) -> None:
+        loop.add_reader(self._bell, os.read, self._bell, 2**16)
+
+    def on_apply(self, *args: Any, **kwargs: Any) -> Any:
+        result = super().on_apply(*args, **kwargs)
+        result.f.add_done_callback(self._ring)
+        return result
+
+    def _ring(self, _: object) -> None:
+        with suppress(BlockingIOError):
+            os.write(self._rope, b".")

@@ -1,0 +1,138 @@
+"""Starts and ends a wide worker, and retires it if one of its steps cannot be stopped."""
+
+import concurrent.futures.thread
+import logging
+import os
+import threading
+from collections.abc import Callable
+from signal import SIG_DFL, SIGTERM
+from signal import signal as set_handler
+from typing import Any
+
+from celery.worker import state
+
+from apexq import App
+from apexq.integrations import tracing
+from apexq.integrations.celery import leave_shared_tasks_to_their_app
+from apexq.logs import EventLog
+from apexq.store.turns import Outcome, Renewal
+from apexq.times import SECOND
+from apexq_workers.events import task_id_of
+from apexq_workers.steps import propagation, subprocesses
+from apexq_workers.steps.failures import failure_to_stop
+from apexq_workers.steps.scope import ABORTED
+from apexq_workers.steps.step import Step
+from apexq_workers.supervisor import RunningStep
+from apexq_workers.wide.feeder import Feeder
+from apexq_workers.wide.pool import Pool, WakeTask
+from apexq_workers.wide.watchdog import Watchdog
+
+log = EventLog("apexq.worker")
+
+_CONNECTIONS_FOR_STEPS = 3
+_FAILURE = 1
+
+
+class WideSupervisor:
+    def __init__(self, app: App, worker: Any, size: int) -> None:
+        self._app, self._size, self._lease = app, size, app.settings.lease / SECOND
+        self._feeder = Feeder(app, worker, size)
+        self._host = self._feeder.host
+        self._has_had_a_wake = self._is_retiring = False
+        worker.pool_cls = Pool
+        worker.app.register_task(WakeTask(self._on_wake))
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._host.is_stopping
+
+    def start(self) -> None:
+        propagation.install()
+        subprocesses.mark_descendants()
+        os.register_at_fork(after_in_child=_forget_the_worker)
+        if not self._app.is_adopting:
+            leave_shared_tasks_to_their_app()
+        self._app.store.connection.sockets.limit_to(_CONNECTIONS_FOR_STEPS)
+        self._host.loop_thread.start()
+        Watchdog(self._host, self._lease, self._retire).start()
+        self._feeder.start()
+
+    def tokens(self) -> list[str]:
+        return self._feeder.tokens()
+
+    def act_on(self, renewal: Renewal) -> None:
+        self._feeder.stop_lost_steps(renewal.lost)
+        if renewal.stopping:
+            self._feeder.stop_steps(
+                lambda step: renewal.asks_to_stop(step.claim.job_id, step.claim.generation), ABORTED
+            )
+
+    def is_ignoring_wakes(self) -> bool:
+        has_had_a_wake, self._has_had_a_wake = self._has_had_a_wake, False
+        return not has_had_a_wake and len(state.reserved_requests) < self._size
+
+    def running_steps(self) -> list[RunningStep]:
+        scopes = [
+            (step.claim, scope) for step in self._host.running.copy() if (scope := step.scope)
+        ]
+        pid = os.getpid()
+        return [
+            RunningStep(task_id_of(each), each.name, pid, scope.began) for each, scope in scopes
+        ]
+
+    def stop_claiming(self) -> None:
+        self._feeder.stop_claiming()
+
+    def shut_down(self, is_cold: bool) -> None:
+        while self._feeder.is_alive() and not is_cold:
+            self._feeder.join(0.1)
+            is_cold = state.should_terminate is not None  # by a second signal
+        if is_cold:  # Python would wait at its exit for the threads of steps
+            _kill_subprocesses()
+            _soon(1, lambda: os._exit(_FAILURE))
+
+    def _on_wake(self, celery_queue: str) -> None:
+        self._has_had_a_wake = True
+        self._feeder.wake(celery_queue.removeprefix(f"{self._app.name}."))
+
+    def _retire(self, stuck: list[Step], held_up: list[Step]) -> None:
+        """The worker finishes what it can. It then commits the rest, and exits at once."""
+        if not self._is_retiring:
+            self._is_retiring = True
+            self.stop_claiming()
+            state.should_stop = _FAILURE  # type: ignore[assignment]
+            # Nothing here may wait to log, since a stuck thread may hold the lock for that.
+            job_id = stuck[0].claim.job_id
+            _soon(0, lambda: log(logging.CRITICAL, "worker.retiring", job_id=job_id))
+        if self._host.running.copy().difference(stuck, held_up) or state.active_requests:
+            return
+        _kill_subprocesses()
+        _soon(0, tracing.flush).join(self._lease)
+        for step in {*stuck, *held_up}:
+            step.outcome = self._last_outcome(step)
+            self._host.release(step)
+        self._feeder.join(self._lease)
+        os._exit(_FAILURE)
+
+    def _last_outcome(self, step: Step) -> Outcome:
+        """The delay is for this process to be gone before the step runs again."""
+        cause, definition = step.scope and step.scope.stopped_by, step.definition
+        outcome = failure_to_stop(cause, definition) if cause else Outcome(outcome="later")
+        return outcome | {"delay": SECOND}
+
+
+def _kill_subprocesses() -> None:
+    subprocesses.kill(subprocesses.started_under(os.getpid(), since=0))
+
+
+def _soon(seconds: float, work: Callable[[], None]) -> threading.Thread:
+    timer = threading.Timer(seconds, work)
+    timer.daemon = True
+    timer.start()
+    return timer
+
+
+def _forget_the_worker() -> None:
+    """Or a forked child would take SIGTERM for a warm shutdown, and join the pool on exit."""
+    set_handler(SIGTERM, SIG_DFL)
+    vars(concurrent.futures.thread)["_threads_queues"].clear()
