@@ -191,3 +191,15 @@ def test_a_declared_triggers_page_follows_an_edit_and_marks_an_override(cluster)
         True,
     )
     assert job_id in client.fetch("/apexq/jobs?trigger=nightly")[1]
+
+
+def test_a_running_jobs_page_can_abort_and_stop_it(cluster):
+    app, client = cluster.app, Client(cluster.dashboard())
+    cluster.worker(concurrency=1)
+    job_id = app.enqueue(cluster.jobs.Note(gate="never"))
+    wait_for(cluster.journal)
+    assert "Abort and stop" in client.fetch(f"/apexq/job/{job_id}")[1]
+    page = client.fetch("/apexq/action", {"action": "stop", "target": job_id} | client.xsrf())[1]
+    assert "Its running step will be stopped" in page
+    wait_for(lambda: not app.jobs.get(job_id).is_running)
+    assert "Stop its step" not in client.fetch(f"/apexq/job/{job_id}")[1]

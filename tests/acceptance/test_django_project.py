@@ -196,3 +196,35 @@ def test_django_celery_beats_tasks_are_imported_and_then_fire(project):
     project.worker()
     wait_for(lambda: project.mails().count("often") >= 3)
     assert [each for each in project.mails() if each != "often"] == ["once"]
+
+
+@pytest.mark.needs("pg_ctlcluster")
+@pytest.mark.parametrize("project", ["postgres"], indirect=True)
+def test_a_dropped_connection_fails_only_the_step_that_met_it(project):
+    (project.directory / "more.py").write_text(
+        textwrap.dedent("""
+        from asgiref.sync import sync_to_async
+        from django.conf import settings
+        from config.celery import app
+
+        app.middleware.clear()
+        settings.DATABASES["default"]["CONN_MAX_AGE"] = None
+
+        @app.future
+        def query(drops: bool):
+            from django.db import connection
+            statement = "SELECT pg_terminate_backend(pg_backend_pid())" if drops else "SELECT 1"
+            connection.cursor().execute(statement)
+
+        @app.future
+        async def query_async(drops: bool):
+            await sync_to_async(query)(drops)
+        """)
+    )
+    app, project.module = project.app, "more"
+    for pool in (("-c", "1"), ("--threads", "1")):
+        plan = [(name, number == 2) for name in ("query", "query_async") for number in range(10)]
+        ids = app.enqueue_many(JobRef(name, {"drops": drops}) for name, drops in plan)
+        worker = project.worker(*pool, concurrency=None)
+        assert [app.jobs.wait(each, 60).ok for each in ids] == [not drops for _, drops in plan]
+        worker.terminate()

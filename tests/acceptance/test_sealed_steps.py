@@ -88,6 +88,18 @@ def test_a_stopped_steps_subprocesses_end_before_its_next_attempt(cluster, pool,
 
 
 @either_pool
+def test_what_cannot_be_stopped_ends_with_its_process_before_the_next_attempt(cluster, pool):
+    kinds = ["thread", "process pool", "orphan"]
+    ids = [submit(cluster, "leaves", kind=kind) for kind in kinds]
+    first = start(cluster, ("-c", "3") if pool == PROCESSES else pool)
+    wait_for(lambda: len(cluster.journal("leaves")) >= 3)
+    start(cluster, ("-c", "1"))  # which is free to take a retry at once
+    assert [outcome(cluster, each) for each in ids] == [("ok", 2)] * 3
+    assert [cluster.app.jobs.get(each).result for each in ids] == ["gone"] * 3
+    assert first.is_running == (pool == PROCESSES)
+
+
+@either_pool
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_job_can_use_multiprocessing(cluster, pool, method):
     start(cluster, pool)
@@ -96,28 +108,54 @@ def test_a_job_can_use_multiprocessing(cluster, pool, method):
     assert [cluster.app.jobs.get(each).args["number"] for each in job.result] == [0, 1, 2]
 
 
-@either_pool
-def test_timeouts_strike_in_any_wait_and_harm_nothing_else(cluster, pool):
+@pytest.mark.parametrize(
+    ("pool", "waits"),
+    [(PROCESSES, ["pool", "event", "item"]), (THREADS, ["item"])],
+    ids=["processes", "threads"],
+)
+def test_timeouts_strike_in_a_wait_or_a_log_call_and_harm_nothing_else(cluster, pool, waits):
     worker = start(cluster, pool)
     assert outcome(cluster, submit(cluster, "leaves_a_daemon")) == ("ok", 1)
-    # These come first: a child that is forked while a thread writes a log line may hang.
-    chatty = [submit(cluster, "blocked", on="logging") for _ in range(4)]
-    assert [outcome(cluster, each) for each in chatty] == [("StepTimeout", 1)] * 4
-    waits = ["forkserver", "fork", "pool", "event"]
-    ids = [submit(cluster, "blocked", on=each) for each in waits]
-    healthy = [submit(cluster, "exit_code", method=each) for each in ("fork", "forkserver")]
-    assert [outcome(cluster, each) for each in ids] == [("StepTimeout", 1)] * len(waits)
-    assert [cluster.app.jobs.wait(each, 60).result for each in healthy] == [0, 0]
+    ids = [submit(cluster, "blocked", on=each) for each in ["logging"] * 4 + waits]
+    assert [outcome(cluster, each) for each in ids] == [("StepTimeout", 1)] * len(ids)
+    assert outcome(cluster, submit(cluster, "neighbour")) == ("ok", 1)
     (cluster.directory / "go").touch()
     assert not (cluster.directory / "hurt").exists()
     assert ("step.killed" in worker.log, worker.is_running) == (False, True)
 
 
-def test_a_process_whose_steps_thread_cannot_be_stopped_is_replaced(cluster):
-    worker = start(cluster, PROCESSES)
-    assert outcome(cluster, submit(cluster, "stuck", on_a_thread=True)) == ("StepTimeout", 1)
-    assert outcome(cluster, submit(cluster, "neighbour")) == ("ok", 1)
-    assert ("step.killed" in worker.log, worker.is_running) == (True, True)
+def test_a_timeout_on_threads_kills_only_its_own_subprocesses(cluster):
+    worker = start(cluster, THREADS)
+    slow = [submit(cluster, "runs", seconds=600), submit(cluster, "runs_async", seconds=600)]
+    wait_for(lambda: len(cluster.journal("runs")) == 2)
+    healthy = [submit(cluster, f"{name}_patiently", seconds=3) for name in ("runs", "runs_async")]
+    assert [outcome(cluster, each) for each in slow] == [("StepTimeout", 1)] * 2
+    assert [cluster.app.jobs.wait(each, 60).result for each in healthy] == [0, 0]
+    assert (worker.children(), worker.is_running) == ([], True)
+
+
+@either_pool
+def test_a_daemon_thread_that_a_step_starts_outlives_its_timeout(cluster, pool):
+    start(cluster, ("-c", "1") if pool == PROCESSES else pool)
+    assert outcome(cluster, submit(cluster, "uses_a_daemon", hangs=True)) == ("StepTimeout", 1)
+    assert outcome(cluster, submit(cluster, "uses_a_daemon", hangs=False)) == ("ok", 1)
+    assert [each.parent_job_id for each in cluster.app.jobs.list(name="child")] == [None, None]
+
+
+@either_pool
+@pytest.mark.parametrize("name", ["neighbour", "awaits_for_ever"])
+def test_an_abort_with_stop_interrupts_only_that_step(cluster, pool, name):
+    app, worker = cluster.app, start(cluster, pool)
+    stopped = submit(cluster, name, **({"gate": "never"} if name == "neighbour" else {}))
+    other = submit(cluster, "neighbour", gate="go")
+    wait_for(lambda: len(cluster.journal()) == 2)
+    app.abort(stopped)
+    assert app.jobs.get(stopped).is_running
+    assert cluster.apexq("abort", stopped, "--stop").wait() == 0
+    wait_for(lambda: not app.jobs.get(stopped).is_running)
+    (cluster.directory / "go").touch()
+    assert (app.jobs.get(stopped).status, outcome(cluster, other)) == ("Aborted", ("ok", 1))
+    assert ("step.killed" in worker.log, cluster.raw.exists("apexq:crm:stopping")) == (False, 0)
 
 
 def test_a_worker_whose_thread_cannot_be_stopped_finishes_the_rest_and_exits(cluster):
@@ -131,6 +169,14 @@ def test_a_worker_whose_thread_cannot_be_stopped_finishes_the_rest_and_exits(clu
     assert worker.wait() == 1
     assert [outcome(cluster, each) for each in stuck] == [("StepTimeout", 1)] * 2
     assert (outcome(cluster, healthy), app.jobs.get(later).attempts) == (("ok", 1), 0)
+
+
+def test_a_coroutine_that_blocks_the_loop_for_good_costs_its_neighbours_no_retry(cluster):
+    worker = start(cluster, THREADS)
+    innocent = submit(cluster, "awaits_for_ever")
+    wait_for(cluster.journal)
+    assert outcome(cluster, submit(cluster, "blocks_the_loop")) == ("StepTimeout", 1)
+    assert (worker.wait(), cluster.app.jobs.get(innocent).status) == (1, "Queued")
 
 
 def test_a_coroutine_that_never_awaits_is_stopped_and_the_loop_goes_on(cluster):

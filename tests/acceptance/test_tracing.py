@@ -100,3 +100,26 @@ def test_one_trace_runs_from_a_request_through_a_batch_to_its_child(program):
         ]
     else:
         assert found["errors"] == ["doomed"] * 3
+
+
+BATCHED = """
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
+from tests.support.sample_app import app
+
+exporter = ConsoleSpanExporter(out=open("spans", "a"), formatter=lambda span: span.name + " ")
+provider = TracerProvider()
+provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=10**6))
+trace.set_tracer_provider(provider)
+"""
+
+
+def test_a_pool_process_exports_its_spans_as_it_is_recycled_or_stopped(cluster):
+    (cluster.directory / "batched.py").write_text(BATCHED)
+    cluster.module = "batched"
+    ids = cluster.app.enqueue_many([cluster.jobs.Note()] * 5)
+    worker = cluster.worker("--max-tasks-per-child=3", concurrency=1)
+    assert all(cluster.app.jobs.wait(each, 60).ok for each in ids)
+    assert worker.terminate() == 0
+    assert (cluster.directory / "spans").read_text().split() == ["Note"] * 5

@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 from tests.chaos.load import AT_ONCE, RATE
 
 PLANNED_ERRORS = ("AssertionError", "ValueError", "WorkerLost")
+CHECKPOINTING = ("Paged", "Resuming")
 MOST_OVERTAKERS = 15  # those that held the slots already, and one more whenever it held none
 
 
@@ -114,11 +115,10 @@ def _broken_workflow(job, jobs):
             yield f"gathered {job.result}"
         if any(each.completed_at > job.started_at for each in parts):
             yield "started before its parts had ended"
-    if job.name == "Paged" and job.ok:
-        if job.result != list(range(job.args["count"])):
-            yield f"saw the records {job.result}"
-        if _pages_of(job) != [1] * -(-job.args["count"] // 7):
-            yield f"counted {job.counts}"
+    if job.name == "Paged" and job.ok and job.result != list(range(job.args["count"])):
+        yield f"saw the records {job.result}"
+    if job.name in CHECKPOINTING and job.ok and _pages_of(job) != [1] * -(-job.args["count"] // 7):
+        yield f"counted {job.counts}"
 
 
 def _pages_of(job):
@@ -175,7 +175,7 @@ def _steps_of(job, failed):
 def _children_of(job):
     if job.name == "Doomed":
         return 1  # its finalizer
-    if job.name == "Paged":
+    if job.name in CHECKPOINTING:
         return len(_pages_of(job))
     if job.status != "Completed" or job.job_type == "Finalizer":
         return 0

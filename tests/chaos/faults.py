@@ -79,6 +79,19 @@ def terminate_process(system, choices):
         system.start(member)
 
 
+@fault(2)
+def end_the_wide_worker_when_it_is_busy(system, choices):
+    member = system.those("worker")[-1]
+    with taking(member.in_fault):
+        system.require_alive(member)
+        with suppress(LimitExceeded, StoreUnavailable):
+            jobs = [JobRef("Awaiting")] * 90 + [JobRef("Resuming", {"count": 28})] * 10
+            system.app.enqueue_many(jobs, on_quota="hold")
+        time.sleep(choices.uniform(0, 0.6))
+        choices.choice([member.process.terminate, member.process.kill])()
+        system.start(member)
+
+
 @fault(1)
 def restart_with_a_wrong_clock(system, choices):
     with one_of(system, choices, "beat", "worker", "producer") as member:

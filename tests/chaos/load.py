@@ -173,6 +173,21 @@ class Paged(Batchable[int]):
 
 
 @app.job
+class Resuming(Queueable):
+    """Like Paged, as a coroutine. It runs long enough for SIGTERM to hand it back."""
+
+    count: int
+
+    async def execute(self, ctx):
+        for first in range(ctx.resume_from or 0, self.count, 7):
+            await asyncio.sleep(0.2)
+            ctx.count(f"page {first}#0")
+            await app.aio.enqueue(Tiny())
+            await ctx.aio.checkpoint(first + 7)
+        step("execute")
+
+
+@app.job
 class Tick(Schedulable):
     launches: bool = False
 
@@ -203,6 +218,8 @@ def submit_something(choices, job_id):
         app.enqueue(FanOut(parts=parts, children=parts + 1), **options)
     elif kind < 0.57:
         app.execute_batch(Paged(count=choices.randrange(60)), **options)
+    elif kind < 0.6:
+        app.enqueue(Resuming(count=choices.randrange(80)), **options)
     else:
         app.enqueue(Work(children=choices.choice([0, 0, 5])), **options)
 

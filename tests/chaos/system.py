@@ -66,7 +66,7 @@ class System:
             command = [sys.executable, "-m", "tests.chaos.load", name, str(self._seconds + 300)]
             member.process = self.cluster.spawn(*command, **environment)
         else:
-            size = ["--threads", "24"] if member.has_threads else ["-c", "2"]
+            size = ["--threads", "500"] if member.has_threads else ["-c", "2"]
             options = size if member.role == "worker" else []
             member.process = self.cluster.apexq(member.role, *options, **environment)
 

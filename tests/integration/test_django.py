@@ -8,6 +8,7 @@ from django.conf import settings
 from django.core.management import call_command
 from django.db import connection, connections, models, transaction
 from django.test import override_settings
+from django.utils import timezone, translation
 
 import apexq
 from apexq import Batchable, InvalidJob, InvalidSettings
@@ -183,3 +184,31 @@ def test_a_checkpoint_commits_the_steps_transaction_so_far(app, harness):
     harness.drain()
     assert sql("DELETE FROM notes RETURNING text") == [("kept",)]
     assert "inside transaction.atomic()" in app.jobs.get(nested).extended_status
+
+
+def test_a_steps_language_and_time_zone_do_not_reach_the_next(app, harness, ran):
+    @app.future
+    def localises():
+        ran.append((translation.get_language(), timezone.get_current_timezone_name()))
+        translation.activate("fr")
+        timezone.activate("Asia/Tokyo")
+
+    app.enqueue_many([localises.job()] * 2)
+    harness.drain()
+    assert ran == [(settings.LANGUAGE_CODE, settings.TIME_ZONE)] * 2
+
+
+def test_ctx_aio_checkpoint_commits_the_steps_transaction(app, harness):
+    app.middleware.append(atomic_step)
+
+    @app.future
+    async def pages():
+        await sync_to_async(sql)("INSERT INTO notes VALUES ('kept')")
+        await apexq.current().aio.checkpoint(1)
+        await sync_to_async(sql)("INSERT INTO notes VALUES ('dropped')")
+        raise ValueError
+
+    sql("DELETE FROM notes")
+    pages.enqueue()
+    harness.drain()
+    assert sql("DELETE FROM notes RETURNING text") == [("kept",)]

@@ -1,8 +1,10 @@
 """What a step starts is its own while it runs, and no other's. And how a step may end."""
 
 import asyncio
+import logging
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -12,6 +14,7 @@ from contextlib import asynccontextmanager, contextmanager
 from contextvars import Context, ContextVar
 from datetime import date
 from decimal import Decimal
+from queue import SimpleQueue
 
 import anyio
 import psutil
@@ -19,6 +22,7 @@ import pytest
 
 import apexq
 from apexq import Batchable, InvalidState, Queueable
+from apexq_testkit import Harness
 from tests.support.waiting import finished, wait_for
 
 
@@ -282,3 +286,56 @@ def test_middleware_may_be_async(app, harness, ran, kinds, is_async):
 def test_a_middleware_that_is_no_context_manager_is_named(app, harness, work):
     app.middleware = [lambda ctx, job: None]
     assert "Add @contextmanager" in finished(harness, work.enqueue()).extended_status
+
+
+def test_what_outlives_a_failed_step_cannot_submit(app, harness, work, ran):
+    may_go, refusals = threading.Event(), SimpleQueue()
+
+    def one(number, attempt):
+        assert (number, attempt) != (0, 1)
+        may_go.wait()
+        try:
+            work.enqueue(str(number)) if number % 2 else app.enqueue_many([work.job(str(number))])
+        except InvalidState as error:
+            refusals.put(str(error))
+
+    @app.future(retries=1)
+    async def fan():
+        attempt = apexq.current().attempt
+        await asyncio.gather(*(asyncio.to_thread(one, number, attempt) for number in range(3)))
+
+    fan.enqueue()
+    harness.drain()
+    may_go.set()
+    harness.advance("1m")
+    assert sorted(ran) == ["0", "1", "2"]
+    assert "step has ended without success" in refusals.get(timeout=30)
+
+
+def test_a_ctx_works_on_any_thread_while_its_step_runs(app, harness, ran):
+    @app.future(retries=1)
+    def passes_it_on():
+        def use(ctx):
+            ctx.count("used")
+            ctx.checkpoint("there")
+
+        ran.append(apexq.current().resume_from)
+        thread = threading.Thread(target=use, args=(apexq.current(),), daemon=True)
+        thread.start()
+        thread.join()
+        assert apexq.current().attempt == 2
+
+    job = finished(harness, passes_it_on.enqueue(), "1m")
+    assert (ran, job.counts["used"]) == ([None, "there"], 2)
+
+
+def test_the_harness_leaves_no_trace(app):
+    def patchable():
+        owners = (threading.Thread, ThreadPoolExecutor, logging.Logger, subprocess.Popen)
+        return [*(dict(vars(each)) for each in owners), signal.getsignal(signal.SIGALRM)]
+
+    variable = ContextVar("variable", default="clean")
+    before, job = patchable(), app.future(name="sets")(lambda: variable.set("set") and None)
+    with Harness(app) as harness:
+        assert finished(harness, job.enqueue()).ok
+    assert (patchable(), variable.get()) == (before, "clean")

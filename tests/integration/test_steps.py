@@ -349,3 +349,24 @@ def test_a_task_of_celerys_own_on_the_list_does_not_stand_for_a_wake(app, raw, w
     app.enqueue_many([work.job()] * 2)
     work.enqueue()
     assert ["apexq.turn" in each for each in raw.lrange("crm.queueable", 0, -1)] == [True, False]
+
+
+def test_a_batch_that_a_deploy_makes_stateful_while_its_chunks_run_at_once_fails(app, harness):
+    class Total(Batchable[int]):
+        total: int = 0
+
+        def start(self, ctx):
+            app.pause("batch")
+            return range(4)
+
+        def execute(self, ctx, scope):
+            self.total += 1
+
+    batch = app.execute_batch(app.job(scope=1, concurrency=4)(Total)())
+    harness.drain()
+    deployed = App("crm")
+    deployed.job(scope=1, stateful=True)(Total)
+    app.registry = deployed.registry
+    app.resume("batch")
+    job = finished(harness, batch)
+    assert (job.ok, "is stateful now" in job.extended_status) == (False, True)

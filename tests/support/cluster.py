@@ -17,11 +17,25 @@ from tests.support.sample_jobs import build
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
+MEASURED = ROOT / "tests/support/measured"
+
+
+def measured(environment):
+    """Under `--cov`, has a process count towards the coverage; see measured/sitecustomize.py."""
+    coverage = sys.modules.get("coverage")
+    if not (coverage and coverage.Coverage.current() and "PYTHONPATH" in environment):
+        return environment
+    return environment | {
+        "PYTHONPATH": f"{environment['PYTHONPATH']}{os.pathsep}{MEASURED}",
+        "COVERAGE_PROCESS_START": str(ROOT / "pyproject.toml"),
+        "COVERAGE_FILE": str(ROOT / ".coverage"),
+    }
 
 
 class Process:
     def __init__(self, command, log_path, directory, environment):
-        self.log_path = log_path
+        self.log_path, environment = log_path, measured(environment)
+        self._is_measured = "COVERAGE_PROCESS_START" in environment
         with log_path.open("wb") as log:
             self.popen = subprocess.Popen(
                 command,
@@ -54,6 +68,15 @@ class Process:
     def kill(self):
         self.signal_all(signal.SIGKILL)
         self.popen.wait()
+
+    def save_coverage(self):
+        if not (self._is_measured and self.is_running):
+            return
+        with contextlib.suppress(psutil.Error, AssertionError):
+            group = [psutil.Process(self.pid), *self.children()]
+            self.signal_all(signal.SIGXCPU)
+            ended = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+            wait_for(lambda: all(each.status() in ended for each in group), timeout=2)
 
     def terminate(self):
         self.popen.terminate()
@@ -143,6 +166,8 @@ class Cluster:
         return self
 
     def __exit__(self, *exception):
+        for process in self.processes:
+            process.save_coverage()
         self.kill_all()
         for process in self.processes:
             print(f"--- {' '.join(process.popen.args[2:])}\n{process.log[-4000:]}")

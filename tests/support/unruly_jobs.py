@@ -9,7 +9,9 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
+from queue import SimpleQueue
 
 import apexq
 from apexq import App, Queueable
@@ -122,25 +124,86 @@ def blocked(on: str):
         logging.getLogger("chatty").warning("")
     if on == "event":
         threading.Event().wait()
-    if on == "pool":
-        with multiprocessing.get_context("fork").Pool(1) as pool:
-            pool.map(time.sleep, [600])
-    with ProcessPoolExecutor(1, multiprocessing.get_context(on)) as executor:
-        executor.submit(time.sleep, 600).result()
+    if on == "item":
+        shared.submit(wait_at, "never").result()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.map(time.sleep, [600])
+
+
+@app.future
+async def awaits_for_ever():
+    note("awaits")
+    await asyncio.sleep(600)
+
+
+@app.future(timeout="500ms")
+async def blocks_the_loop():
+    time.sleep(600)
+
+
+@app.future(timeout="2s")
+def runs(seconds: int):
+    note("runs")
+    return subprocess.run(["sleep", str(seconds)]).returncode
+
+
+@app.future(timeout="2s")
+async def runs_async(seconds: int):
+    note("runs")
+    return await (await asyncio.create_subprocess_exec("sleep", str(seconds))).wait()
+
+
+@app.future
+def runs_patiently(seconds: int):
+    return runs(seconds)
+
+
+@app.future
+async def runs_async_patiently(seconds: int):
+    return await runs_async(seconds)
+
+
+@app.future(timeout="1s", retries=1, backoff="1ms")
+def leaves(kind: str):
+    """Its first attempt times out, and the second says whether what that left is still there."""
+    pid_file = Path(kind)
+    if apexq.current().attempt == 2:
+        return "running" if is_running(pid_file) else "gone"
+    if kind == "thread":
+        threading.Thread(target=time.sleep, args=(600,)).start()
+        pid_file.write_text(str(os.getpid()))
+    elif kind == "orphan":
+        os.system("sleep 600 & echo $! > orphan")
+    else:
+        pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        pool.submit(time.sleep, 600)
+        pid_file.write_text(str(multiprocessing.active_children()[0].pid))
+    note("leaves")
+    return wait_at("never")
+
+
+@cache
+def requests_to_a_daemon():
+    def serve():
+        while True:
+            requests.get().put(child.enqueue(0))
+
+    requests = SimpleQueue()
+    threading.Thread(target=serve, daemon=True).start()
+    return requests
+
+
+@app.future(timeout="1s")
+def uses_a_daemon(hangs: bool):
+    requests_to_a_daemon().put(replies := SimpleQueue())
+    replies.get()
+    wait_at("never" if hangs else "")
 
 
 @app.future
 def leaves_a_daemon():
     """Its children come and go while later steps run."""
     subprocess.Popen("while [ ! -e go ]; do sleep 0.2 || touch hurt; done", shell=True)
-
-
-@app.future
-def exit_code(method: str):
-    process = multiprocessing.get_context(method).Process(target=time.sleep, args=(2,))
-    process.start()
-    process.join()
-    return process.exitcode
 
 
 def submit(number):

@@ -19,6 +19,7 @@ from apexq.app import app_of
 from apexq.heartbeat_file import HeartbeatFile
 from apexq.integrations import celery as celery_setup
 from apexq.logs import EventLog
+from apexq.store import Store
 from apexq.store.connection import patience
 from apexq_workers import log_format
 from apexq_workers.control import RemoteControl
@@ -56,12 +57,15 @@ class StepWorker(bootsteps.StartStopStep):
             app.registry.rules(app.settings)
             if queues := queues_read(app, worker):
                 _require_suitable(app, queues, pool, concurrency)
-            self._supervisor = _supervisor_for(app, worker, pool, concurrency)
+            # The worker's own calls have a connection, so they never wait behind those of steps.
+            store = app.open_store()
+            store.connection.sockets.limit_to(1)
+            self._supervisor = _supervisor_for(app, store, worker, pool, concurrency)
         except ApexqError as error:
             raise SystemExit(f"Error: {error}") from None
 
         log_format.name_jobs()
-        self._heartbeat = Heartbeat(app, worker, self._supervisor, concurrency)
+        self._heartbeat = Heartbeat(app, store, worker, self._supervisor, concurrency)
         RemoteControl(app, self._supervisor, self._heartbeat)
         signals.worker_shutting_down.connect(self._stop_claiming)
         # Not in `stop`, which comes while the pool's steps may still be running.
@@ -103,9 +107,9 @@ class StepWorker(bootsteps.StartStopStep):
             self._heartbeat.stop()
 
 
-def _supervisor_for(app: App, worker: Any, pool: str, concurrency: int) -> Supervisor:
+def _supervisor_for(app: App, store: Store, worker: Any, pool: str, concurrency: int) -> Supervisor:
     if pool == _THREADS:
-        return WideSupervisor(app, worker, concurrency)
+        return WideSupervisor(app, store.turns, worker, concurrency)
     is_spawned = pool == _PREFORK and spawned.is_the_way_of(worker)
     table = spawned.arrange(app, worker) if is_spawned else TurnTable()
     task = worker.app.register_task(TurnTask(app, worker.app, table, worker.hostname))
@@ -114,7 +118,7 @@ def _supervisor_for(app: App, worker: Any, pool: str, concurrency: int) -> Super
         signals.worker_process_init.connect(pool_process.prepare)
     else:
         propagation.install()
-    return PoolSupervisor(app, worker, table, concurrency)
+    return PoolSupervisor(app, store.turns, worker, table, concurrency)
 
 
 def _require_suitable(app: App, queues: list[str], pool: str, concurrency: int) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from apexq import ApexqError, App
 from apexq.heartbeat_file import HeartbeatFile
 from apexq.logs import EventLog
+from apexq.store import Store
 from apexq.store.connection import patience
 from apexq.times import SECOND
 from apexq_workers.supervisor import Supervisor
@@ -28,11 +29,12 @@ def queues_read(app: App, worker: Any) -> list[str]:
 
 
 class Heartbeat(threading.Thread):
-    def __init__(self, app: App, worker: Any, supervisor: Supervisor, concurrency: int) -> None:
+    def __init__(
+        self, app: App, store: Store, worker: Any, supervisor: Supervisor, concurrency: int
+    ) -> None:
         super().__init__(name="apexq-heartbeat", daemon=True)
         self._app, self._worker, self._concurrency = app, worker, concurrency
-        self._supervisor = supervisor
-        self._store = app.open_store()  # so that it never waits behind the calls of steps
+        self._store, self._supervisor = store, supervisor
         self._id = f"{worker.hostname}:{os.getpid()}"
         self._interval = app.settings.lease / SECOND / _BEATS_PER_LEASE
         self._file = HeartbeatFile(app.settings)

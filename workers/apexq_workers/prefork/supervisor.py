@@ -13,7 +13,7 @@ from celery.worker import state
 from apexq import App, StepTimeout
 from apexq.jobs.context import Interruption
 from apexq.logs import EventLog
-from apexq.store.turns import Outcome, Renewal
+from apexq.store.turns import Outcome, Renewal, TurnStore
 from apexq.times import SECOND
 from apexq_workers import events
 from apexq_workers.prefork.table import StepEntry, TurnEntry, TurnTable
@@ -29,8 +29,11 @@ log = EventLog("apexq.worker")
 class PoolSupervisor:
     """A step normally stops by itself. This is for one that is stuck in C, or has leftovers."""
 
-    def __init__(self, app: App, worker: Any, table: TurnTable, concurrency: int) -> None:
+    def __init__(
+        self, app: App, turns: TurnStore, worker: Any, table: TurnTable, concurrency: int
+    ) -> None:
         self._app, self._worker, self._table, self._concurrency = app, worker, table, concurrency
+        self._turns = turns
         self._events = events.StepEvents(worker.app, worker.hostname)
         self._lease = app.settings.lease / SECOND
         self._due_to_stop: dict[str, tuple[Interruption, float]] = {}  # by task id: why, and when
@@ -61,7 +64,7 @@ class PoolSupervisor:
                 with suppress(ProcessLookupError):
                     os.kill(turn.pid, signal.SIGALRM)
         if dead:
-            self._app.store.turns.forfeit([turn.token for turn in dead], dict(self._killed_for))
+            self._turns.forfeit([turn.token for turn in dead], dict(self._killed_for))
             for turn in dead:
                 self._clear_up_after(turn, renewal)
 

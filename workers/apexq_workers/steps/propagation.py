@@ -56,8 +56,9 @@ def _wrapped(owner: type, name: str, wrapper: Callable[..., Any]) -> Iterator[No
 def _scope_to_pass_on() -> StepScope | None:
     """That of a step which has ended too, since what outlives a failed step may not submit."""
     scope = scope_of_caller.get()
-    is_ours = isinstance(scope, StepScope) and not scope.transaction.is_in_forked_child
-    return scope if is_ours and isinstance(scope, StepScope) else None
+    if isinstance(scope, StepScope) and not scope.transaction.is_in_forked_child:
+        return scope
+    return None
 
 
 def _run_for(scope: StepScope, work: Callable[[], T]) -> T:
@@ -65,8 +66,12 @@ def _run_for(scope: StepScope, work: Callable[[], T]) -> T:
 
 
 def _start_thread(start: Callable[..., None], thread: threading.Thread, /) -> None:
-    """A daemon thread is nobody's, since libraries start those on first use to serve every step."""
-    if (scope := _scope_to_pass_on()) and not thread.daemon:
+    """A daemon thread is nobody's, since libraries start those on first use to serve every step.
+
+    A ProcessPoolExecutor's thread is of that kind too, though it is no daemon.
+    """
+    is_shared = thread.daemon or type(thread).__module__ == "concurrent.futures.process"
+    if (scope := _scope_to_pass_on()) and not is_shared:
         run = thread.run
 
         def run_for_the_step() -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from apexq import App, StepTimeout
 from apexq.logs import EventLog
 from apexq.store.connection import patience
+from apexq.store.turns import TurnStore
 from apexq_workers import crashers, events
 from apexq_workers.heartbeat import queues_read
 from apexq_workers.steps.step import Step
@@ -30,11 +31,10 @@ _NO_CLAIMS = -(10**9)
 class Feeder(threading.Thread):
     """Queues take turns at the places that come free. It ends once a stopping worker is empty."""
 
-    def __init__(self, app: App, worker: Any, size: int) -> None:
-        super().__init__(name="apexq-feeder", daemon=True)
+    def __init__(self, app: App, turns: TurnStore, worker: Any, size: int) -> None:
+        super().__init__(name="apexq-feeder")
         self.host = WideHost(app, size, self._on_end)
-        self._app, self._worker = app, worker
-        self._turns = app.open_store().turns  # so that it never waits behind the calls of steps
+        self._app, self._turns, self._worker = app, turns, worker
         self._inbox: SimpleQueue[Step | str | None] = SimpleQueue()
         self._queues: dict[str, QueueLeases] = {}  # in the order of their turns
         self._queue_of: dict[Step, QueueLeases] = {}

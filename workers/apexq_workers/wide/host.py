@@ -34,7 +34,10 @@ class WideHost:
         self._threads = ThreadPoolExecutor(size, "apexq-step")
         self._loop = StepLoop()
         self._tasks: dict[Step, asyncio.Task[None]] = {}  # since the loop refers to them weakly
-        self.loop_thread = threading.Thread(target=self._run_loop, name="apexq-loop", daemon=True)
+        # A new thread is a daemon if its starter is one, and a daemon belongs to no step. So
+        # neither this thread nor the feeder, which starts the steps' threads, may be a daemon.
+        self.loop_thread = threading.Thread(target=self._run_loop, name="apexq-loop")
+        self._is_closed = False
 
     def start_steps(self, steps: Iterable[Step]) -> None:
         is_middleware_async = all(map(middleware.is_async, self._app.middleware))
@@ -58,6 +61,10 @@ class WideHost:
             self.running.remove(step)
             self.lingering.discard(step)
             self._on_end(step)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._loop.call_soon_threadsafe(self._loop.stop)
 
     # The rest is for steps; see steps/host.py.
 
@@ -101,6 +108,6 @@ class WideHost:
             self.release(step)
 
     def _run_loop(self) -> None:
-        while True:
+        while not self._is_closed:
             with suppress(BaseException):  # asyncio passes on a task's SystemExit, for one
                 self._loop.run_forever()

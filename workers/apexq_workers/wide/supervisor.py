@@ -15,7 +15,7 @@ from apexq import App
 from apexq.integrations import tracing
 from apexq.integrations.celery import leave_shared_tasks_to_their_app
 from apexq.logs import EventLog
-from apexq.store.turns import Outcome, Renewal
+from apexq.store.turns import Outcome, Renewal, TurnStore
 from apexq.times import SECOND
 from apexq_workers.events import task_id_of
 from apexq_workers.steps import propagation, subprocesses
@@ -29,14 +29,14 @@ from apexq_workers.wide.watchdog import Watchdog
 
 log = EventLog("apexq.worker")
 
-_CONNECTIONS_FOR_STEPS = 3
+_CONNECTIONS_FOR_STEPS = 2  # Celery has six, and the worker itself and its events one each
 _FAILURE = 1
 
 
 class WideSupervisor:
-    def __init__(self, app: App, worker: Any, size: int) -> None:
+    def __init__(self, app: App, turns: TurnStore, worker: Any, size: int) -> None:
         self._app, self._size, self._lease = app, size, app.settings.lease / SECOND
-        self._feeder = Feeder(app, worker, size)
+        self._feeder = Feeder(app, turns, worker, size)
         self._host = self._feeder.host
         self._has_had_a_wake = self._is_retiring = False
         worker.pool_cls = Pool
@@ -56,6 +56,7 @@ class WideSupervisor:
         self._host.loop_thread.start()
         Watchdog(self._host, self._lease, self._retire).start()
         self._feeder.start()
+        _soon(0, self._end_with_the_main_thread)
 
     def tokens(self) -> list[str]:
         return self._feeder.tokens()
@@ -90,6 +91,12 @@ class WideSupervisor:
         if is_cold:  # Python would wait at its exit for the threads of steps
             _kill_subprocesses()
             _soon(1, lambda: os._exit(_FAILURE))
+
+    def _end_with_the_main_thread(self) -> None:
+        """Celery calls no hook if it fails while it starts, and Python would wait for ever."""
+        threading.main_thread().join()
+        self.stop_claiming()
+        self._host.close()
 
     def _on_wake(self, celery_queue: str) -> None:
         self._has_had_a_wake = True
