@@ -76,9 +76,10 @@ worker:
   replicas: 2
   # Processes in each pod.
   concurrency: 2
-  # Above 0, one process with so many threads instead, for jobs that wait on I/O.
+  # Above 0, one process that runs so many steps at once instead, for jobs that wait on I/O.
   threads: 0
-  # The longest timeout among your jobs. A pod that is stopping gets this and a minute more.
+  # The longest that a step runs, or goes between checkpoints.
+  # A pod that is stopping gets this and a minute more.
   longestStepSeconds: 600
   # maxUnavailable or minAvailable. Without either, there is none.
   disruptionBudget: {}

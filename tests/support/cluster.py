@@ -72,7 +72,7 @@ class Process:
     def save_coverage(self):
         if not (self._is_measured and self.is_running):
             return
-        with contextlib.suppress(psutil.Error, AssertionError):
+        with contextlib.suppress(psutil.Error, TimeoutError):
             group = [psutil.Process(self.pid), *self.children()]
             self.signal_all(signal.SIGXCPU)
             ended = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
