@@ -208,7 +208,7 @@ class Harness:
 
 
 class _TestsOwnProcess(ProcessHost):
-    patience = 2.0  # no parent would end a wait for a thread that cannot be stopped
+    longest_wait = 2.0  # no parent would end a wait for a thread that cannot be stopped
 
     def __init__(self) -> None:
         super().__init__()

@@ -175,8 +175,24 @@ def test_a_coroutine_that_blocks_the_loop_for_good_costs_its_neighbours_no_retry
     worker = start(cluster, THREADS)
     innocent = submit(cluster, "awaits_for_ever")
     wait_for(cluster.journal)
-    assert outcome(cluster, submit(cluster, "blocks_the_loop")) == ("StepTimeout", 1)
-    assert (worker.wait(), cluster.app.jobs.get(innocent).status) == (1, "Queued")
+    culprit, unbegun = cluster.app.enqueue_many([JobRef("blocks_the_loop"), JobRef("awaits")])
+    assert (outcome(cluster, culprit), worker.wait()) == (("StepTimeout", 1), 1)
+    assert [cluster.app.jobs.get(each).status for each in (innocent, unbegun)] == ["Queued"] * 2
+
+
+def test_thousands_of_timeouts_at_once_do_not_end_the_worker(cluster):
+    app = cluster.app
+    app.enqueue_many([JobRef("sleeps_too_long")] * 3000)
+    worker = start(cluster, ("--threads", "3000"))
+    wait_for(lambda: app.jobs.count(error_type="StepTimeout") == 3000, 90)
+    assert ("worker.retiring" in worker.log, worker.is_running) == (False, True)
+
+
+def test_a_stopped_steps_queued_executor_items_never_start(cluster):
+    start(cluster, THREADS)
+    assert outcome(cluster, submit(cluster, "queues_items")) == ("StepTimeout", 1)
+    assert outcome(cluster, submit(cluster, "frees_the_executor")) == ("ok", 1)
+    assert not cluster.journal("item")
 
 
 def test_a_coroutine_that_never_awaits_is_stopped_and_the_loop_goes_on(cluster):

@@ -115,6 +115,12 @@ def test_one_steps_wait_for_redis_makes_no_other_time_out(tmp_path):
         assert [app.jobs.wait(each, 60).extended_status for each in ids] == [None] * 6
 
 
+def test_many_steps_that_each_block_the_loop_briefly_make_no_other_time_out(cluster):
+    ids = cluster.app.enqueue_many([JobRef("naps_briefly"), *[JobRef("blocks_briefly")] * 30])
+    start(cluster, 100)
+    assert cluster.app.jobs.wait(ids[0], 60).ok
+
+
 @pytest.mark.parametrize("pool", [("-c", "1"), ("--threads", "1")], ids=["processes", "threads"])
 def test_each_step_starts_with_a_clean_context(cluster, pool):
     cluster.worker(*pool, "-Q", "queueable", concurrency=None)
@@ -123,14 +129,15 @@ def test_each_step_starts_with_a_clean_context(cluster, pool):
 
 
 @pytest.mark.parametrize("signals", [[signal.SIGQUIT], [signal.SIGTERM, signal.SIGQUIT]], ids=str)
-def test_a_cold_shutdown_does_not_wait_for_threads(cluster, signals):
+def test_a_cold_shutdown_waits_for_no_step_and_commits_none(cluster, signals):
     worker = start(cluster, 4)
-    cluster.app.enqueue(JobRef("sleeps", {"seconds": 600}))
-    wait_for(cluster.journal)
+    ids = cluster.app.enqueue_many([JobRef("sleeps", {"seconds": 600}), JobRef("runs_a_program")])
+    wait_for(lambda: len(cluster.journal()) == 2)
     for number in signals:
         worker.popen.send_signal(number)
         wait_for(lambda: "shutdown" in worker.log)
     assert worker.wait(20) == 1
+    assert not any(cluster.app.jobs.get(each).ended for each in ids)
 
 
 def test_inspect_shows_its_steps_and_terminate_stops_one(cluster):

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import os
+import subprocess
 import time
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
@@ -89,6 +90,23 @@ async def call_api():
     note("began")
     for _ in range(15):
         await asyncio.sleep(0.1)
+
+
+@app.future
+async def blocks_briefly():
+    time.sleep(0.05)
+
+
+@app.future(timeout="1s")
+async def naps_briefly():
+    for _ in range(3):
+        await asyncio.sleep(0.05)
+
+
+@app.future
+def runs_a_program():
+    with subprocess.Popen(["sleep", "600"]):
+        note("began")
 
 
 @app.future

@@ -1,6 +1,7 @@
 """Jobs that start threads and processes, hang and kill, for real workers."""
 
 import asyncio
+import json
 import logging
 import multiprocessing
 import os
@@ -9,6 +10,7 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextvars import Context
 from functools import cache
 from pathlib import Path
 from queue import SimpleQueue
@@ -18,7 +20,7 @@ from apexq import App, Queueable
 from tests.support.journal import note, wait_at
 
 app = App("crm")
-shared = ThreadPoolExecutor(20)
+shared, narrow = ThreadPoolExecutor(20), ThreadPoolExecutor(1)
 
 
 @app.future(queue="unread")
@@ -139,6 +141,29 @@ async def awaits_for_ever():
 @app.future(timeout="500ms")
 async def blocks_the_loop():
     time.sleep(600)
+
+
+@app.future(timeout="1s")
+async def sleeps_too_long():
+    await asyncio.sleep(600)
+
+
+@app.future(timeout="500ms")
+def queues_items():
+    Context().run(narrow.submit, wait_at, "go")  # someone else's item keeps the executor busy
+    narrow.submit(journal_line, "item")
+    wait_at("never")
+
+
+@app.future
+def frees_the_executor():
+    Path("go").touch()
+    narrow.submit(int).result()
+
+
+def journal_line(event):
+    with Path(os.environ["JOURNAL"]).open("a") as journal:
+        print(json.dumps({"event": event}), file=journal)
 
 
 @app.future(timeout="2s")

@@ -236,7 +236,7 @@ def test_every_record_is_the_same_though_a_new_process_does_each_page(cluster, u
 
     def do_a_page(reply):
         store = App("crm", redis_url=cluster.url).store
-        with closing(store.connection):
+        with closing(store.connection.sockets):
             return store.upkeep.rebuild(3000, dismissed="dismiss" in reply)
 
     pages, reply = 0, wait_for(lambda: "running" not in do_a_page({}) and {"shut out": True})

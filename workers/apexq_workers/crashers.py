@@ -8,7 +8,7 @@ The worker's other work waits meanwhile, but only for a time that grows with eac
 from apexq.store.turns import Claim
 from apexq.times import DAY, SECOND
 
-_FROM_LOSSES = 2  # as in claims.lua
+_FROM_LOSSES = 2  # as `claims.needs_isolation` has it in the store
 # Each further loss divides the suspects into so many groups. Halving them would take 14 deaths to
 # find one step among 10,000, and each death costs a restart and a lease.
 _GROUPS = 16
@@ -23,6 +23,6 @@ def most_at_once(claim: Claim, concurrency: int) -> int:
     return max(int(concurrency // _GROUPS ** (claim.losses - _FROM_LOSSES + 1)), 1)
 
 
-def patience(claim: Claim, lease: int) -> float:
+def seconds_allowed(claim: Claim, lease: int) -> float:
     """For how many seconds a suspect waits for room, and then for how many it keeps that room."""
     return float(min(lease * 4 ** (claim.losses - _FROM_LOSSES), DAY) / SECOND)

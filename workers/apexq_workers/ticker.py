@@ -4,6 +4,10 @@ import threading
 import time
 from collections.abc import Callable
 
+from apexq.logs import EventLog
+
+log = EventLog("apexq.worker")
+
 
 class Ticker:
     """Its thread runs only while there is something to call."""
@@ -33,4 +37,7 @@ class Ticker:
                     self._is_running = False
                     return
             for callback in callbacks:
-                callback()
+                try:
+                    callback()
+                except Exception as error:  # the other callbacks need this thread
+                    log.failure("ticker.failed", error, thread=self._name)

@@ -26,6 +26,7 @@ class Sockets:
         self._pool: redis.ConnectionPool | None = None
         self._idle: list[Any] = []
         self._locks: Iterator[threading.Lock] | None = None
+        self._timeouts = 0
         self._pid = os.getpid()
 
     @property
@@ -52,8 +53,15 @@ class Sockets:
             self._idle, self._locks, self._pid = [], None, os.getpid()
         if self._locks is None:
             return self._send(request, read)
+        timeouts_before = self._timeouts
         with next(self._locks):
-            return self._send(request, read)
+            if self._timeouts != timeouts_before:  # or each waiting thread would time out in turn
+                raise redis.TimeoutError("Timeout while waiting for a connection")
+            try:
+                return self._send(request, read)
+            except redis.TimeoutError:
+                self._timeouts += 1
+                raise
 
     def close(self) -> None:
         """Close the idle connections, so that later calls open new ones.

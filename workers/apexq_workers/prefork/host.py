@@ -37,7 +37,7 @@ class ProcessHost:
 
     is_wide = False
     redis_threads = None
-    patience = math.inf  # for how many seconds it waits for those leftovers
+    longest_wait = math.inf  # in seconds, for those leftovers
 
     def __init__(self) -> None:
         self._meters, self._handler = Meters(), self._on_alarm
@@ -118,13 +118,15 @@ class ProcessHost:
         by_loop = _loops.loop.subprocess_owners() if _loops.loop else {}
         found = subprocesses.started_under(os.getpid(), scope.began)
         own = [each for each in found if by_loop.get(each.pid, scope)]
-        scope.interrupt()
+        scope.interrupt_threads()
+        if scope.tasks:
+            self.event_loop().call_soon_threadsafe(scope.cancel_tasks)
         spared = subprocesses.of_multiprocessing()
         subprocesses.kill(each for each in own if each.pid not in spared)
         return own
 
     def _wait_for_leftovers(self, scope: StepScope) -> None:
-        give_up_at, interrupt_at = time.monotonic() + self.patience, 0.0
+        give_up_at, interrupt_at = time.monotonic() + self.longest_wait, 0.0
         processes: list[psutil.Process] = []
         while time.monotonic() < give_up_at:
             is_busy = scope.threads or scope.tasks or any(map(subprocesses.is_running, processes))

@@ -21,8 +21,8 @@ class Isolation:
     def begin(self, claim: Claim, concurrency: int) -> bool:
         """Waits for room. False if the step should go back, because this worker has none."""
         table, most = self._table, crashers.most_at_once(claim, concurrency)
-        patience = crashers.patience(claim, self._app.settings.lease)
-        give_up_at = time.monotonic() + patience
+        seconds = crashers.seconds_allowed(claim, self._app.settings.lease)
+        give_up_at = time.monotonic() + seconds
         table.limit_turns(self._row, most)
         while not (has_room := table.count_turns() <= most) and time.monotonic() < give_up_at:
             if table.is_stopping or table.is_outranked(self._row):
@@ -33,7 +33,7 @@ class Isolation:
         if self._is_alone:
             self._app.store.turns.set_alone(self._token, True)
         log(logging.WARNING, "step.isolated", job_id=claim.job_id, at_once=most)
-        self._ends_at = time.monotonic() + patience
+        self._ends_at = time.monotonic() + seconds
         return True
 
     def end_if_due(self) -> None:

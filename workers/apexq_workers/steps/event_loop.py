@@ -105,8 +105,10 @@ def _drive(scope: StepScope, work: Coroutine[Any, Any, Any], context: contextvar
     def begin() -> None:
         post_to_steps_thread.set(post)
         begun.append(loop.create_task(work))
+        scope.is_awaiting_task = False
         begun[0].add_done_callback(lambda _: post(lambda: None))
 
+    scope.is_awaiting_task = True
     loop.call_soon_threadsafe(begin, context=context)
     while not (begun and begun[0].done() and errands.empty()):
         if is_shared or not errands.empty():

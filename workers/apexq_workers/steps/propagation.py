@@ -62,7 +62,9 @@ def _scope_to_pass_on() -> StepScope | None:
 
 
 def _run_for(scope: StepScope, work: Callable[[], T]) -> T:
-    return scope.as_member(work) if scope.transaction.is_open else _under(scope, work)
+    """If the step has been stopped, `as_member` raises and the work never starts."""
+    is_member = scope.transaction.is_open or scope.stopped_by
+    return scope.as_member(work) if is_member else _under(scope, work)
 
 
 def _start_thread(start: Callable[..., None], thread: threading.Thread, /) -> None:

@@ -34,7 +34,7 @@ def timed_out(timeout: int) -> StepTimeout:
 
 
 class StepScope:
-    """Stopping a step has two parts. `stop` records why, and its host then calls `interrupt`."""
+    """Stopping a step has two parts. `stop` records why, and its host then interrupts it."""
 
     def __init__(
         self,
@@ -46,9 +46,11 @@ class StepScope:
     ) -> None:
         self.app, self.host, self.ctx, self.transaction = app, host, ctx, transaction
         self.timeout, self.began = timeout, time.monotonic()
-        self.deadline = self.began + timeout / SECOND
+        self.deadline = self.began + timeout / SECOND  # once it is stopped, the time of that
         self.threads: dict[threading.Thread, float] = {}  # since when each has worked for it
-        self.tasks: dict[asyncio.Task[Any], bool] = {}  # whether the job's method waits for each
+        # True for the task that runs the job's method, and for those that such a task gathers.
+        self.tasks: dict[asyncio.Task[Any], bool] = {}
+        self.is_awaiting_task = False  # its thread has asked the loop for one, and has none yet
         self.errands: SimpleQueue[Callable[[], object]] | None = None  # see event_loop.py
         self.stopped_by: Interruption | None = None
         self.is_inside = True  # the job's method or its middleware is still running
@@ -83,15 +85,17 @@ class StepScope:
 
     def postpone_deadline(self, seconds: float) -> None:
         with self._lock:
-            self.deadline += 0 if self.stopped_by else seconds
+            self.deadline += seconds
 
-    def interrupt(self) -> None:
-        """Raises in the threads of a step that has been stopped, and cancels its tasks."""
+    def interrupt_threads(self) -> None:
         with self._lock:
             for thread in list(self.threads):
                 self.interrupt_thread(thread)
-        for task in self.tasks.copy():
-            task.get_loop().call_soon_threadsafe(task.cancel)
+
+    def cancel_tasks(self) -> None:
+        """Only on the event loop's thread."""
+        for task in list(self.tasks):
+            task.cancel()
 
     def interrupt_thread(self, thread: threading.Thread) -> None:
         """It takes effect when that thread next runs Python."""

@@ -15,7 +15,7 @@ from apexq.client.scope import scope_of_caller
 from apexq.client.transaction import STEP_HAS_ENDED, Transaction
 from apexq.integrations import django
 from apexq.integrations.tracing import tracers
-from apexq.jobs.context import reason_to_give_up
+from apexq.jobs.context import Interruption, reason_to_give_up
 from apexq.jobs.definitions import Definition
 from apexq.store.connection import patient_context
 from apexq.store.turns import Claim, Outcome, counts_as_text
@@ -49,6 +49,7 @@ class Step:
         self._checkpoints: Checkpoints | None = None
         self._notes: Notes | None = None
         self._spans: Spans | None = None
+        self._stopped_early: Interruption | None = None
 
     @property
     def definition(self) -> Definition:
@@ -70,6 +71,7 @@ class Step:
         try:
             try:
                 scope.tasks[task] = True
+                scope.raise_if_stopped()
                 ending: Outcome | BaseException = await self._stack(scope).run_async()
             finally:
                 del scope.tasks[task]
@@ -78,6 +80,20 @@ class Step:
             with suppress(asyncio.CancelledError):  # that of a timeout may arrive only now
                 await cancel_tasks(scope)
         self._end(scope, ending)
+
+    def stop(self, cause: Interruption) -> None:
+        """From any thread, also before the step has begun."""
+        self._stopped_early = cause
+        if scope := self.scope:
+            scope.stop(cause)
+
+    def fail_outside_the_job(self, error: BaseException) -> None:
+        """For an exception that has escaped from `run`, such as a validator's SystemExit."""
+        self.error, self.outcome = error, {"outcome": "error", "error": failure(error)}
+        if scope := self.scope:
+            scope.leave_method()
+            scope.transaction.close(has_failed=True)
+            self.scope = scope if scope.stopped_by else None
 
     def checkpoint(self, value: object) -> None:
         if not (scope := self.scope) or not scope.transaction.is_open:
@@ -135,6 +151,8 @@ class Step:
             self._spans = Spans(in_use, claim, ctx.headers)
         timeout = definition.start_timeout if claim.kind == "start" else definition.timeout
         self.scope = StepScope(app, self.host, ctx, transaction, timeout)
+        if self._stopped_early:
+            self.scope.stop(self._stopped_early)
         scope_of_caller.set(self.scope)
         return self.scope
 
@@ -160,7 +178,7 @@ class Step:
         if scope.stopped_by:
             ending = _as_stopped(ending, scope.stopped_by)
         else:
-            self.scope = None  # since the ctx refers back to this step, and so to its records
+            self.scope = None  # which also breaks a cycle, so that its records are freed at once
         scope.transaction.close(has_failed=isinstance(ending, BaseException))
         if isinstance(ending, BaseException):
             self.outcome = self._failed(ending)

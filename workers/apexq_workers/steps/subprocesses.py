@@ -22,7 +22,7 @@ def mark_descendants() -> None:
 def started_under(pid: int, since: float) -> dict[psutil.Process, float]:
     """What that process has started since a time of the monotonic clock, with each one's time.
 
-    This includes what a shell has left orphaned. It leaves out the children of all of those.
+    These are its children, and the programs that a shell among them has left orphaned.
     """
     boot_time, now = psutil.boot_time(), time.time()
     if sys.platform == "linux":  # where psutil counts from a boot time in whole seconds

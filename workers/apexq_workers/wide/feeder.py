@@ -25,7 +25,6 @@ log = EventLog("apexq.worker")
 # Having taken a queue's wake, a worker leaves another for the other workers. That one may come
 # straight back, so it does this only so often.
 _WAKE_SECONDS = 0.05
-_NO_CLAIMS = -(10**9)
 
 
 class Feeder(threading.Thread):
@@ -57,9 +56,8 @@ class Feeder(threading.Thread):
         return [token for queue in queues for token in queue.by_token.copy()]
 
     def stop_steps(self, is_wanted: Callable[[Step], bool], reason: str) -> None:
-        for step in self.host.running.copy():
-            if (scope := step.scope) and is_wanted(step):
-                scope.stop(StepTimeout(reason))
+        for step in filter(is_wanted, self._queue_of.copy()):
+            step.stop(StepTimeout(reason))
 
     def stop_lost_steps(self, tokens: list[str]) -> None:
         if lost := set(tokens):
@@ -104,12 +102,12 @@ class Feeder(threading.Thread):
         has_exchanged = False
         for queue in queues:
             if queue is not taker and (queue.ended or self._is_wake_due(queue)):
-                self._exchange(queue, _NO_CLAIMS)
+                self._exchange(queue, room=None)
                 has_exchanged = True
         if taker:
             room = self._isolation.limit() - len(self._queue_of)
             if room > 0 or taker.ended or self._is_wake_due(taker):
-                if room + len(taker.ended) > 0:  # it has had its turn
+                if room + len(taker.ended) > 0:  # it gets to claim, so it goes to the back
                     others = {each.queue: each for each in queues if each is not taker}
                     self._queues = others | {taker.queue: taker}
                 self._exchange(taker, room)
@@ -120,7 +118,7 @@ class Feeder(threading.Thread):
         woke_at = self._woke_at.get(queue.queue, -math.inf)
         return queue.queue in self._wakes_owed and time.monotonic() - woke_at >= _WAKE_SECONDS
 
-    def _exchange(self, queue: QueueLeases, room: int) -> None:
+    def _exchange(self, queue: QueueLeases, room: int | None) -> None:
         if wake := self._is_wake_due(queue):
             self._woke_at[queue.queue] = time.monotonic()
         exchanged = queue.exchange(room, wake)

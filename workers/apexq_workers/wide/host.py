@@ -27,6 +27,7 @@ class WideHost:
 
     def __init__(self, app: App, size: int, on_end: Callable[[Step], None]) -> None:
         self.is_stopping = False
+        self.is_abandoned = False  # nothing more is committed, so the steps will run again
         self.running: set[Step] = set()
         self.lingering: set[Step] = set()  # those that were stopped, and may have leftovers
         self.redis_threads = ThreadPoolExecutor(_REDIS_THREADS, "apexq-redis")
@@ -60,7 +61,8 @@ class WideHost:
         with suppress(KeyError):
             self.running.remove(step)
             self.lingering.discard(step)
-            self._on_end(step)
+            if not self.is_abandoned:
+                self._on_end(step)
 
     def close(self) -> None:
         self._is_closed = True
@@ -91,6 +93,8 @@ class WideHost:
     async def _run_on_loop(self, step: Step) -> None:
         try:
             await step.run_async()
+        except BaseException as error:
+            step.fail_outside_the_job(error)
         finally:
             del self._tasks[step]
             self._end(step)
@@ -98,6 +102,8 @@ class WideHost:
     def _run_on_thread(self, step: Step) -> None:
         try:
             step.run()
+        except BaseException as error:
+            step.fail_outside_the_job(error)
         finally:
             self._end(step)
 

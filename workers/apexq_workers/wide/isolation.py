@@ -21,7 +21,7 @@ class Isolation:
         self._alone: Step | None = None
 
     def hold(self, step: Step) -> None:
-        self._waiting = step, time.monotonic() + crashers.patience(step.claim, self._lease)
+        self._waiting = step, time.monotonic() + crashers.seconds_allowed(step.claim, self._lease)
 
     def limit(self) -> int:
         """The most steps that the worker may hold now."""
@@ -46,7 +46,7 @@ class Isolation:
             self._turns.set_alone(step.token, True)
             self._alone = step
         log(logging.WARNING, "step.isolated", job_id=step.claim.job_id, at_once=most)
-        until = time.monotonic() + crashers.patience(step.claim, self._lease)
+        until = time.monotonic() + crashers.seconds_allowed(step.claim, self._lease)
         self._waiting, self._running[step] = None, (most, until)
         return step
 

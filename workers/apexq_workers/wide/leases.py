@@ -2,6 +2,7 @@
 
 import os
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -45,32 +46,39 @@ class QueueLeases:
         self._app, self._turns = app, turns
         self._had_plenty = False
 
-    def exchange(self, room: int, wake: bool) -> Exchanged:
-        """Commits some ended steps, and claims as many plus `room`, which may be negative."""
+    def exchange(self, room: int | None, wake: bool) -> Exchanged:
+        """Commits some of the ended steps, and claims others to fill the worker.
+
+        `room` is how many places are free before the commit. It is negative if the worker holds too
+        many steps, and None if this queue is not to claim.
+        """
         result, ended_before = Exchanged(), len(self.ended)
         ended = self._take_ended(result)
+        # Asking for many steps touches many leases, which is wasted on a queue that has few.
         most = _MOST_PER_EXCHANGE if self._had_plenty else _STEPS_PER_LEASE
-        wanted = min(room + ended_before - len(self.ended), most)
+        wanted = 0 if room is None else min(room + ended_before - len(self.ended), most)
         takes = self._spread(wanted, ended)
         leases = list(ended | takes)
         exchanges = [
             _exchange_for(each, ended.get(each, []), takes.get(each, 0)) for each in leases
         ]
-        receipts: list[Receipt | None] = [None] * len(leases)
-        try:
-            published, length = self._app.registry.published, self._app.settings.lease
-            received, is_short = self._turns.exchange_wide(
-                self.queue, published, length, exchanges, wake
-            )
-            receipts[:] = received
-        except Exception as error:  # its leases count as lost, so that their steps run again
-            log.failure("exchange.failed", error)
-            is_short = True
+        receipts, is_short = self._send(exchanges, wake)
         if wanted > 0:
             self.may_have_work = self._had_plenty = not is_short
         for lease, receipt in zip(leases, receipts, strict=True):
             self._apply(lease, ended.get(lease, []), receipt, result)
         return result
+
+    def _send(self, exchanges: list[Exchange], wake: bool) -> tuple[Sequence[Receipt | None], bool]:
+        """A lease whose own exchange fails gets None. It counts as lost, so its steps rerun."""
+        published, length = self._app.registry.published, self._app.settings.lease
+        try:
+            return self._turns.exchange_wide(self.queue, published, length, exchanges, wake)
+        except Exception as error:
+            log.failure("exchange.failed", error)
+        if len(exchanges) < 2:
+            return [None] * len(exchanges), True
+        return [self._send([each], wake)[0][0] for each in exchanges], True
 
     def _take_ended(self, result: Exchanged) -> dict[Lease, list[Step]]:
         by_lease: dict[Lease, list[Step]] = {}

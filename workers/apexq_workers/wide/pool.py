@@ -40,17 +40,17 @@ class Pool(thread.TaskPool):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._bell, self._rope = os.pipe()
-        os.set_blocking(self._rope, False)
+        self._reader, self._writer = os.pipe()
+        os.set_blocking(self._writer, False)
 
     def register_with_event_loop(self, loop: Any) -> None:
-        loop.add_reader(self._bell, os.read, self._bell, 2**16)
+        loop.add_reader(self._reader, os.read, self._reader, 2**16)
 
     def on_apply(self, *args: Any, **kwargs: Any) -> Any:
         result = super().on_apply(*args, **kwargs)
-        result.f.add_done_callback(self._ring)
+        result.f.add_done_callback(self._wake_consumer)
         return result
 
-    def _ring(self, _: object) -> None:
+    def _wake_consumer(self, _: object) -> None:
         with suppress(BlockingIOError):
-            os.write(self._rope, b".")
+            os.write(self._writer, b".")

@@ -4,6 +4,7 @@ import concurrent.futures.thread
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable
 from signal import SIG_DFL, SIGTERM
 from signal import signal as set_handler
@@ -29,7 +30,8 @@ from apexq_workers.wide.watchdog import Watchdog
 
 log = EventLog("apexq.worker")
 
-_CONNECTIONS_FOR_STEPS = 2  # Celery has six, and the worker itself and its events one each
+# Of a worker's ten connections, Celery has six, and the events and the worker's own calls one each.
+_CONNECTIONS_FOR_STEPS = 2
 _FAILURE = 1
 
 
@@ -88,9 +90,11 @@ class WideSupervisor:
         while self._feeder.is_alive() and not is_cold:
             self._feeder.join(0.1)
             is_cold = state.should_terminate is not None  # by a second signal
-        if is_cold:  # Python would wait at its exit for the threads of steps
+        if is_cold:
+            self._host.is_abandoned = True
+            self._feeder.stop_steps(lambda step: True, "The worker is shutting down.")
             _kill_subprocesses()
-            _soon(1, lambda: os._exit(_FAILURE))
+            _soon(1, lambda: os._exit(_FAILURE))  # Python would wait for the threads of steps
 
     def _end_with_the_main_thread(self) -> None:
         """Celery calls no hook if it fails while it starts, and Python would wait for ever."""
@@ -109,7 +113,7 @@ class WideSupervisor:
             self.stop_claiming()
             state.should_stop = _FAILURE  # type: ignore[assignment]
             # Nothing here may wait to log, since a stuck thread may hold the lock for that.
-            job_id = stuck[0].claim.job_id
+            job_id = stuck[0].claim.job_id if stuck else None
             _soon(0, lambda: log(logging.CRITICAL, "worker.retiring", job_id=job_id))
         if self._host.running.copy().difference(stuck, held_up) or state.active_requests:
             return
@@ -118,13 +122,18 @@ class WideSupervisor:
         for step in {*stuck, *held_up}:
             step.outcome = self._last_outcome(step)
             self._host.release(step)
-        self._feeder.join(self._lease)
+        give_up_at = time.monotonic() + self._lease
+        while self.tokens() and time.monotonic() < give_up_at:
+            time.sleep(0.01)
+        self._feeder.join(0.2)  # for its last log lines
         os._exit(_FAILURE)
 
     def _last_outcome(self, step: Step) -> Outcome:
         """The delay is for this process to be gone before the step runs again."""
-        cause, definition = step.scope and step.scope.stopped_by, step.definition
-        outcome = failure_to_stop(cause, definition) if cause else Outcome(outcome="later")
+        if not (scope := step.scope):
+            return step.outcome
+        cause = scope.stopped_by
+        outcome = failure_to_stop(cause, step.definition) if cause else Outcome(outcome="later")
         return outcome | {"delay": SECOND}
 
 
@@ -140,6 +149,6 @@ def _soon(seconds: float, work: Callable[[], None]) -> threading.Thread:
 
 
 def _forget_the_worker() -> None:
-    """Or a forked child would take SIGTERM for a warm shutdown, and join the pool on exit."""
+    """A forked child must die on SIGTERM, and not wait at its exit for its parent's threads."""
     set_handler(SIGTERM, SIG_DFL)
     vars(concurrent.futures.thread)["_threads_queues"].clear()

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import psutil
 
@@ -26,7 +27,7 @@ _TICK_SECONDS = 0.1
 
 
 class Watchdog(threading.Thread):
-    """`on_stuck` gets the stuck steps, and those that wait for a loop which one has blocked."""
+    """`on_stuck` gets the stuck steps, and those that wait for a loop which is blocked for good."""
 
     def __init__(
         self, host: WideHost, lease: float, on_stuck: Callable[[list[Step], list[Step]], None]
@@ -34,8 +35,9 @@ class Watchdog(threading.Thread):
         super().__init__(name="apexq-watchdog", daemon=True)
         self._host, self._lease, self._on_stuck = host, lease, on_stuck
         self._loop = host.event_loop()
-        self._interrupted_at: dict[StepScope, float] = {}
-        self._has_loop_answered, self._last_task = True, asyncio.current_task(self._loop)
+        self._interrupts: WeakKeyDictionary[StepScope, int] = WeakKeyDictionary()  # how many so far
+        self._pinged_at: float | None = None  # until the loop answers
+        self._blocker: object = None
         self._last_tick = time.monotonic()
 
     def run(self) -> None:
@@ -47,39 +49,49 @@ class Watchdog(threading.Thread):
                 log.failure("watchdog.failed", error)
 
     def _tick(self, now: float) -> None:
-        scopes = {step: scope for step in self._host.running.copy() if (scope := step.scope)}
-        blocker = self._task_that_blocks_the_loop()
-        held_up = _held_up_by(blocker, scopes) if blocker else {}
-        for scope in held_up.values():  # that time is not theirs, so it does not count
-            scope.postpone_deadline(now - self._last_tick)
+        running = self._host.running.copy()
+        scopes = {step: scope for step in running if (scope := step.scope)}
+        blocked_for, task = self._ping_loop(now), asyncio.current_task(self._loop)
+        # While the loop is busy, the clock stands still for each step that is waiting for it.
+        held_up = (
+            [step for step in scopes if _waits_behind(task, scopes[step])] if blocked_for else []
+        )
+        for step in held_up:
+            scopes[step].postpone_deadline(now - self._last_tick)
         self._last_tick = now
+
         due = {step: scope for step, scope in scopes.items() if scope.deadline <= now}
         for scope in due.values():
             scope.stop(timed_out(scope.timeout))
-        stopped = {step: scope for step, scope in due.items() if scope.stopped_by}
-        self._interrupted_at = {
-            each: self._interrupted_at.get(each, 0) for each in stopped.values()
-        }
-        if stopped:
-            self._wind_up(stopped, list(scopes.values()), blocker)
-        if stuck := [step for step, scope in stopped.items() if scope.deadline < now - self._lease]:
-            is_loop_stuck = any(blocker in stopped[step].tasks for step in stuck)
-            self._on_stuck(stuck, list(held_up) if is_loop_stuck else [])
+        if stopped := {step: scope for step, scope in due.items() if scope.stopped_by}:
+            self._wind_up(stopped, list(scopes.values()), task if blocked_for else None)
 
-    def _task_that_blocks_the_loop(self) -> asyncio.Task[object] | None:
-        """The one that has been running since the last tick without an `await`, if any has."""
-        task = asyncio.current_task(self._loop)
-        is_blocked = not self._has_loop_answered and task is self._last_task
-        if self._has_loop_answered:
-            self._has_loop_answered = False
-            self._loop.call_soon_threadsafe(setattr, self, "_has_loop_answered", True)
-        self._last_task = task
-        return task if is_blocked else None
+        stuck = [step for step, scope in stopped.items() if scope.deadline < now - self._lease]
+        stuck = [step for step in stuck if step in self._host.running]
+        is_loop_stuck = blocked_for > self._lease and self._is_hopeless(task, scopes, stuck)
+        if is_loop_stuck:
+            self._on_stuck(stuck, [*held_up, *running.difference(scopes)])
+        elif stuck:
+            self._on_stuck(stuck, [])
+
+    def _ping_loop(self, now: float) -> float:
+        """For how many seconds the loop has not answered, or 0 if it did since the last tick."""
+        if (pinged_at := self._pinged_at) is not None:
+            return now - pinged_at
+        self._pinged_at = now
+        self._loop.call_soon_threadsafe(setattr, self, "_pinged_at", None)
+        return 0
+
+    def _is_hopeless(self, task: object, scopes: dict[Step, StepScope], stuck: list[Step]) -> bool:
+        """True if the loop stays in one task, and no step's timeout is left to end that."""
+        has_moved, self._blocker = task is not self._blocker, task
+        owners = (step for step, scope in scopes.items() if task in scope.tasks)
+        return not has_moved and all(step in stuck for step in owners)
 
     def _wind_up(
         self, stopped: dict[Step, StepScope], scopes: list[StepScope], blocker: object
     ) -> None:
-        # This comes before the search, so that such a step cannot start a process that it misses.
+        # Only a step that was quiet before the processes are listed can have started no other.
         quiet = {
             step
             for step, scope in stopped.items()
@@ -87,17 +99,27 @@ class Watchdog(threading.Thread):
         }
         started = subprocesses.started_under(os.getpid(), min(s.began for s in stopped.values()))
         owners = self._owners(started, scopes) if started else {}
+        self._interrupt([scope for step, scope in stopped.items() if step not in quiet], blocker)
         for step, scope in stopped.items():
-            if time.monotonic() - self._interrupted_at[scope] >= REPEAT_SECONDS:
-                self._interrupted_at[scope] = time.monotonic()
-                scope.interrupt()
-                if blocker in scope.tasks and asyncio.current_task(self._loop) is blocker:
-                    scope.interrupt_thread(self._host.loop_thread)
             young = [each for each, at in started.items() if at >= scope.began]
             subprocesses.kill(each for each in young if owners.get(each.pid) is scope)
             maybe_its_own = (each for each in young if owners.get(each.pid, scope) is scope)
             if step in quiet and not any(map(subprocesses.is_running, maybe_its_own)):
                 self._host.release(step)
+
+    def _interrupt(self, stopped: list[StepScope], blocker: object) -> None:
+        now, due = time.monotonic(), list[StepScope]()
+        for scope in stopped:
+            count = self._interrupts.get(scope, 0)
+            if now - scope.deadline >= count * REPEAT_SECONDS:
+                self._interrupts[scope] = count + 1
+                due.append(scope)
+                scope.interrupt_threads()
+                # A coroutine that never awaits cannot be cancelled.
+                if count and blocker in scope.tasks and asyncio.current_task(self._loop) is blocker:
+                    scope.interrupt_thread(self._host.loop_thread)
+        if due:
+            self._loop.call_soon_threadsafe(_cancel_tasks, due)
 
     def _owners(
         self, started: dict[psutil.Process, float], scopes: list[StepScope]
@@ -112,10 +134,13 @@ class Watchdog(threading.Thread):
         return owners
 
 
-def _held_up_by(blocker: object, scopes: dict[Step, StepScope]) -> dict[Step, StepScope]:
-    return {
-        step: scope for step, scope in scopes.items() if scope.tasks and blocker not in scope.tasks
-    }
+def _waits_behind(task: object, scope: StepScope) -> bool:
+    return scope.is_awaiting_task or (bool(scope.tasks) and task not in scope.tasks)
+
+
+def _cancel_tasks(scopes: list[StepScope]) -> None:
+    for scope in scopes:
+        scope.cancel_tasks()
 
 
 def _children_of(thread: threading.Thread) -> list[int]:

@@ -51,7 +51,7 @@ function claims.attach_long_texts(described, reply)
 end
 
 -- True for the claim of a step that may have killed two workers. Its worker must make room for it.
-function claims.is_crasher(claim)
+function claims.needs_isolation(claim)
   return claim.losses and claim.losses >= 2
 end
 
@@ -131,7 +131,7 @@ local function take(lease, taken, line, id)
     if is_shared or not taken[1] then
       taken[#taken + 1] = start(lease, line, job, step, id)
     end
-    return taken[1] and (not is_shared or claims.is_crasher(taken[#taken]))
+    return taken[1] and (not is_shared or claims.needs_isolation(taken[#taken]))
   end
 end
 

@@ -2,7 +2,6 @@
 
 local claims = require('core.claims')
 local db = require('runtime.db')
-local definitions = require('core.definitions')
 local key = require('runtime.keys')
 local leases = require('core.leases')
 local salvage = require('core.salvage')
@@ -35,11 +34,6 @@ local steps = require('core.steps')
 ---@field gone? true there is no such lease, as when an exchange that ended it is sent again
 
 local exchanges = {}
-
--- From here on the script acts for this worker. False if the store lacks its definitions.
-function exchanges.begin(digest, is_first)
-  return definitions.act_for(digest) and (not is_first or definitions.keep(digest))
-end
 
 local function claims_held(lease)
   local held = {}

@@ -5,15 +5,17 @@
 -- Twice: the same claims are returned, or the lease is gone
 
 local claims = require('core.claims')
+local definitions = require('core.definitions')
 local exchanges = require('core.exchanges')
 local key = require('runtime.keys')
 local wakes = require('core.wakes')
 
 local function exchange(args)
-  if not exchanges.begin(args.definitions, args.serial == 0) then
+  local is_known = definitions.act_for(args.definitions)
+  if not is_known or args.serial == 0 and not definitions.keep(args.definitions) then
     return {unpublished = true}
   end
-  local reply = exchanges.make(args, args)
+  local reply = exchanges.make(args, args) -- it holds both the exchange and the terms
   local has_claims = reply.claims and reply.claims[1]
   if args.serial == 0 or not has_claims then -- it has used up a wake, or leaves the rest to others
     wakes.ask(args.queue)

@@ -7,21 +7,24 @@
 -- Twice: each lease returns all the claims that it holds, or is gone
 
 local claims = require('core.claims')
+local definitions = require('core.definitions')
 local exchanges = require('core.exchanges')
 local key = require('runtime.keys')
 local wakes = require('core.wakes')
 
 local function exchange_wide(args)
-  if not exchanges.begin(args.definitions, true) then
+  if not (definitions.act_for(args.definitions) and definitions.keep(args.definitions)) then
     return {unpublished = true}
   end
   local reply = {receipts = {}, is_short = false}
-  args.is_wide = true
+  local terms = {
+    queue = args.queue, definitions = args.definitions, lease = args.lease, is_wide = true,
+  }
   for i, exchange in ipairs(args.exchanges) do
     exchange.take = reply.is_short and 0 or exchange.take
-    local receipt = exchanges.make(exchange, args)
+    local receipt = exchanges.make(exchange, terms)
     local taken = receipt.claims or {}
-    local is_cut = #taken < exchange.take or taken[1] and claims.is_crasher(taken[#taken])
+    local is_cut = #taken < exchange.take or taken[1] and claims.needs_isolation(taken[#taken])
     reply.receipts[i], reply.is_short = receipt, reply.is_short or is_cut or false
     claims.attach_long_texts(taken, reply)
   end
