@@ -10,8 +10,10 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 demo: .venv/product
 	cd examples && ../$(BIN)/python -m crm.demo $(if $(STAY),--stay)
 
-# make test OPTIONS=--cov also reports branch coverage.
+# make test OPTIONS=--cov also reports branch coverage. The tests start hundreds of processes, which
+# would each compile the source where Python is set not to keep its bytecode.
 test: .venv/tools
+	$(BIN)/python -m compileall -q platform workers beat console testkit tests/support
 	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal --quiet $(OPTIONS)
 
 # Builds the image, and installs the chart on an API server. As root on Debian, with micromamba.

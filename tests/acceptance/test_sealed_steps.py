@@ -134,6 +134,13 @@ def test_a_timeout_on_threads_kills_only_its_own_subprocesses(cluster):
     assert (worker.children(), worker.is_running) == ([], True)
 
 
+def test_another_steps_background_program_does_not_hold_up_a_timeout_on_threads(cluster):
+    worker = start(cluster, THREADS)
+    ids = cluster.app.enqueue_many([JobRef("sleeps_too_long"), JobRef("leaves_a_daemon")])
+    assert [outcome(cluster, each) for each in ids] == [("StepTimeout", 1), ("ok", 1)]
+    assert "worker.retiring" not in worker.log
+
+
 @either_pool
 def test_a_daemon_thread_that_a_step_starts_outlives_its_timeout(cluster, pool):
     start(cluster, ("-c", "1") if pool == PROCESSES else pool)

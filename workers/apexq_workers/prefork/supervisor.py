@@ -106,6 +106,7 @@ class PoolSupervisor:
         is_runaway = breach and limit and step.meter.memory_bytes() > 2 * limit
         is_still_running = self._table.step_of(turn) == step
         if (now > due + self._lease or is_runaway) and is_still_running:
+            cause = step.meter.breach(definition) or cause  # with the latest figure
             self._killed_for[turn.token] = failure_to_stop(cause, definition) | {
                 "step": step.step_id
             }

@@ -45,7 +45,7 @@ def failure(error: BaseException) -> Failure:
 
 def failure_to_stop(cause: BaseException, definition: Definition) -> Outcome:
     """The outcome of a step that was stopped for `cause`, and ended only with its process."""
-    message = f"{cause} It did not stop, so its process was ended."
+    message = f"{cause} Its process was ended, since it or something that it started went on."
     error = Failure(type=type(cause).__name__, message=message, traceback="")
     return {"outcome": "error", "error": error, "final": not definition.is_worth_retrying(cause)}
 

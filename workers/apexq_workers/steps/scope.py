@@ -52,6 +52,7 @@ class StepScope:
         self.tasks: dict[asyncio.Task[Any], bool] = {}
         self.is_awaiting_task = False  # its thread has asked the loop for one, and has none yet
         self.errands: SimpleQueue[Callable[[], object]] | None = None  # see event_loop.py
+        self.has_started_process = False  # only a wide worker keeps track of this
         self.stopped_by: Interruption | None = None
         self.is_inside = True  # the job's method or its middleware is still running
         self._shielded: dict[threading.Thread, bool] = {}  # whether each has missed an interrupt

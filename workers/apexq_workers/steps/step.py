@@ -32,6 +32,8 @@ from apexq_workers.steps.spans import Spans
 
 # Each step runs in a copy of this. An outage must not fail a healthy step, so it waits for Redis.
 clean_context: contextvars.Context = patient_context(math.inf)
+# If a thousand threads formatted their tracebacks at once, the heartbeat would not get the GIL.
+_formatting = threading.Semaphore(4)
 _making_parts = threading.RLock()  # any of a step's threads may be the first to need one
 
 
@@ -181,7 +183,8 @@ class Step:
             self.scope = None  # which also breaks a cycle, so that its records are freed at once
         scope.transaction.close(has_failed=isinstance(ending, BaseException))
         if isinstance(ending, BaseException):
-            self.outcome = self._failed(ending)
+            with _formatting:
+                self.outcome = self._failed(ending)
         else:
             self.outcome = _succeeded(scope, ending)
         self.seconds = time.monotonic() - scope.began

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 from celery import Task
 from celery.concurrency import thread
 from celery.utils.log import get_logger
+from celery.worker import state
 
 from apexq_workers.supervisor import TASK_NAME
 
@@ -38,6 +40,8 @@ class WakeTask(Task):  # type: ignore[type-arg]
 class Pool(thread.TaskPool):
     """Celery's own lets the consumer sleep for up to a second though a thread has come free."""
 
+    executor: ThreadPoolExecutor
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._reader, self._writer = os.pipe()
@@ -50,6 +54,12 @@ class Pool(thread.TaskPool):
         result = super().on_apply(*args, **kwargs)
         result.f.add_done_callback(self._wake_consumer)
         return result
+
+    def terminate_job(self, pid: int, signal: object = None) -> None:
+        """No thread can be killed. Celery's own pool raises here, which breaks a cold shutdown."""
+
+    def on_stop(self) -> None:
+        self.executor.shutdown(wait=state.should_terminate is None, cancel_futures=True)
 
     def _wake_consumer(self, _: object) -> None:
         with suppress(BlockingIOError):

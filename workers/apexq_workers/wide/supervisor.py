@@ -25,6 +25,7 @@ from apexq_workers.steps.scope import ABORTED
 from apexq_workers.steps.step import Step
 from apexq_workers.supervisor import RunningStep
 from apexq_workers.wide.feeder import Feeder
+from apexq_workers.wide.leftovers import watch_for_subprocesses
 from apexq_workers.wide.pool import Pool, WakeTask
 from apexq_workers.wide.watchdog import Watchdog
 
@@ -50,7 +51,7 @@ class WideSupervisor:
 
     def start(self) -> None:
         propagation.install()
-        subprocesses.mark_descendants()
+        watch_for_subprocesses()
         os.register_at_fork(after_in_child=_forget_the_worker)
         if not self._app.is_adopting:
             leave_shared_tasks_to_their_app()

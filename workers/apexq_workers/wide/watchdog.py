@@ -5,21 +5,16 @@ the step is *stuck*, and only the end of the process can stop it.
 """
 
 import asyncio
-import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from weakref import WeakKeyDictionary
 
-import psutil
-
 from apexq.logs import EventLog
-from apexq_workers.steps import subprocesses
 from apexq_workers.steps.scope import REPEAT_SECONDS, StepScope, timed_out
 from apexq_workers.steps.step import Step
 from apexq_workers.wide.host import WideHost
+from apexq_workers.wide.leftovers import Leftovers
 
 log = EventLog("apexq.worker")
 
@@ -97,17 +92,17 @@ class Watchdog(threading.Thread):
             for step, scope in stopped.items()
             if step in self._host.lingering and not (scope.threads or scope.tasks)
         }
-        started = subprocesses.started_under(os.getpid(), min(s.began for s in stopped.values()))
-        owners = self._owners(started, scopes) if started else {}
-        self._interrupt([scope for step, scope in stopped.items() if step not in quiet], blocker)
-        for step, scope in stopped.items():
-            young = [each for each, at in started.items() if at >= scope.began]
-            subprocesses.kill(each for each in young if owners.get(each.pid) is scope)
-            maybe_its_own = (each for each in young if owners.get(each.pid, scope) is scope)
-            if step in quiet and not any(map(subprocesses.is_running, maybe_its_own)):
+        leftovers = Leftovers(self._loop, stopped.values(), scopes)
+        unquiet = [scope for step, scope in stopped.items() if step not in quiet]
+        for scope in self._interrupt(unquiet, blocker):
+            leftovers.kill_those_of(scope)
+        for step in quiet:
+            leftovers.kill_those_of(stopped[step])
+            if not leftovers.may_have_any(stopped[step]):
                 self._host.release(step)
 
-    def _interrupt(self, stopped: list[StepScope], blocker: object) -> None:
+    def _interrupt(self, stopped: list[StepScope], blocker: object) -> list[StepScope]:
+        """Interrupts those that are due, and returns them."""
         now, due = time.monotonic(), list[StepScope]()
         for scope in stopped:
             count = self._interrupts.get(scope, 0)
@@ -120,18 +115,7 @@ class Watchdog(threading.Thread):
                     scope.interrupt_thread(self._host.loop_thread)
         if due:
             self._loop.call_soon_threadsafe(_cancel_tasks, due)
-
-    def _owners(
-        self, started: dict[psutil.Process, float], scopes: list[StepScope]
-    ) -> dict[int, StepScope | None]:
-        """By pid, the step that started each process, as far as that is known."""
-        owners = self._loop.subprocess_owners()
-        shared = subprocesses.of_multiprocessing()
-        times = {each.pid: at for each, at in started.items() if each.pid not in shared}
-        for scope in scopes:
-            for thread, since in scope.threads.copy().items():
-                owners |= {pid: scope for pid in _children_of(thread) if times.get(pid, 0) >= since}
-        return owners
+        return due
 
 
 def _waits_behind(task: object, scope: StepScope) -> bool:
@@ -141,11 +125,3 @@ def _waits_behind(task: object, scope: StepScope) -> bool:
 def _cancel_tasks(scopes: list[StepScope]) -> None:
     for scope in scopes:
         scope.cancel_tasks()
-
-
-def _children_of(thread: threading.Thread) -> list[int]:
-    """Only Linux says which thread has started a process."""
-    with suppress(OSError):
-        listed = Path(f"/proc/self/task/{thread.native_id}/children").read_text()
-        return list(map(int, listed.split()))
-    return []
