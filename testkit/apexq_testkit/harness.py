@@ -225,7 +225,7 @@ class _TestsOwnProcess(ProcessHost):
             )
         super().set_alarm(seconds)
 
-    def restore_alarm(self) -> None:
+    def end_turn(self) -> None:
         if self._outer_alarm:
             signal.signal(signal.SIGALRM, self._outer_alarm[0])
             signal.setitimer(signal.ITIMER_REAL, *self._outer_alarm[1])
@@ -233,16 +233,9 @@ class _TestsOwnProcess(ProcessHost):
 
 class _OneStep(Turn):
     def __init__(self, app: App, queue: str, replay: bool) -> None:
-        self._process = _TestsOwnProcess()
-        super().__init__(app, self._process, queue)
+        super().__init__(app, _TestsOwnProcess(), queue)
         self.step: Step | None = None
         self._replay = replay
-
-    def run(self) -> None:
-        try:
-            super().run()
-        finally:
-            self._process.restore_alarm()
 
     def is_over(self) -> bool:
         return True

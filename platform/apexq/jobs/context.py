@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, SupportsFloat, TypeVar
 
 from apexq import names
@@ -170,7 +171,7 @@ class Context:
                 f"it would be lost. Return the amount to the step, and count it there."
             )
         if name not in self.counted:
-            names.label(name, "A count's name")
+            _require_count_name(name)
         if not isinstance(n, int) or (
             abs(self.counted[name] + n) > _SMALL_COUNT
             and abs(self.counts[name] + n) > _LARGEST_COUNT
@@ -220,6 +221,11 @@ class AsyncContext:
 
     async def chunk_results(self) -> list[Any]:
         return await self._call(lambda: list(self._ctx.chunk_results), False)
+
+
+@lru_cache(maxsize=256)
+def _require_count_name(name: str) -> None:
+    names.label(name, "A count's name")
 
 
 def reason_to_give_up(failures_in_a_row: int) -> str | None:

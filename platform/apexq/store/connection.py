@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
 from functools import partial
+from operator import methodcaller
 from typing import Any, TypeVar
 
 import hiredis
@@ -34,6 +35,8 @@ Reply = dict[str, Any]
 IfClosed = Callable[[], Reply | None]
 
 pack_command: Callable[[Any], bytes] = hiredis.pack_command
+
+_read_reply = methodcaller("read_response")
 
 log = EventLog("apexq.store")
 
@@ -192,7 +195,7 @@ class Connection:
         return reply
 
     def _evaluate(self, script: str, args: dict[str, Any], must_last: bool = False) -> Reply:
-        args = {name: value for name, value in args.items() if value is not None}
+        args = present(**args) if None in args.values() else args.copy()
         attachments = args.pop("attachments", ())
         command = (
             b"FCALL",
@@ -326,10 +329,6 @@ def _is_unknown_command(error: redis.ResponseError) -> bool:
         and re.search("unknown (sub)?command|unsupported|not (support|allow|avail)", words)
         is not None
     )
-
-
-def _read_reply(link: Any) -> Any:
-    return link.read_response()
 
 
 def _read_confirmed(link: Any) -> tuple[Any, int | None]:

@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
+from functools import partial
+from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from apexq.jobs.registry import Published
 from apexq.store.connection import Connection, Reply, log
@@ -142,8 +143,19 @@ class TurnStore:
         outcomes: Sequence[Outcome],
         take: int,
     ) -> Receipt:
-        args = {"token": token, "serial": serial, "outcomes": outcomes, "take": take}
-        reply = self._exchange("exchange", queue, definitions, lease, args)
+        while "unpublished" in (
+            reply := self._connection.transition(
+                "exchange",
+                token=token,
+                serial=serial,
+                queue=queue,
+                definitions=definitions.digest,
+                lease=lease,
+                outcomes=outcomes,
+                take=take,
+            )
+        ):
+            self.publish(definitions)
         return self._receipt(reply, reply.get("attachments"))
 
     def exchange_wide(
@@ -155,8 +167,10 @@ class TurnStore:
         wake: bool,
     ) -> tuple[list[Receipt], bool]:
         """Returns a receipt for each exchange, and whether it got fewer steps than it asked for."""
-        args = {"exchanges": exchanges, "wake": wake}
-        reply = self._exchange("exchange_wide", queue, definitions, lease, args)
+        args = {"queue": queue, "definitions": definitions.digest, "lease": lease, "wake": wake}
+        send = partial(self._connection.transition, "exchange_wide", exchanges=exchanges, **args)
+        while "unpublished" in (reply := send()):
+            self.publish(definitions)
         receipts = [self._receipt(each, reply.get("attachments")) for each in reply["receipts"]]
         return receipts, reply["is_short"]
 
@@ -220,17 +234,6 @@ class TurnStore:
     def next_queue(self) -> str | None:
         """The queue whose next step has waited longest, if any has one that may start."""
         return self._connection.query("next_queue").get("queue")
-
-    def _exchange(
-        self, script: str, queue: str, definitions: Published, lease: int, args: Mapping[str, Any]
-    ) -> Reply:
-        while "unpublished" in (
-            reply := self._connection.transition(
-                script, queue=queue, definitions=definitions.digest, lease=lease, **args
-            )
-        ):
-            self.publish(definitions)
-        return reply
 
     def _receipt(self, reply: Reply, attachments: Sequence[bytes] | None) -> Receipt:
         described = reply.get("claims", ())

@@ -62,7 +62,10 @@ class ProcessHost:
             if scope.stopped_by:
                 self._wait_for_leftovers(scope)
             self._running = None
-            self.set_alarm(0)
+
+    def end_turn(self) -> None:
+        """Until then the alarm stays set between steps, which saves each of them a system call."""
+        self.set_alarm(0)
 
     def event_loop(self) -> StepLoop:
         """It runs only while a step waits for it, on that step's thread."""

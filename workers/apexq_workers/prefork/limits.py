@@ -1,5 +1,6 @@
 """The governor limits: how much CPU time and memory a step has used in its process."""
 
+import math
 import os
 import re
 from contextlib import suppress
@@ -13,6 +14,7 @@ from apexq.jobs.definitions import Definition
 from apexq.times import SECOND, format_duration
 
 CHECK_SECONDS = 0.05
+_RECENT_SECONDS = 0.03
 _MB = 10**6
 
 
@@ -54,15 +56,15 @@ class Meters:
     """Starts a meter for each step of this process."""
 
     def __init__(self) -> None:
-        self._pid, self._memory, self._read_at = 0, 0, -CHECK_SECONDS
+        self._latest, self._read_at = Meter(0, 0, 0, 0), -math.inf
 
     def start(self, definition: Definition, now: float) -> Meter:
-        # Reading the memory costs more than a tiny step. Without a limit, a recent figure will do.
-        if definition.has_limits or now - self._read_at >= CHECK_SECONDS:
-            self._pid, self._read_at = os.getpid(), now
-            self._memory = psutil.Process().memory_info().rss
-        peak = _reset_peak() if definition.memory_limit else 0
-        return Meter(self._pid, sum(os.times()[:4]), self._memory, peak)
+        # The readings cost more than a tiny step. For a job without limits, recent ones will do.
+        if definition.has_limits or now - self._read_at >= _RECENT_SECONDS:
+            memory = psutil.Process().memory_info().rss
+            peak = _reset_peak() if definition.memory_limit else 0
+            self._latest, self._read_at = Meter(os.getpid(), sum(os.times()[:4]), memory, peak), now
+        return self._latest
 
 
 def _peak_of(pid: int) -> int:

@@ -9,7 +9,6 @@ from functools import partial
 
 from apexq import App
 from apexq.store.connection import patience
-from apexq.store.turns import Outcome
 from apexq_workers.prefork.host import ProcessHost
 from apexq_workers.steps.step import Step
 from apexq_workers.ticker import Ticker
@@ -47,6 +46,7 @@ class Turn:
                 while step:
                     step = self._after(self.perform(step))
             finally:
+                self.host.end_turn()
                 _ticker.discard(self._look_in_safely)
 
     def pass_on(self) -> None:
@@ -107,13 +107,11 @@ class Turn:
     def _burst_size(self) -> int:
         """As many as would take a moment at the last ones' pace. Only `burst=True` gets over 1."""
         seconds_each = (time.monotonic() - self._claimed_at) / len(self._finished)
-        return max(1, min(int(_BURST_SECONDS / (seconds_each or 1e-6)), _LARGEST_BURST))
+        return min(int(_BURST_SECONDS / (seconds_each or 1e-6)) or 1, _LARGEST_BURST)
 
     def _exchange(self, take: int) -> None:
         app, finished = self.app, self._finished
-        outcomes: list[Outcome] = [
-            {**step.outcome, "step": step.claim.step_id} for step in (*finished, *self._unstarted)
-        ]
+        outcomes = list(map(Step.to_commit, (*finished, *self._unstarted)))
         receipt = app.store.turns.exchange(
             self.token,
             self._serial,

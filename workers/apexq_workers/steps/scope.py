@@ -134,8 +134,9 @@ class StepScope:
 
     def leave_method(self) -> None:
         """From here on, the step can no longer begin to be stopped."""
-        with self._lock:
-            self.is_inside = False
+        if self.is_inside:
+            with self._lock:
+                self.is_inside = False
 
     def _leave(self, thread: threading.Thread) -> None:
         with self._lock:

@@ -83,6 +83,10 @@ class Step:
                 await cancel_tasks(scope)
         self._end(scope, ending)
 
+    def to_commit(self) -> Outcome:
+        self.outcome["step"] = self.claim.step_id
+        return self.outcome
+
     def stop(self, cause: Interruption) -> None:
         """From any thread, also before the step has begun."""
         self._stopped_early = cause

@@ -129,9 +129,7 @@ class QueueLeases:
 
 
 def _exchange_for(lease: Lease, ended: list[Step], take: int) -> Exchange:
-    for step in ended:
-        step.outcome["step"] = step.claim.step_id
-    outcomes = [step.outcome for step in ended]
+    outcomes = [step.to_commit() for step in ended]
     return Exchange(token=lease.token, serial=lease.serial, outcomes=outcomes, take=take)
 
 
