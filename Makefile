@@ -10,11 +10,11 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 demo: .venv/product
 	cd examples && ../$(BIN)/python -m crm.demo $(if $(STAY),--stay)
 
-# make test OPTIONS=--cov also reports branch coverage. The tests start hundreds of processes, which
-# would each compile the source where Python is set not to keep its bytecode.
+# make test SLOW=1 adds the chaos tests, and OPTIONS=--cov reports branch coverage.
+# The tests start hundreds of processes, so the source is compiled once beforehand.
 test: .venv/tools
 	$(BIN)/python -m compileall -q platform workers beat console testkit tests/support
-	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal --quiet $(OPTIONS)
+	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal --quiet $(if $(SLOW),,-m "not slow") $(OPTIONS)
 
 # Builds the image, and installs the chart on an API server. As root on Debian, with micromamba.
 test-deploy: .venv/tools .tools/chart .tools/deploy

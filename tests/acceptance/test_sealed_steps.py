@@ -143,6 +143,7 @@ def test_another_steps_background_program_does_not_hold_up_a_timeout_on_threads(
 
 @either_pool
 def test_a_daemon_thread_that_a_step_starts_outlives_its_timeout(cluster, pool):
+    cluster.environment["PYTHON_THREAD_INHERIT_CONTEXT"] = "1"  # as free-threaded 3.14 has it
     start(cluster, ("-c", "1") if pool == PROCESSES else pool)
     assert outcome(cluster, submit(cluster, "uses_a_daemon", hangs=True)) == ("StepTimeout", 1)
     assert outcome(cluster, submit(cluster, "uses_a_daemon", hangs=False)) == ("ok", 1)

@@ -80,7 +80,7 @@ def terminate_process(system, choices):
 
 
 @fault(2)
-def end_the_wide_worker_when_it_is_busy(system, choices):
+def end_a_busy_wide_worker(system, choices):
     member = system.those("worker")[-1]
     with taking(member.in_fault):
         system.require_alive(member)

@@ -9,6 +9,7 @@ from tests.chaos.run import run
 from tests.support.waiting import wait_for
 
 
+@pytest.mark.slow
 def test_the_promises_hold_through_a_minute_of_faults(tmp_path):
     report = run(tmp_path, seconds=60, seed=1)
     assert report.passed, report
@@ -46,6 +47,7 @@ def call_the_api_all_at_once(system, choices):
     system.app.enqueue(JobRef("Work", {"children": 12, "are_calls": True}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("guard", "fault", "finding"),
     [
