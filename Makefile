@@ -10,7 +10,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 demo: .venv/product
 	cd examples && ../$(BIN)/python -m crm.demo $(if $(STAY),--stay)
 
-# make test SLOW=1 adds the chaos tests, and OPTIONS=--cov reports branch coverage.
+# make test SLOW=1 adds the longest tests, as CI does, and OPTIONS=--cov reports coverage.
 # The tests start hundreds of processes, so the source is compiled once beforehand.
 test: .venv/tools
 	$(BIN)/python -m compileall -q platform workers beat console testkit tests/support

@@ -56,6 +56,7 @@ def test_two_hundred_steps_at_once_each_have_exactly_their_own_effects(cluster):
 
 
 @pytest.mark.parametrize(("pool", "neighbours"), [(PROCESSES, 1), (THREADS, 199)])
+@pytest.mark.slow
 def test_only_the_job_that_kills_its_worker_fails_for_that(cluster, pool, neighbours):
     app, workers = cluster.app, []
     ids = app.enqueue_many([JobRef("neighbour", {"seconds": 0.8})] * neighbours)

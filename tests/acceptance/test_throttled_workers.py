@@ -46,6 +46,7 @@ def api():
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_three_hundred_jobs_use_the_rate_and_never_exceed_it(cluster, api):
     app = cluster.app
     cluster.beat()

@@ -51,6 +51,7 @@ def define_pod(containers, name, pod, secrets):
 
 
 @pytest.mark.needs("helm", "redis-server")
+@pytest.mark.slow
 def test_the_chart_runs_a_scheduled_batch_and_its_probes_tell_the_truth(tmp_path):
     manifests = render(
         {
@@ -134,6 +135,7 @@ def compose_config(**variables):
 
 
 @pytest.mark.needs("docker-compose", "redis-server")
+@pytest.mark.slow
 def test_the_compose_file_runs_a_scheduled_batch(tmp_path):
     assert "REDIS_PASSWORD" in compose_config(DASHBOARD_PASSWORD="b").stderr
     config = compose_config(REDIS_PASSWORD="a", DASHBOARD_PASSWORD="b", BATCH_WORKER="--threads=7")

@@ -156,4 +156,4 @@ def test_a_start_that_needs_more_than_it_says_does_not_run_for_ever(app, harness
     harness.advance("2d")
     job = app.jobs.get(job_id)
     assert (job.status, job.error_type) == ("Failed", "LimitExceeded")
-    assert job.attempts < 20
+    assert job.attempts < 30  # each asks for a quarter more, from one page up to all of Redis

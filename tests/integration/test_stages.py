@@ -164,6 +164,7 @@ def test_results_are_a_sequence_of_any_length(app, harness, balance):
 
 
 @pytest.mark.harness(max_steps=11_000)
+@pytest.mark.slow
 def test_a_chain_of_ten_thousand_is_skipped_and_put_back(app, harness, work, ran, broken):
     broken.add("0")
     ids = app.chain(*(work.job(str(n)) for n in range(10_000)))

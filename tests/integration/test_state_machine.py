@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from unittest.mock import patch
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
@@ -374,5 +375,5 @@ class History(RuleBasedStateMachine):
             assert set(self.raw.keys(ROOT + "*")) <= PERMANENT_KEYS
 
 
-TestHistory = History.TestCase
+TestHistory = pytest.mark.slow(History.TestCase)
 TestHistory.settings = settings(max_examples=80, stateful_step_count=50)

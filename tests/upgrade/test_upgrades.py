@@ -145,6 +145,7 @@ def upgrade(cluster, format):
 
 
 @each_format
+@pytest.mark.slow
 def test_a_rollout_waits_for_old_steps_survives_kills_and_runs_nothing_twice(
     cluster, upgrade, format
 ):
@@ -256,6 +257,7 @@ def test_every_record_is_the_same_though_a_new_process_does_each_page(cluster, u
     messages = [each for each in cluster.raw.lrange("crm.later", 0, -1) if "apexq.turn" not in each]
     assert messages == ["a task of Celery's own"]
     cluster.raw.delete("crm.later")
+    assert {job.pop("is_running") for job in after["jobs"]} == {False}
     leave_out_what_the_new_rules_change(before, after, upgrade.ids)
     if format == 1:
         leave_out_what_the_first_release_lacked(before, after, upgrade.ids)

@@ -107,7 +107,10 @@ class Replicas:
         if afresh and self._address.scheme == "sentinel":
             self._reconnect()
         former, info = self._primary, read_info(self._ask().decode())
-        self._info, self._next_look = info, time.monotonic() + _LOOK_SECONDS
+        self._info = info
+        # Once `_next_look` has moved, other threads go by `_had_any` alone, so that comes first.
+        self._had_any = self._had_any or self._connected > 0
+        self._next_look = time.monotonic() + _LOOK_SECONDS
         if (behind := self._behind) and (self._primary != former or _has_caught_up(info, *behind)):
             self._behind = None
 
