@@ -20,7 +20,7 @@ def test_the_promises_hold_through_a_minute_of_faults(tmp_path):
 
 
 def freeze_a_worker_in_mid_step(system, choices):
-    worker = system.those("worker")[0]
+    worker = system.those("worker")[-1]  # the wide one, which takes most of them
     with taking(worker.in_fault):
         ids = system.app.enqueue_many([JobRef("Work", {"seconds": 2})] * 36)
 
@@ -47,6 +47,13 @@ def call_the_api_all_at_once(system, choices):
     system.app.enqueue(JobRef("Work", {"children": 12, "are_calls": True}))
 
 
+def pause_batches_until_a_run_starves(system, choices):
+    """On a busy machine, the paused batches may not have all the slots at the first try."""
+    for _ in range(5):
+        if not system.starved:
+            faults.pause_batches_that_have_slots(system, choices)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("guard", "fault", "finding"),
@@ -56,7 +63,7 @@ def call_the_api_all_at_once(system, choices):
         ("throttles", call_the_api_all_at_once, "throttles_broken"),
         ("kept-quota", faults.crowd_out_the_schedules, "starved"),
         ("slot-turns", faults.hog_the_slots, "starved"),
-        ("stuck-slots", faults.pause_batches_that_have_slots, "starved"),
+        ("stuck-slots", pause_batches_until_a_run_starves, "starved"),
         ("memory", faults.flood_the_memory, "overfilled"),
     ],
 )

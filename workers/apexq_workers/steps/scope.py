@@ -2,11 +2,12 @@
 
 import asyncio
 import ctypes
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -102,8 +103,7 @@ class StepScope:
         """It takes effect when that thread next runs Python."""
         with self._lock:
             if not self.defers_interrupt(thread):
-                ident, kind = ctypes.c_ulong(thread.ident or 0), type(self.stopped_by)
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(kind))
+                _raise_in(thread, type(self.stopped_by))
 
     def defers_interrupt(self, thread: threading.Thread) -> bool:
         """True if the thread is `shielded`. It then raises by itself as it leaves that block."""
@@ -141,3 +141,18 @@ class StepScope:
     def _leave(self, thread: threading.Thread) -> None:
         with self._lock:
             self.threads.pop(thread, None)
+
+
+class _Decoy(BaseException):
+    pass
+
+
+def _raise_in(thread: threading.Thread, kind: type) -> None:
+    raise_in, own = ctypes.pythonapi.PyThreadState_SetAsyncExc, threading.get_ident()
+    with suppress(_Decoy):
+        raise_in(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(kind))
+        # Python 3.11 has one flag for a pending exception in any thread. While that is set, a
+        # thread under a debugger or coverage spins at its next call. Taking an exception here
+        # clears the flag, and the other thread sets it again when it wakes.
+        if sys.version_info < (3, 12):
+            raise_in(ctypes.c_ulong(own), ctypes.py_object(_Decoy))

@@ -32,6 +32,11 @@ function leases.get(token)
   return db.record(SHAPE, key.lease .. token)
 end
 
+-- Cheaper than `get`, for a heartbeat with a thousand leases.
+function leases.exists(token)
+  return db.exists(key.lease .. token)
+end
+
 ---@return Lease[]
 function leases.all()
   local tokens, names, found = db.read('ZRANGE', key.expiries, 0, -1), {}, {}

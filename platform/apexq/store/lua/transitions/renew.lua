@@ -34,7 +34,7 @@ return function(args)
     definitions.replace_unused(args.definitions, call.now - args.lease / 2)
   end
   for _, token in ipairs(args.tokens) do
-    if leases.get(token) then
+    if leases.exists(token) then
       leases.extend(token, args.lease)
     elseif leases.was_taken_away(token) then
       table.insert(reply.lost, token)
