@@ -44,8 +44,12 @@ def lateness_p99_ms(system):
         rig.call("schedule", [*times, *[math.ceil(first) + 3600] * 10_000], False)
         rig.start(rig.get("BEAT"))
         assert time.time() < first - 3, "Making the schedules took too long"
-        queue = rig.get("QUEUE")
-        late = [1000 * (rig.redis.brpop(queue) and time.time() - due) for due in times]
+        queue, arrivals = rig.get("QUEUE"), []
+        while len(arrivals) < len(times):
+            assert rig.redis.brpop(queue, timeout=60), "A fire is missing"
+            # apexq sends a message only for a queue that was empty, so that is emptied each time.
+            arrivals += [time.time()] * (rig.call("clear_backlog")[0] if system == "apexq" else 1)
+        late = [1000 * (at - due) for at, due in zip(arrivals, times, strict=True)]
         return statistics.quantiles(late, n=100)[98]
 
 

@@ -67,6 +67,10 @@ def backlog():
     return app.health().queues["queueable"].waiting
 
 
+def clear_backlog():
+    return app.jobs.abort_all(status="Queued")
+
+
 def has_active_beat():
     return any(beat.holds_lock for beat in app.health().beats)
 
