@@ -39,6 +39,9 @@ def pair(tmp_path):
 @pytest.mark.parametrize(("settings", "loses"), [({}, False), ({"confirm_replicas": 0}, True)])
 def test_killing_a_primary_whose_replica_lags_loses_no_acknowledged_job(pair, settings, loses):
     app, acknowledged = App("crm", redis_url=pair.primary.url, **settings), []
+    # Otherwise each thread may load the function library, which would put the replica further
+    # behind than apexq waits.
+    App("crm", redis_url=pair.primary.url).enqueue(NOTE)
     pair.link.lag = 0.2
 
     def produce():
