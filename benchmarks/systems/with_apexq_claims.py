@@ -26,8 +26,8 @@ def exchange(steps):
     token, outcomes = os.urandom(12).hex(), []
     for serial in range(steps + 1):
         published, take = app.registry.published, int(serial < steps)
-        receipt = app.store.turns.exchange(
+        reply = app.store.turns.exchange(
             token, serial, "queueable", published, 60_000, outcomes, take
         )
-        assert len(receipt.claims) == take
-        outcomes = [{"step": claim.step_id, "outcome": "success"} for claim in receipt.claims]
+        assert len(reply.claims) == take
+        outcomes = [{"step": claim.step_id, "outcome": "success"} for claim in reply.claims]

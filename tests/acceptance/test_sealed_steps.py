@@ -180,13 +180,17 @@ def test_a_worker_whose_thread_cannot_be_stopped_finishes_the_rest_and_exits(clu
     assert (outcome(cluster, healthy), app.jobs.get(later).attempts) == (("ok", 1), 0)
 
 
-def test_a_coroutine_that_blocks_the_loop_for_good_costs_its_neighbours_no_retry(cluster):
+def test_a_coroutine_that_blocks_the_loop_for_good_costs_its_neighbours_no_retry_or_quota(cluster):
     worker = start(cluster, THREADS)
     innocent = submit(cluster, "awaits_for_ever")
     wait_for(cluster.journal)
     culprit, unbegun = cluster.app.enqueue_many([JobRef("blocks_the_loop"), JobRef("awaits")])
     assert (outcome(cluster, culprit), worker.wait()) == (("StepTimeout", 1), 1)
     assert [cluster.app.jobs.get(each).status for each in (innocent, unbegun)] == ["Queued"] * 2
+    used = cluster.app.usage().daily_executions.used
+    start(cluster, THREADS)
+    wait_for(lambda: cluster.app.jobs.get(innocent).attempts == 2)
+    assert cluster.app.usage().daily_executions.used == used
 
 
 def test_thousands_of_timeouts_at_once_do_not_end_the_worker(cluster):

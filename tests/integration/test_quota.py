@@ -195,8 +195,8 @@ def test_a_burst_stops_at_the_limit(app, harness):
     def tiny(): ...
 
     app.enqueue_many([tiny.job()] * 30, on_quota="hold")
-    receipt = app.store.turns.exchange("t", 0, "queueable", app.registry.published, 15_000, [], 64)
-    assert (len(receipt.claims), used(app)) == (10, 10)
+    reply = app.store.turns.exchange("t", 0, "queueable", app.registry.published, 15_000, [], 64)
+    assert (len(reply.claims), used(app)) == (10, 10)
 
 
 def test_searches_agree_with_records_while_the_quota_is_used_up(app, harness, Work):

@@ -65,8 +65,8 @@ def busy(app, harness, work, broken):
     app.chain([work.job()] * 250, work.job(), tenant="wide")
     batches = [app.execute_batch(Export(), tenant=tenant) for tenant in "aabab"]
     app.flex_queue.move_to_front(batches[-1])
-    receipt = app.store.turns.exchange("t", 0, "queueable", app.registry.published, 15_000, [], 1)
-    return receipt.claims[0].job_id
+    reply = app.store.turns.exchange("t", 0, "queueable", app.registry.published, 15_000, [], 1)
+    return reply.claims[0].job_id
 
 
 def picture(app):

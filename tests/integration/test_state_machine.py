@@ -220,22 +220,22 @@ class History(RuleBasedStateMachine):
 
     def exchange(self, turn, outcomes, take, committed=()):
         published = app.registry.published
-        receipt = app.store.turns.exchange(
+        reply = app.store.turns.exchange(
             turn.token, turn.serial, turn.queue, published, LEASE, outcomes, take
         )
         for outcome, claim in zip(outcomes, committed, strict=True):
-            is_recorded = not receipt.is_lost and claim.step_id not in receipt.dropped
+            is_recorded = not reply.is_lost and claim.step_id not in reply.dropped
             if is_recorded and outcome["outcome"] == "success":
                 self.checkpoints.pop((claim.job_id, claim.label), None)
-        for claim in receipt.claims:
+        for claim in reply.claims:
             assert claim.checkpoint == self.checkpoints.get((claim.job_id, claim.label))
         self.throttled_starts += [
-            self.harness._now for each in receipt.claims if "Limited" in each.name
+            self.harness._now for each in reply.claims if "Limited" in each.name
         ]
-        turn.serial, turn.claims = turn.serial + 1, turn.claims + receipt.claims
+        turn.serial, turn.claims = turn.serial + 1, turn.claims + reply.claims
         if not turn.claims:
             self.turns.remove(turn)
-        return receipt
+        return reply
 
     @rule(
         pick=PICK,
@@ -261,10 +261,10 @@ class History(RuleBasedStateMachine):
             outcomes[-1]["calls"].append({"op": "abort", "id": self.pick_job(aborts)})
         is_fenced = not self.raw.exists(f"{ROOT}lease:{turn.token}")
         before = audit(self.stored) if is_fenced else None
-        receipt = self.exchange(
+        reply = self.exchange(
             turn, outcomes, 0 if turn.claims else take, [each for each, _ in ended]
         )
-        assert receipt.is_lost == is_fenced
+        assert reply.is_lost == is_fenced
         if is_fenced:
             assert audit(self.stored) == before
         else:

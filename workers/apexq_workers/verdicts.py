@@ -5,7 +5,7 @@ from typing import Literal
 
 from apexq.integrations.tracing import STEP_LOGGER
 from apexq.logs import EventLog
-from apexq.store.turns import Receipt
+from apexq.store.turns import ExchangeReply
 from apexq_workers.steps.failures import printable
 from apexq_workers.steps.step import Step
 
@@ -37,9 +37,9 @@ _LOGGED = {
 }
 
 
-def verdict_on(step: Step, receipt: Receipt) -> Verdict:
+def verdict_on(step: Step, reply: ExchangeReply) -> Verdict:
     """For a lease that has not been lost."""
-    return "dropped" if step.claim.step_id in receipt.dropped else step.outcome["outcome"]
+    return "dropped" if step.claim.step_id in reply.dropped else step.outcome["outcome"]
 
 
 def log_verdict(step: Step, verdict: Verdict, with_traceback: bool = True) -> None:

@@ -12,17 +12,13 @@ from apexq_console.dashboard.handler import Handler
 from apexq_console.typed_values import past_range
 
 
-def _abort(app: App, job_id: str, _: str) -> str:
-    app.abort(job_id)
+def _abort(app: App, job_id: str, _: str, stop: bool = False) -> str:
+    app.abort(job_id, stop=stop)
     job = app.jobs.get(job_id)
-    return f"{job.name} ({job.id}) is {words.job_outcome(job)[0]}."
-
-
-def _stop(app: App, job_id: str, _: str) -> str:
-    app.abort(job_id, stop=True)
-    job = app.jobs.get(job_id)
-    news = " Its running step will be stopped within a few seconds." if job.is_running else ""
-    return f"{job.name} ({job.id}) is {words.job_outcome(job)[0]}.{news}"
+    notice = f"{job.name} ({job.id}) is {words.job_outcome(job)[0]}."
+    if stop and job.is_running:
+        notice += " Its running step will be stopped within a few seconds."
+    return notice
 
 
 def _retry(app: App, job_id: str, _: str) -> str:
@@ -80,7 +76,7 @@ def _switch_job(verb: str, app: App, name: str, _: str) -> str:
 # Each takes the app, its target and perhaps a second one.
 _ACTIONS: dict[str, Callable[[App, str, str], str]] = {
     "abort": _abort,
-    "stop": _stop,
+    "stop": partial(_abort, stop=True),
     "retry": _retry,
     "pause": _pause,
     "resume": _resume,

@@ -98,12 +98,16 @@ class Exchange(TypedDict):
     take: int
 
 
-class Receipt(NamedTuple):
+class ExchangeReply(NamedTuple):
     claims: list[Claim]
     dropped: Sequence[str]  # the ids of steps whose job was aborted while they ran
     is_lost: bool  # the lease was taken away, so nothing was recorded
     is_gone: bool  # there is no such lease, as when an exchange that ended it was sent twice
     store_born: str | None  # changes if Redis loses its data
+
+    def ends_lease(self, store_born: str | None) -> bool:
+        """True if the lease was lost. `store_born` is from its last exchange, if it has had one."""
+        return self.is_lost or store_born not in (None, self.store_born)
 
 
 class WorkerReport(TypedDict):
@@ -142,7 +146,7 @@ class TurnStore:
         lease: int,
         outcomes: Sequence[Outcome],
         take: int,
-    ) -> Receipt:
+    ) -> ExchangeReply:
         while "unpublished" in (
             reply := self._connection.transition(
                 "exchange",
@@ -156,7 +160,7 @@ class TurnStore:
             )
         ):
             self.publish(definitions)
-        return self._receipt(reply, reply.get("attachments"))
+        return self._parsed(reply, reply.get("attachments"))
 
     def exchange_wide(
         self,
@@ -165,14 +169,14 @@ class TurnStore:
         lease: int,
         exchanges: Sequence[Exchange],
         wake: bool,
-    ) -> tuple[list[Receipt], bool]:
-        """Returns a receipt for each exchange, and whether it got fewer steps than it asked for."""
+    ) -> tuple[list[ExchangeReply], bool]:
+        """Returns a reply for each exchange, and whether it got fewer steps than it asked for."""
         args = {"queue": queue, "definitions": definitions.digest, "lease": lease, "wake": wake}
         send = partial(self._connection.transition, "exchange_wide", exchanges=exchanges, **args)
         while "unpublished" in (reply := send()):
             self.publish(definitions)
-        receipts = [self._receipt(each, reply.get("attachments")) for each in reply["receipts"]]
-        return receipts, reply["is_short"]
+        replies = [self._parsed(each, reply.get("attachments")) for each in reply["replies"]]
+        return replies, reply["is_short"]
 
     # The next two raise InvalidState if the step is to stop, and LimitExceeded if Redis is full.
 
@@ -235,7 +239,7 @@ class TurnStore:
         """The queue whose next step has waited longest, if any has one that may start."""
         return self._connection.query("next_queue").get("queue")
 
-    def _receipt(self, reply: Reply, attachments: Sequence[bytes] | None) -> Receipt:
+    def _parsed(self, reply: Reply, attachments: Sequence[bytes] | None) -> ExchangeReply:
         described = reply.get("claims", ())
         if attachments:
             for claim in described:
@@ -243,7 +247,9 @@ class TurnStore:
                     if type(claim.get(part)) is int:
                         claim[part] = attachments[claim[part] - 1].decode()
         claims, dropped = [Claim(**claim) for claim in described], reply.get("dropped", ())
-        return Receipt(claims, dropped, "lost" in reply, "gone" in reply, self._connection.born)
+        return ExchangeReply(
+            claims, dropped, "lost" in reply, "gone" in reply, self._connection.born
+        )
 
     def _for_step(self, name: str, token: str, claim: Claim, **args: object) -> None:
         step = {"token": token, "step": claim.step_id, "attempt": claim.attempt}

@@ -112,7 +112,7 @@ class Turn:
     def _exchange(self, take: int) -> None:
         app, finished = self.app, self._finished
         outcomes = list(map(Step.to_commit, (*finished, *self._unstarted)))
-        receipt = app.store.turns.exchange(
+        reply = app.store.turns.exchange(
             self.token,
             self._serial,
             self.queue,
@@ -121,9 +121,9 @@ class Turn:
             outcomes,
             take,
         )
-        is_lost = receipt.is_lost or (self._serial and receipt.store_born != self._store_born)
-        self._store_born = self._store_born or receipt.store_born
+        is_lost = reply.ends_lease(self._store_born)
+        self._store_born = self._store_born or reply.store_born
         self._serial, self._claimed_at, self._finished = self._serial + 1, time.monotonic(), []
-        self._unstarted = deque(map(self._step_for, receipt.claims))
+        self._unstarted = deque(map(self._step_for, reply.claims))
         for step in finished:
-            self.report(step, "lost" if is_lost else verdict_on(step, receipt))
+            self.report(step, "lost" if is_lost else verdict_on(step, reply))

@@ -95,11 +95,10 @@ class Step:
 
     def fail_outside_the_job(self, error: BaseException) -> None:
         """For an exception that has escaped from `run`, such as a validator's SystemExit."""
-        self.error, self.outcome = error, {"outcome": "error", "error": failure(error)}
         if scope := self.scope:
-            scope.leave_method()
-            scope.transaction.close(has_failed=True)
-            self.scope = scope if scope.stopped_by else None
+            self._leave(scope, has_failed=True)
+        self.error, self.outcome = error, {"outcome": "error", "error": failure(error)}
+        self._finish_reporting()
 
     def checkpoint(self, value: object) -> None:
         if not (scope := self.scope) or not scope.transaction.is_open:
@@ -180,24 +179,31 @@ class Step:
     def _end(self, scope: StepScope, ending: Outcome | BaseException) -> None:
         if scope.transaction.is_in_forked_child:  # which must not go on as a second worker
             os._exit(_exit_status(ending))
-        scope.leave_method()
+        self._leave(scope, has_failed=isinstance(ending, BaseException))
         if scope.stopped_by:
             ending = _as_stopped(ending, scope.stopped_by)
-        else:
-            self.scope = None  # which also breaks a cycle, so that its records are freed at once
-        scope.transaction.close(has_failed=isinstance(ending, BaseException))
         if isinstance(ending, BaseException):
             with _formatting:
                 self.outcome = self._failed(ending)
         else:
             self.outcome = _succeeded(scope, ending)
         self.seconds = time.monotonic() - scope.began
+        if self._notes or self._spans:
+            self._finish_reporting()
+
+    def _leave(self, scope: StepScope, has_failed: bool) -> None:
+        scope.leave_method()
+        if not scope.stopped_by:
+            self.scope = None  # which also breaks a cycle, so that its records are freed at once
+        scope.transaction.close(has_failed or bool(scope.stopped_by))
+
+    def _finish_reporting(self) -> None:
         if self._notes:
             self._notes.stop_sending()
             self.outcome["notes"] = self._notes.unsent()
-        if self._spans:
-            is_last_try = self.claim.retried >= self.definition.retries
-            self._spans.close(self.error, is_last_try or self.outcome.get("final", False))
+        if spans := self._spans:
+            self._spans, is_last_try = None, self.claim.retried >= self.definition.retries
+            spans.close(self.error, is_last_try or self.outcome.get("final", False))
 
     def _failed(self, error: BaseException) -> Outcome:
         checkpoints, writer = self._checkpoints, self._method.writer

@@ -18,13 +18,9 @@ from apexq_workers.steps.step import Step
 from apexq_workers.verdicts import log_verdict
 from apexq_workers.wide.host import WideHost
 from apexq_workers.wide.isolation import Isolation
-from apexq_workers.wide.leases import Exchanged, QueueLeases
+from apexq_workers.wide.leases import WAKE_SECONDS, Exchanged, QueueLeases
 
 log = EventLog("apexq.worker")
-
-# Having taken a queue's wake, a worker leaves another for the other workers. That one may come
-# straight back, so it does this only so often.
-_WAKE_SECONDS = 0.05
 
 
 class Feeder(threading.Thread):
@@ -37,8 +33,6 @@ class Feeder(threading.Thread):
         self._inbox: SimpleQueue[Step | str | None] = SimpleQueue()
         self._queues: dict[str, QueueLeases] = {}  # in the order of their turns
         self._queue_of: dict[Step, QueueLeases] = {}
-        self._wakes_owed: set[str] = set()
-        self._woke_at: dict[str, float] = {}
         self._isolation = Isolation(self._turns, size, app.settings.lease)
         self._events = events.StepEvents(worker.app, worker.hostname)
 
@@ -71,7 +65,7 @@ class Feeder(threading.Thread):
     def run(self) -> None:
         is_busy = False
         with patience(math.inf):  # an outage must not fail a step that is healthy
-            while not self.host.is_stopping or self._queue_of or self._wakes_owed or is_busy:
+            while not self.host.is_stopping or self._queue_of or self._owes_wakes() or is_busy:
                 try:
                     self._read_inbox(wait=not is_busy)
                     is_busy = self._serve_queues()
@@ -80,7 +74,7 @@ class Feeder(threading.Thread):
                     time.sleep(1)
 
     def _read_inbox(self, wait: bool) -> None:
-        timeout = _WAKE_SECONDS if self._wakes_owed else 1.0
+        timeout = WAKE_SECONDS if self._owes_wakes() else 1.0
         with suppress(Empty):
             while True:
                 news, wait = self._inbox.get(wait, timeout), False
@@ -90,8 +84,7 @@ class Feeder(threading.Thread):
                 elif news:
                     if news not in self._queues:
                         self._queues[news] = QueueLeases(self._app, self._turns, news)
-                    self._queues[news].may_have_work = True
-                    self._wakes_owed.add(news)
+                    self._queues[news].may_have_work = self._queues[news].owes_wake = True
 
     def _serve_queues(self) -> bool:
         """True if it made an exchange, so that there may be more to do at once."""
@@ -101,12 +94,12 @@ class Feeder(threading.Thread):
         taker = next((each for each in queues if each.may_have_work and each.queue in read), None)
         has_exchanged = False
         for queue in queues:
-            if queue is not taker and (queue.ended or self._is_wake_due(queue)):
+            if queue is not taker and (queue.ended or queue.is_wake_due()):
                 self._exchange(queue, room=None)
                 has_exchanged = True
         if taker:
             room = self._isolation.limit() - len(self._queue_of)
-            if room > 0 or taker.ended or self._is_wake_due(taker):
+            if room > 0 or taker.ended or taker.is_wake_due():
                 if room + len(taker.ended) > 0:  # it gets to claim, so it goes to the back
                     others = {each.queue: each for each in queues if each is not taker}
                     self._queues = others | {taker.queue: taker}
@@ -114,16 +107,11 @@ class Feeder(threading.Thread):
                 has_exchanged = True
         return has_exchanged
 
-    def _is_wake_due(self, queue: QueueLeases) -> bool:
-        woke_at = self._woke_at.get(queue.queue, -math.inf)
-        return queue.queue in self._wakes_owed and time.monotonic() - woke_at >= _WAKE_SECONDS
+    def _owes_wakes(self) -> bool:
+        return any(queue.owes_wake for queue in self._queues.values())
 
     def _exchange(self, queue: QueueLeases, room: int | None) -> None:
-        if wake := self._is_wake_due(queue):
-            self._woke_at[queue.queue] = time.monotonic()
-        exchanged = queue.exchange(room, wake)
-        if wake or not queue.may_have_work:  # the store leaves a wake after a short claim too
-            self._wakes_owed.discard(queue.queue)
+        exchanged = queue.exchange(room)
         self.stop_lost_steps(exchanged.lost_tokens)
         for step, _ in exchanged.verdicts:
             del self._queue_of[step]

@@ -34,7 +34,6 @@ class WideHost:
         self._app, self._on_end = app, on_end
         self._threads = ThreadPoolExecutor(size, "apexq-step")
         self._loop = StepLoop()
-        self._tasks: dict[Step, asyncio.Task[None]] = {}  # since the loop refers to them weakly
         # A new thread is a daemon if its starter is one, and a daemon belongs to no step. So
         # neither this thread nor the feeder, which starts the steps' threads, may be a daemon.
         self.loop_thread = threading.Thread(target=self._run_loop, name="apexq-loop")
@@ -86,9 +85,9 @@ class WideHost:
         return False
 
     def _make_tasks(self, steps: list[Step]) -> None:
+        """The loop refers to a task weakly, but the scope of its running step keeps it alive."""
         for step in steps:
-            work, context = self._run_on_loop(step), clean_context.copy()
-            self._tasks[step] = asyncio.Task(work, loop=self._loop, context=context)
+            asyncio.Task(self._run_on_loop(step), loop=self._loop, context=clean_context.copy())
 
     async def _run_on_loop(self, step: Step) -> None:
         try:
@@ -96,7 +95,6 @@ class WideHost:
         except BaseException as error:
             step.fail_outside_the_job(error)
         finally:
-            del self._tasks[step]
             self._end(step)
 
     def _run_on_thread(self, step: Step) -> None:

@@ -1,6 +1,8 @@
 """The leases that a wide worker holds on one queue, and the exchange that keeps them filled."""
 
+import math
 import os
+import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,7 +10,7 @@ from itertools import chain
 
 from apexq import App
 from apexq.logs import EventLog
-from apexq.store.turns import Claim, Exchange, Receipt, TurnStore
+from apexq.store.turns import Claim, Exchange, ExchangeReply, TurnStore
 from apexq_workers.steps.step import Step
 from apexq_workers.verdicts import Verdict, verdict_on
 
@@ -18,6 +20,9 @@ log = EventLog("apexq.worker")
 _STEPS_PER_LEASE = 32
 # Redis serves nobody else during an exchange, so one commits and claims this much at most.
 _MOST_PER_EXCHANGE = 256
+# Having taken a queue's wake, a worker leaves another for the other workers. That one may come
+# straight back, so it does this only so often.
+WAKE_SECONDS = 0.05
 
 
 @dataclass(eq=False, slots=True)
@@ -42,11 +47,14 @@ class QueueLeases:
     def __init__(self, app: App, turns: TurnStore, queue: str) -> None:
         self.queue, self.by_token = queue, dict[str, Lease]()
         self.ended: deque[Step] = deque()  # those that wait for their commit
-        self.may_have_work = False
+        self.may_have_work = self.owes_wake = False
         self._app, self._turns = app, turns
-        self._had_plenty = False
+        self._had_plenty, self._woke_at = False, -math.inf
 
-    def exchange(self, room: int | None, wake: bool) -> Exchanged:
+    def is_wake_due(self) -> bool:
+        return self.owes_wake and time.monotonic() - self._woke_at >= WAKE_SECONDS
+
+    def exchange(self, room: int | None) -> Exchanged:
         """Commits some of the ended steps, and claims others to fill the worker.
 
         `room` is how many places are free before the commit. It is negative if the worker holds too
@@ -62,14 +70,20 @@ class QueueLeases:
         exchanges = [
             _exchange_for(each, ended.get(each, []), takes.get(each, 0)) for each in leases
         ]
-        receipts, is_short = self._send(exchanges, wake)
+        if wake := self.is_wake_due():
+            self._woke_at = time.monotonic()
+        replies, is_short = self._send(exchanges, wake)
         if wanted > 0:
             self.may_have_work = self._had_plenty = not is_short
-        for lease, receipt in zip(leases, receipts, strict=True):
-            self._apply(lease, ended.get(lease, []), receipt, result)
+        if wake or not self.may_have_work:  # the store leaves a wake after a short claim too
+            self.owes_wake = False
+        for lease, reply in zip(leases, replies, strict=True):
+            self._apply(lease, ended.get(lease, []), reply, result)
         return result
 
-    def _send(self, exchanges: list[Exchange], wake: bool) -> tuple[Sequence[Receipt | None], bool]:
+    def _send(
+        self, exchanges: list[Exchange], wake: bool
+    ) -> tuple[Sequence[ExchangeReply | None], bool]:
         """A lease whose own exchange fails gets None. It counts as lost, so its steps rerun."""
         published, length = self._app.registry.published, self._app.settings.lease
         try:
@@ -107,16 +121,16 @@ class QueueLeases:
         return takes
 
     def _apply(
-        self, lease: Lease, ended: list[Step], receipt: Receipt | None, result: Exchanged
+        self, lease: Lease, ended: list[Step], reply: ExchangeReply | None, result: Exchanged
     ) -> None:
-        if receipt is None or _is_lost(lease, receipt):
+        if reply is None or _is_lost(lease, reply):
             lease.is_lost = True
             result.lost_tokens.append(lease.token)
             result.verdicts += [(step, "lost") for step in ended]
         else:
-            lease.serial, lease.store_born = lease.serial + 1, receipt.store_born
-            result.verdicts += [(step, verdict_on(step, receipt)) for step in ended]
-            for claim in receipt.claims:
+            lease.serial, lease.store_born = lease.serial + 1, reply.store_born
+            result.verdicts += [(step, verdict_on(step, reply)) for step in ended]
+            for claim in reply.claims:
                 if claim.step_id not in lease.step_ids:  # a repeated reply lists them all
                     lease.step_ids.add(claim.step_id)
                     result.claims.append((lease.token, claim))
@@ -133,6 +147,5 @@ def _exchange_for(lease: Lease, ended: list[Step], take: int) -> Exchange:
     return Exchange(token=lease.token, serial=lease.serial, outcomes=outcomes, take=take)
 
 
-def _is_lost(lease: Lease, receipt: Receipt) -> bool:
-    has_store_changed = lease.serial > 0 and receipt.store_born != lease.store_born
-    return receipt.is_lost or has_store_changed or (receipt.is_gone and bool(lease.step_ids))
+def _is_lost(lease: Lease, reply: ExchangeReply) -> bool:
+    return reply.ends_lease(lease.store_born) or (reply.is_gone and bool(lease.step_ids))

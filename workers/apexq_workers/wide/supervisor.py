@@ -133,9 +133,9 @@ class WideSupervisor:
         """The delay is for this process to be gone before the step runs again."""
         if not (scope := step.scope):
             return step.outcome
-        cause = scope.stopped_by
-        outcome = failure_to_stop(cause, step.definition) if cause else Outcome(outcome="later")
-        return outcome | {"delay": SECOND}
+        if not (cause := scope.stopped_by):
+            return {"outcome": "handed_back", "delay": SECOND}
+        return failure_to_stop(cause, step.definition) | {"delay": SECOND}
 
 
 def _kill_subprocesses() -> None:

@@ -21,13 +21,13 @@ local steps = require('core.steps')
 --  no_room      Redis is full; for a start's records also room and size: the bytes that they would
 --               need since its last checkpoint, and in all
 --  put_back     error: this worker cannot run the job, though another may
---  handed_back  its worker is stopping, so another is to go on from its checkpoint
+--  handed_back  perhaps delay: its worker is stopping, so another is to go on with it
 --  unstarted    the worker did not get to it
 ---@field step string its id
 ---@field outcome string
 ---@field notes? table
 
----@class Receipt
+---@class ExchangeReply
 ---@field claims? table[] their fields and records may be the number of an attachment
 ---@field dropped? string[] the steps whose job was aborted while they ran
 ---@field lost? true the lease was taken away, so nothing was recorded
@@ -47,7 +47,7 @@ end
 -- If it is sent twice, the lease's serial has moved on. The claims are then all that it holds.
 ---@param exchange Exchange
 ---@param terms {queue: string, definitions: string, lease: integer, is_wide?: true}
----@return Receipt
+---@return ExchangeReply
 function exchanges.make(exchange, terms)
   local token, serial = exchange.token, exchange.serial
   local lease = leases.get(token)
@@ -65,21 +65,21 @@ function exchanges.make(exchange, terms)
   lease = lease
     or {queue = terms.queue, definitions = terms.definitions, is_wide = terms.is_wide, steps = {}}
   lease.serial = serial + 1
-  local receipt, outcomes = {}, exchange.outcomes
+  local reply, outcomes = {}, exchange.outcomes
   for i = 1, #outcomes do
     if not leases.commit(lease, outcomes[i].step, outcomes[i]) then
-      receipt.dropped = receipt.dropped or {}
-      table.insert(receipt.dropped, outcomes[i].step)
+      reply.dropped = reply.dropped or {}
+      table.insert(reply.dropped, outcomes[i].step)
     end
   end
-  receipt.claims = exchange.take > 0 and claims.take(lease, exchange.take) or nil
+  reply.claims = exchange.take > 0 and claims.take(lease, exchange.take) or nil
   if serial > 0 and not lease.steps[1] then
     leases.drop(token)
   elseif serial == 0 and lease.steps[1] then
     db.put(lease, key.lease .. token)
     leases.extend(token, terms.lease) -- from here on, the worker's heartbeat does that
   end
-  return receipt
+  return reply
 end
 
 -- Adds the keys of the records that an exchange will read to a list.

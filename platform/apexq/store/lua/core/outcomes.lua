@@ -94,8 +94,13 @@ function kinds.unstarted(job, step)
   steps.move(job, step, 'ready')
 end
 
--- Its worker is stopping. It keeps its place too, and uses no retry.
-kinds.handed_back = kinds.unstarted
+-- Its worker is stopping. That uses no retry, and without a delay it keeps its place too.
+function kinds.handed_back(job, step, outcome)
+  if outcome.delay then
+    return run_again_after(job, step, outcome.delay)
+  end
+  steps.move(job, step, 'ready')
+end
 
 -- This worker does not know the job, or its fields. Another may, after a deploy.
 function kinds.put_back(job, step, outcome)

@@ -1,7 +1,7 @@
 -- A process that runs one step at a time commits its outcomes, and claims the next.
 --
 -- In:  queue, definitions (a digest), lease (ms), and the fields of an Exchange
--- Out: a Receipt; or unpublished, if the store does not have those definitions
+-- Out: an ExchangeReply; or unpublished, if the store does not have those definitions
 -- Twice: the same claims are returned, or the lease is gone
 
 local claims = require('core.claims')
