@@ -68,7 +68,10 @@ def backlog():
 
 
 def clear_backlog():
-    return app.jobs.abort_all(status="Queued")
+    aborted = 0
+    while backlog():  # a fire may come meanwhile
+        aborted += app.jobs.abort_all(status="Queued")
+    return aborted
 
 
 def has_active_beat():
