@@ -50,7 +50,7 @@ constraints:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "apexq needs Python 3.11 or later: make PYTHON=python3.12 ...")'
 	$(PYTHON) -m venv .venv
 	$(INSTALL) 'pip>=25.1'
-	$(INSTALL) --editable '.[dashboard,embedded]'
+	$(INSTALL) --editable '.[dashboard,embedded,sqlalchemy]'
 	touch $@
 
 .venv/tools: .venv/product

@@ -16,6 +16,7 @@ from apexq_console.commands import (
     services,
     showing,
     submitting,
+    tables,
     watching,
 )
 from apexq_console.commands.output import inert
@@ -47,7 +48,7 @@ def main(ctx: click.Context, app: str | None) -> None:
 
 for module in (
     *(controlling, dev, doctor, explaining, importing, limits),
-    *(listing, services, showing, submitting, watching),
+    *(listing, services, showing, submitting, tables, watching),
 ):
     for command in vars(module).values():
         if isinstance(command, click.Command):

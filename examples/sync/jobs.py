@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from decimal import Decimal
 
-from apexq import App, Batchable, Context, Queueable, Retry, Throttle
+from apexq import App, Batchable, Checkpoint, Context, Queueable, Retry, Throttle
 from sync import bank
 
 app = App("sync")
@@ -12,7 +12,7 @@ bank_api = Throttle("bank", rate="10/s", concurrency=3)
 
 @app.scheduled(cron="0 0 2 * * ?", zone="Europe/Paris", scope=10, throttle=bank_api)
 class FindAccounts(Batchable[int]):
-    def start(self, ctx: Context) -> Iterator[int]:
+    def start(self, ctx: Context) -> Iterator[int | Checkpoint]:
         cursor = ctx.resume_from or 0
         while cursor is not None:
             try:
@@ -20,7 +20,7 @@ class FindAccounts(Batchable[int]):
             except bank.TooManyRequests:
                 raise Retry(after="2s", throttle=bank_api) from None
             yield from accounts
-            ctx.checkpoint(cursor)
+            yield Checkpoint(cursor)
 
     def execute(self, ctx: Context, scope: list[int]) -> list[int]:
         return [account for account in scope if account % 5]  # the others are closed

@@ -17,6 +17,7 @@ from apexq.errors import (
     UnsuitableStore,
     WaitTimeout,
 )
+from apexq.jobs.checkpoints import Checkpoint
 from apexq.jobs.context import (
     Context,
     Fail,
@@ -45,6 +46,7 @@ __all__ = [
     "ApexqError",
     "App",
     "Batchable",
+    "Checkpoint",
     "Context",
     "Cron",
     "CronError",

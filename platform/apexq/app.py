@@ -9,6 +9,8 @@ from apexq.client.aio import AsyncApp
 from apexq.client.declared import ScheduledOptions, Timetable, split_options
 from apexq.client.headers import OnSubmit
 from apexq.client.producer import Producer
+from apexq.databases import outbox
+from apexq.databases.adapter import Adapter
 from apexq.errors import InvalidJob
 from apexq.integrations import celery as celery_setup
 from apexq.integrations import django as django_setup
@@ -69,6 +71,7 @@ class App(Producer):
         self.config = Config.find(config, settings)
         super().__init__(names.identifier(name, "The app's name"), self.config.load(), on_submit)
         self.middleware = list(middleware)
+        self.own_databases: dict[str, Adapter] = {}
         self.timetable = Timetable(self.registry, self.celerys_zone)
         self.aio = AsyncApp(self)
         self.is_adopting, self._has_imported_jobs = celery is not None, False
@@ -114,10 +117,15 @@ class App(Producer):
             if self.is_adopting:
                 self.celery.loader.import_default_modules()
 
+    @property
+    def databases(self) -> dict[str, Adapter]:
+        """By name: Django's databases, and then each `apexq.sqlalchemy.Database`."""
+        of_django = django_setup.databases(self.name, self.middleware)
+        return {each.name: each for each in of_django} | self.own_databases
+
     def outbox_health(self) -> OutboxHealth | None:
-        """None for a program without Django's outbox."""
-        outbox = django_setup.outbox()
-        return cast(OutboxHealth, outbox.health(self)) if outbox else None
+        """None for a program without an outbox."""
+        return outbox.health(databases.values()) if (databases := self.databases) else None
 
     @property
     def user_options(self) -> Any:

@@ -154,6 +154,7 @@ class JobError:
     phase: str
     chunk: int | None = None
     type: str
+    type_path: str = ""  # such as "builtins.KeyError"; empty if no exception was raised
     message: str
     traceback: str = ""
     at: datetime
@@ -299,6 +300,15 @@ class Damage:
     found_at: datetime
 
 
+@dataclass(frozen=True)
+class InDoubt:
+    """The steps that stopped during a commit to a database, until a beat has asked it."""
+
+    steps: int
+    oldest_seconds: float
+    database: str  # that of the oldest
+
+
 @dataclass(frozen=True, kw_only=True)
 class Health:
     """`outcomes` counts ended jobs by name and outcome; lateness is that of fires."""
@@ -313,6 +323,7 @@ class Health:
     delayed: int
     held_for_quota: int
     held_for_memory: int
+    in_doubt: InDoubt | None
     memory: Gauge  # of Redis, in bytes
     beats: list[LiveBeat]
     workers: list[LiveWorker]
@@ -325,7 +336,7 @@ class Health:
 
 @dataclass(frozen=True)
 class OutboxHealth:
-    """The jobs that have committed in Django's databases, and that Redis may not have yet."""
+    """The jobs that have committed in your databases, and that Redis may not have yet."""
 
     waiting: int
     oldest_seconds: float

@@ -2,5 +2,6 @@
 
 from apexq_testkit.context import make_context
 from apexq_testkit.harness import EndlessChain, Harness
+from apexq_testkit.replay import NotRepeatable
 
-__all__ = ["EndlessChain", "Harness", "make_context"]
+__all__ = ["EndlessChain", "Harness", "NotRepeatable", "make_context"]

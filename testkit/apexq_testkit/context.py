@@ -1,16 +1,23 @@
 """A `ctx` that needs no Redis, for calling one method of a job directly."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NoReturn, TypeVar
 
-from apexq import Context
+from apexq import Context, InvalidState, JobRef
+from apexq.client import collecting
 from apexq.jobs.context import StepLimits
-from apexq.jobs.values import CHECKPOINTS
+from apexq.jobs.values import CHECKPOINTS, json_of
 from apexq.records import Counts, Progress
+from apexq.store.jobs import Call
 
 T = TypeVar("T")
+
+_in_a_harness: list[object] = []
 
 
 @dataclass
@@ -20,10 +27,11 @@ class _Given:
     results: Sequence[Any]
     chunk_results: Sequence[Any]
     checkpoints: list[Any]
+    submits: list[Any]
     resumed_from: Any
     is_stopping: bool
     limits: StepLimits
-    ctx: Context = field(init=False)
+    ctx: Context = field(init=False)  # a weak proxy, so that the ctx ends when the test drops it
     is_open = True
     log = logging.getLogger("apexq.job")
 
@@ -32,7 +40,7 @@ class _Given:
     def resume_from(self) -> Any:
         return self.resumed_from
 
-    async def off_the_loop(self, work: Callable[[], T], commits: bool) -> T:
+    async def off_the_loop(self, work: Callable[[], T]) -> T:
         return work()
 
     def is_aborted(self) -> bool:
@@ -42,9 +50,22 @@ class _Given:
         return Counts(self.counts)
 
     def checkpoint(self, value: object) -> None:
-        self.checkpoints.append(CHECKPOINTS.load(CHECKPOINTS.dump(value)))
-        self.counts = self.ctx.counts
-        self.ctx.note_committed(dict(self.ctx.counted))
+        if value is not None:
+            self.checkpoints.append(CHECKPOINTS.load(CHECKPOINTS.dump(value)))
+            self.counts = self.ctx.counts
+            self.ctx.note_committed(dict(self.ctx.counted))
+
+    async def checkpoint_async(self, value: object) -> None:
+        self.checkpoint(value)
+
+    def transactions(self) -> NoReturn:
+        raise InvalidState("A ctx from make_context has no transaction. Use the Harness.")
+
+    def collect(self, app: Any, call: Call) -> None:
+        if call["op"] != "abort":
+            name = (call["job"] if call["op"] == "enqueue" else call["trigger"]["job"])["name"]
+            known, args = app.registry.get(name), call["args"]
+            self.submits.append(known.fields.load(args) if known else JobRef(name, json_of(args)))
 
 
 def make_context(
@@ -54,6 +75,7 @@ def make_context(
     results: Sequence[Any] = (),
     chunk_results: Sequence[Any] = (),
     checkpoints: list[Any] | None = None,
+    submits: list[Any] | None = None,
     resume_from: Any = None,
     stopping: bool = False,
     limits: tuple[float, int, float] = (0.0, 0, 600.0),
@@ -61,20 +83,42 @@ def make_context(
 ) -> Context:
     """A `ctx` for calling one method directly: `job.execute(make_context(chunk=1), records)`.
 
-    The value of each checkpoint is appended to `checkpoints`. `limits` gives the three figures of
-    `ctx.limits`.
+    For as long as you keep it, no submit or abort in this process reaches Redis, except that of a
+    Harness. Each job that is enqueued or scheduled is appended to `submits`, and the value of each
+    checkpoint to `checkpoints`. `limits` gives the three figures of `ctx.limits`.
     """
     fields = {"job_id": "job_test", "idempotency_key": "job_test:execute:0", **fields}
-    checkpoints = [] if checkpoints is None else checkpoints
     given = _Given(
         counts or {},
         aborted,
         results,
         chunk_results,
-        checkpoints,
+        [] if checkpoints is None else checkpoints,
+        [] if submits is None else submits,
         resume_from,
         stopping,
         StepLimits(*limits),
     )
-    given.ctx = Context(source=given, **fields)
-    return given.ctx
+    ctx = Context(source=given, **fields)
+    given.ctx = weakref.proxy(ctx)
+    collecting.for_test = partial(_collector, weakref.ref(given))
+    return ctx
+
+
+def stop_collecting() -> None:
+    """A traceback can keep a ctx alive after its test."""
+    collecting.for_test = None
+
+
+@contextmanager
+def not_collecting(app: object) -> Iterator[None]:
+    _in_a_harness.append(app)
+    try:
+        yield
+    finally:
+        _in_a_harness.remove(app)
+
+
+def _collector(latest: "weakref.ref[_Given]", app: object) -> collecting.Collector | None:
+    given = latest()
+    return partial(given.collect, app) if given and app not in _in_a_harness else None

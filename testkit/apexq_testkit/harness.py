@@ -5,13 +5,12 @@ import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, Self, TypeVar, cast
 from uuid import uuid4
 
 from apexq import ApexqError, App, Future, InvalidState, Job, TriggerState
-from apexq.integrations import django
+from apexq.databases import outbox, receipts
 from apexq.store import Connection, Store
 from apexq.store.connection import present
 from apexq.store.upkeep import Tick
@@ -20,7 +19,9 @@ from apexq_beat.beat import LOCK
 from apexq_beat.declarations import Declarations
 from apexq_beat.duties.firing import Firing
 from apexq_beat.duties.syncing import Syncing
+from apexq_testkit import context
 from apexq_testkit.private_redis import empty_database
+from apexq_testkit.replay import run_twice
 from apexq_workers.prefork.host import ProcessHost
 from apexq_workers.prefork.turn import Turn
 from apexq_workers.steps import propagation
@@ -94,6 +95,7 @@ class Harness:
             cleanup.enter_context(propagation.installed())
             self.app.import_jobs()
             cleanup.enter_context(_replaced(self.app, "store", Store(connection)))
+            cleanup.enter_context(context.not_collecting(self.app))
             if self.app.is_adopting:
                 cleanup.enter_context(_replaced(self.app.celery, "send_task", self._catch_task))
             cleanup.callback(setattr, self, "_is_open", False)
@@ -180,6 +182,8 @@ class Harness:
             turn = _OneStep(self.app, queue, self._replay)
             turn.run()
             if step := turn.step:
+                if turn.verdict != "success":
+                    self._resolve_doubts()
                 if step.error and (self.raise_errors or isinstance(step.error, KeyboardInterrupt)):
                     raise step.error
                 if remark := step.outcome.get("remark"):
@@ -197,10 +201,17 @@ class Harness:
         return self._store.turns.next_queue()
 
     def _sweep(self) -> None:
-        """Django's TestCase never commits, so nothing in the outbox was sent at once."""
-        if outbox := django.outbox():
-            for alias in outbox.databases_used.get(self._store, ()):
-                outbox.sweep(self.app, alias)
+        """A test's own transaction may never commit, so that nothing was sent at once."""
+        for name, database in self.app.databases.items():
+            if name in outbox.databases_used.get(self._store, ()):
+                with database.tables() as tables:
+                    outbox.sweep(self.app, name, tables)
+
+    def _resolve_doubts(self) -> None:
+        for name, database in self.app.databases.items():
+            if self._store.receipts.in_doubt(name):
+                with database.tables() as tables:
+                    receipts.resolve_doubts(self._store, name, tables)
 
     def _fire(self) -> None:
         while (due := self._check_in().next_fire) is not None and due <= self._now:
@@ -232,21 +243,22 @@ class _TestsOwnProcess(ProcessHost):
 
 
 class _OneStep(Turn):
-    def __init__(self, app: App, queue: str, replay: bool) -> None:
+    def __init__(self, app: App, queue: str, is_replayed: bool) -> None:
         super().__init__(app, _TestsOwnProcess(), queue)
         self.step: Step | None = None
-        self._replay = replay
+        self.verdict: Verdict | None = None
+        self._is_replayed = is_replayed
 
     def is_over(self) -> bool:
         return True
 
     def perform(self, step: Step) -> Step:
-        step = super().perform(step)
-        if self._replay and step.outcome["outcome"] == "success":
-            again = replace(step.claim, attempt=step.claim.attempt + 1)
-            return super().perform(Step(self.app, self.host, self.token, again))
-        return step
+        if not self._is_replayed:
+            return super().perform(step)
+        return run_twice(self.app, self.host, self.token, step.claim)
 
     def report(self, step: Step, verdict: Verdict) -> None:
         log_verdict(step, verdict, with_traceback=False)  # the test gets the exception itself
-        self.step = step
+        if verdict == "dropped" and isinstance(step.error, InvalidState):
+            step.error = None  # it only learned, as it was about to commit, that it was aborted
+        self.step, self.verdict = step, verdict

@@ -5,11 +5,16 @@ from collections.abc import Iterator
 import pytest
 
 from apexq import App
+from apexq_testkit.context import stop_collecting
 from apexq_testkit.harness import Harness
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "harness(**options): keyword arguments for apexq's Harness")
+
+
+def pytest_runtest_logfinish() -> None:
+    stop_collecting()
 
 
 @pytest.fixture

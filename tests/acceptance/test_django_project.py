@@ -10,8 +10,8 @@ import pytest
 
 from apexq import App, JobRef
 from tests.support.cluster import ROOT, Cluster
+from tests.support.databases import postgres
 from tests.support.http import Client
-from tests.support.postgres import postgres
 from tests.support.waiting import wait_for
 
 EXAMPLE = ROOT / "examples/helpdesk"

@@ -1,14 +1,10 @@
-import shutil
-import signal
-import sys
-import tempfile
-from pathlib import Path
+from functools import partial
 
 import click
 
 from tests.chaos.faults import FAULTS
 from tests.chaos.mutations import MUTATIONS
-from tests.chaos.run import SECONDS_BETWEEN_FAULTS, run
+from tests.chaos.run import SECONDS_BETWEEN_FAULTS, run, run_in_a_new_folder
 
 
 @click.command()
@@ -19,14 +15,9 @@ from tests.chaos.run import SECONDS_BETWEEN_FAULTS, run
 @click.option("--pause", default=SECONDS_BETWEEN_FAULTS, help="Seconds between faults, on average.")
 def main(seconds, seed, faults, without, pause):
     """Run three beats, three workers and two producers under faults, and check the promises."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    directory = Path(tempfile.mkdtemp(prefix="apexq-chaos-"))
-    click.echo(f"{seconds} s of chaos with seed {seed}, in {directory}")
-    report = run(directory, seconds, seed, faults or tuple(FAULTS), without, pause)
-    click.echo(report)
-    if not report.passed:
-        sys.exit(f"The logs and the journal are kept in {directory}")
-    shutil.rmtree(directory)
+    options = {"faults": faults or tuple(FAULTS), "mutation": without, "pause": pause}
+    chaos = partial(run, seconds=seconds, seed=seed, **options)
+    run_in_a_new_folder(chaos, f"{seconds} s of chaos with seed {seed}")
 
 
 main()

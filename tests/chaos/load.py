@@ -15,6 +15,7 @@ import apexq
 from apexq import (
     App,
     Batchable,
+    Checkpoint,
     LimitExceeded,
     Queueable,
     QuotaExceeded,
@@ -160,7 +161,7 @@ class Paged(Batchable[int]):
             time.sleep(0.1)
             ctx.count(f"page {first}#0")
             app.enqueue(Tiny())
-            ctx.checkpoint(first + 7)
+            yield Checkpoint(first + 7)
         step("start")
 
     def execute(self, ctx, scope) -> list[int]:

@@ -1,11 +1,17 @@
 """One chaos run: start the system, hit it, let it settle, and check it."""
 
+import math
 import random
+import shutil
+import signal
+import sys
+import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from apexq import FixedDelay, FixedRate, JobRef, LimitExceeded, QuotaExceeded
 from tests.chaos.checker import Findings, check
@@ -32,31 +38,45 @@ class Report:
     def __str__(self):
         found = self.findings
         rows = {
-            "faults": self.faults.total(),
-            **{f"  {name}": count for name, count in sorted(self.faults.items())},
             "fires": found.fires,
             "jobs": found.jobs,
             "steps": found.steps,
             "steps rerun after a loss": found.reruns,
             "jobs failed by 3 losses": found.gave_up,
-            "lost": _listed(found.lost),
-            "fire times doubled": _listed(found.fires_doubled),
-            "attempts run twice": _listed(found.steps_doubled),
-            "outcomes recorded twice": _listed(found.outcomes_doubled),
-            "throttles broken": _listed(found.throttles_broken),
-            "runs starved": _listed(found.starved),
-            "times past maxmemory": _listed(found.overfilled),
-            "jobs failed unplanned": _listed(found.failed_unplanned),
+            "lost": listed(found.lost),
+            "fire times doubled": listed(found.fires_doubled),
+            "attempts run twice": listed(found.steps_doubled),
+            "outcomes recorded twice": listed(found.outcomes_doubled),
+            "throttles broken": listed(found.throttles_broken),
+            "runs starved": listed(found.starved),
+            "times past maxmemory": listed(found.overfilled),
+            "jobs failed unplanned": listed(found.failed_unplanned),
             "quota used / expected": f"{found.quota_used} / {found.quota_expected}",
             "slowest recovery": f"{found.slowest_recovery:.1f} s",
-            "other problems": _listed(self.problems),
+            "other problems": listed(self.problems),
         }
-        lines = [f"{name:32}{value}" for name, value in rows.items()]
-        return "\n".join([*lines, "PASSED" if self.passed else "FAILED"])
+        return table(self.faults, rows, self.passed)
 
 
-def _listed(items):
+def table(faults, rows, has_passed):
+    by_kind = {f"  {name}": count for name, count in sorted(faults.items())}
+    rows = {"faults": faults.total(), **by_kind, **rows}
+    lines = [f"{name:40}{value}" for name, value in rows.items()]
+    return "\n".join([*lines, "PASSED" if has_passed else "FAILED"])
+
+
+def listed(items):
     return f"{len(items)}  {items[:3]}" if items else "0"
+
+
+def run_in_a_new_folder(chaos, what):
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    directory = Path(tempfile.mkdtemp(prefix="apexq-chaos-"))
+    print(f"{what}, in {directory}", flush=True)
+    print(report := chaos(directory))
+    if not report.passed:
+        sys.exit(f"The logs and the journal are kept in {directory}")
+    shutil.rmtree(directory)
 
 
 def run(
@@ -69,7 +89,8 @@ def run(
         app.schedule("Rate", FixedRate("700ms"), JobRef("Tick", {"launches": True}))
         app.schedule("Delay", FixedDelay("300ms"), JobRef("Tick"))
 
-        applied = _hit(system, seconds, random.Random(seed), faults, pause)
+        chosen = {name: FAULTS[name] for name in faults}
+        applied = hit(system, random.Random(seed), chosen, pause, seconds)
         try:
             _settle(system, patience=30 if mutation else 120)
             audit(Stored(system.server.url))
@@ -79,23 +100,28 @@ def run(
         return Report(applied, findings, system.problems)
 
 
-def _hit(system, seconds, choices, names, pause):
+def hit(system, choices, faults, pause, seconds, count=math.inf):
+    """Goes on for so many seconds, or until so many faults have found their target."""
+    applied = []
+
     def apply(name, seed):
         # The limit that an earlier fault set may linger, and refuse this one's submits.
         with suppress(NoTarget, QuotaExceeded, LimitExceeded):
-            FAULTS[name][0](system, random.Random(seed))
-            return name
+            faults[name][0](system, random.Random(seed))
+            applied.append(name)
 
     # Every kind comes up in each round, so that even a short run has most of them.
-    deck = [name for name in names for _ in range(FAULTS[name][1])]
+    deck = [name for name, (_, weight) in faults.items() for _ in range(weight)]
     started, deadline = [], time.monotonic() + seconds
     with ThreadPoolExecutor(16) as threads:
-        while time.monotonic() < deadline:
+        while time.monotonic() < deadline and len(applied) < count:
             if len(started) % len(deck) == 0:
                 choices.shuffle(deck)
             started.append(threads.submit(apply, deck[len(started) % len(deck)], choices.random()))
             time.sleep(choices.uniform(0, 2 * pause))
-    return Counter(filter(None, (each.result() for each in started)))
+    for each in started:
+        each.result()
+    return Counter(applied)
 
 
 def _settle(system, patience):

@@ -25,11 +25,13 @@ class Member:
 
 
 class System:
+    module, threads = "tests.chaos.load", 500
+
     def __init__(self, directory, seed, seconds, mutation):
         self._seed, self._seconds, self._mutation = seed, seconds, mutation
         self._numbers = itertools.count()
         self.server = LocalServer(directory / "redis")
-        self.cluster = Cluster(self.server.url, directory, module="tests.chaos.load")
+        self.cluster = Cluster(self.server.url, directory, module=self.module)
         self.redis_in_fault, self.quota_in_fault = threading.Lock(), threading.Lock()
         self.problems, self.overfilled, self.starved = [], [], set()
         self._toml = directory / "apexq.toml"
@@ -37,8 +39,9 @@ class System:
     def __enter__(self):
         with ExitStack() as cleanup:
             cleanup.enter_context(self.server)
-            cleanup.callback(self.cluster.kill_all)
             self.set_quota(10**9)
+            self.prepare(cleanup)
+            cleanup.callback(self.cluster.kill_all)
             self.app = App("crm", redis_url=self.server.url, config=self._toml)
             self.app.now()
             self.members = [Member(role, Proxy(self.server.port)) for role in ROLES]
@@ -52,6 +55,9 @@ class System:
     def __exit__(self, *exception):
         self._cleanup.close()
 
+    def prepare(self, cleanup):
+        """Starts whatever else the processes need."""
+
     def those(self, *roles):
         return [member for member in self.members if member.role in roles]
 
@@ -63,10 +69,10 @@ class System:
         }
         if member.role == "producer":
             name = f"seed{self._seed}.producer{next(self._numbers)}"
-            command = [sys.executable, "-m", "tests.chaos.load", name, str(self._seconds + 300)]
+            command = [sys.executable, "-m", self.module, name, str(self._seconds + 300)]
             member.process = self.cluster.spawn(*command, **environment)
         else:
-            size = ["--threads", "500"] if member.has_threads else ["-c", "2"]
+            size = ["--threads", str(self.threads)] if member.has_threads else ["-c", "2"]
             options = size if member.role == "worker" else []
             member.process = self.cluster.apexq(member.role, *options, **environment)
 

@@ -1,10 +1,11 @@
 import asyncio
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from itertools import islice
 
 import pytest
 
 import apexq
-from apexq import Batchable, InvalidJob, InvalidState, LimitExceeded, Queueable, Retry
+from apexq import Batchable, Checkpoint, InvalidJob, InvalidState, LimitExceeded, Queueable, Retry
 from apexq_testkit import make_context
 from tests.support.audit import audit
 from tests.support.waiting import finished
@@ -54,7 +55,7 @@ def test_a_start_keeps_what_it_yielded_before_a_checkpoint(app, harness, stored,
                 raise Retry(after="1s")
             yield from range(7 * page + 3, 7 * page + 7)
             page = page + 1 if page < 9 else None
-            ctx.checkpoint(page)
+            yield Checkpoint(page)
         if ctx.attempt < 6:
             raise Retry(after="1s")
 
@@ -122,7 +123,7 @@ def test_a_checkpoint_that_would_lose_or_split_work_is_refused(app, harness):
         with app.transaction():
             apexq.current().checkpoint(1)
 
-    assert "Yield them instead" in finished(harness, app.enqueue(Listed())).extended_status
+    assert "yield Checkpoint(value)" in finished(harness, app.enqueue(Listed())).extended_status
     assert "Call it after that block" in finished(harness, nested.enqueue()).extended_status
 
 
@@ -172,7 +173,7 @@ def test_a_start_that_fails_frees_what_it_stored_after_its_checkpoint(app, harne
     class Sync(Batchable[int]):
         def start(self, ctx):
             yield from range(3)
-            ctx.checkpoint(1)
+            yield Checkpoint(1)
             yield from range(1000)
             raise KeyError
 
@@ -209,3 +210,154 @@ def test_a_step_may_count_10_000_names_between_checkpoints(app, harness):
     job = finished(harness, app.enqueue(PerCustomer()))
     assert (job.ok, len(job.counts), job.counts["customer 1.0"]) == (True, 20_000, 2)
     assert "extra" not in job.counts
+
+
+def pages(ctx, counts=False):
+    for page in range(ctx.resume_from or 0, 10):
+        if page == 6 and ctx.attempt == 1:
+            raise Retry(after="1s")
+        ctx.count("pages", counts)
+        yield from range(page * 100, page * 100 + 100)
+        yield Checkpoint(page + 1)
+
+
+def in_groups(items):
+    while group := list(islice(items, 250)):
+        yield from group
+
+
+@pytest.mark.parametrize("counts", [False, True])
+@pytest.mark.parametrize("buffer", [iter, in_groups, list, lambda items: reversed(list(items))])
+def test_a_buffer_in_start_loses_and_doubles_nothing(app, harness, buffer, counts):
+    seen = []
+
+    @app.job(retries=1)
+    class Load(Batchable[int]):
+        def start(self, ctx):
+            for number, item in enumerate(buffer(pages(ctx, counts))):
+                assert number != 300 or ctx.attempt != 2
+                yield item
+
+        def execute(self, ctx, scope):
+            seen.extend(scope)
+
+    job = finished(harness, app.execute_batch(Load()), after="1m")
+    assert (job.ok, sorted(seen), job.counts["pages"]) == (True, list(range(1000)), 10 * counts)
+
+
+@pytest.mark.parametrize("reorder", [sorted, set])
+def test_a_checkpoint_cannot_be_sorted(app, harness, reorder):
+    @app.job
+    class Load(Batchable[int]):
+        def start(self, ctx):
+            return reorder(pages(ctx))
+
+        def execute(self, ctx, scope): ...
+
+    job = finished(harness, app.execute_batch(Load()), after="1m")
+    assert (job.status, "lose its place" in job.extended_status) == ("Failed", True)
+
+
+def test_a_start_that_does_not_resume_begins_afresh(app, harness, stored):
+    @app.job(stateful=True)
+    class Load(Batchable[int]):
+        pages: int = 0
+
+        def start(self, ctx):
+            for page in range(10):
+                if page == 6 and ctx.attempt == 1:
+                    raise Retry(after="1s")
+                self.pages += 1
+                ctx.count("pages")
+                yield from range(100)
+                yield Checkpoint(page + 1)
+
+        def execute(self, ctx, scope):
+            ctx.count("records", len(scope))
+
+        def finish(self, ctx):
+            return self.pages
+
+    job = finished(harness, app.execute_batch(Load()), after="1m")
+    assert (job.ok, job.result, job.counts) == (True, 10, {"pages": 10, "records": 1000})
+    assert "did not read ctx.resume_from" in job.extended_status
+    audit(stored)
+
+
+def test_a_checkpoint_saves_a_queueables_fields_but_not_for_its_finalizer(app, harness, ran):
+    @app.job
+    class Total(Queueable):
+        total: int = 0
+
+        def execute(self, ctx):
+            for page in range(ctx.resume_from or 0, 10):
+                self.total += 100
+                if page == 6 and ctx.attempt == 1:
+                    raise Retry(after="1s")
+                ctx.checkpoint(page + 1)
+            return self.total
+
+        def finalize(self, ctx, error):
+            ran.append(self.total)
+
+    with pytest.warns(UserWarning, match="since finalize gets them as they were submitted"):
+        job = finished(harness, app.enqueue(Total()), after="1m")
+    assert (job.result, ran) == (1000, [0])
+
+
+def test_a_private_total_that_a_resumed_step_lacks_is_noted(app, harness):
+    @app.job
+    class Total(Queueable):
+        _total: int = 0
+
+        def execute(self, ctx):
+            if not ctx.resume_from:
+                self._total += 1
+                ctx.checkpoint(1)
+                raise Retry(after="1s")
+
+    with pytest.warns(UserWarning, match=r"Total\._total was dropped"):
+        assert finished(harness, app.enqueue(Total()), after="1m").ok
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_middleware_commits_its_own_transaction_with_each_checkpoint(app, harness, is_async):
+    committed = []
+
+    @contextmanager
+    def transaction(ctx, job):
+        pending.clear()
+
+        def commit():
+            committed.extend(pending)
+            pending.clear()
+
+        async def commit_async():
+            commit()
+
+        ctx.on_checkpoint(commit_async if is_async else commit)
+        yield
+        commit()
+
+    @app.future(retries=1)
+    async def write():
+        ctx = apexq.current()
+        for row in range(ctx.resume_from or 0, 4):
+            pending.append(row)
+            assert row != 2 or ctx.attempt > 1
+            await ctx.aio.checkpoint(row + 1)
+
+    pending = []
+    app.middleware.append(transaction)
+    assert (finished(harness, write.enqueue(), after="1m").ok, committed) == (True, [0, 1, 2, 3])
+
+
+def test_a_step_cannot_succeed_after_a_checkpoint_was_cancelled(app, harness):
+    @app.future
+    async def step():
+        ctx = apexq.current()
+        ctx.on_checkpoint(asyncio.Event().wait)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(ctx.aio.checkpoint(1), 0.01)
+
+    assert "cancelled halfway" in finished(harness, step.enqueue()).extended_status

@@ -6,13 +6,15 @@ import pytest
 from asgiref.sync import async_to_sync, sync_to_async
 from django.conf import settings
 from django.core.management import call_command
-from django.db import connection, connections, models, transaction
+from django.db import OperationalError, connection, connections, models, transaction
+from django.db.backends.signals import connection_created
 from django.test import override_settings
 from django.utils import timezone, translation
 
 import apexq
 from apexq import Batchable, InvalidJob, InvalidSettings
-from apexq.django import atomic_step, enqueue_on_commit
+from apexq.django import atomic_step, chain_on_commit, enqueue_on_commit, execute_batch_on_commit
+from tests.support.waiting import finished
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -212,3 +214,83 @@ def test_ctx_aio_checkpoint_commits_the_steps_transaction(app, harness):
     pages.enqueue()
     harness.drain()
     assert sql("DELETE FROM notes RETURNING text") == [("kept",)]
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_a_step_that_stops_around_its_commit_writes_once(app, harness, notify, monkeypatch, moment):
+    app.middleware.append(atomic_step)
+    commit, failures = connection.commit, [moment]
+
+    def cut_commit():
+        if failures and connection.run_on_commit:
+            if failures.pop() == "after":
+                commit()
+            raise OperationalError("the connection was cut")
+        commit()
+
+    @app.future(retries=1)
+    def write():
+        sql("INSERT INTO notes VALUES ('once')")
+        transaction.on_commit(lambda: None)
+        notify.enqueue()
+        return "paid"
+
+    monkeypatch.setattr(connections["default"], "commit", cut_commit)
+    job = finished(harness, write.enqueue(), after="1m")
+    assert (job.result, job.attempts) == ("paid", 2 if moment == "before" else 1)
+    assert (sql("DELETE FROM notes RETURNING text"), app.jobs.count(name="notify")) == (
+        [("once",)],
+        1,
+    )
+
+
+@pytest.mark.harness(replay=True, raise_errors=True)
+def test_a_job_that_returns_early_on_its_own_row_passes_a_replay(app, harness, notify):
+    app.middleware.append(atomic_step)
+
+    @app.future
+    def charge():
+        if not sql("SELECT text FROM notes"):
+            sql("INSERT INTO notes VALUES ('once')")
+            notify.enqueue()
+
+    assert finished(harness, charge.enqueue()).ok
+    assert (sql("DELETE FROM notes RETURNING text"), app.jobs.count(name="notify")) == (
+        [("once",)],
+        1,
+    )
+
+
+def test_a_step_opens_only_the_databases_that_it_uses(app, harness, notify):
+    app.middleware.append(atomic_step)
+    kept = connections["default"]
+
+    @app.future
+    def write():
+        kept.cursor().execute("INSERT INTO notes VALUES ('rolled back')")
+        raise KeyError
+
+    connections.close_all()
+    connection_created.connect(note := lambda connection, **_: opened.append(connection.alias))
+    opened = []
+    assert (finished(harness, notify.enqueue()).ok, opened) == (True, [])
+    assert (finished(harness, write.enqueue()).ok, opened) == (False, ["default"])
+    connection_created.disconnect(note)
+    assert sql("SELECT text FROM notes") == []
+
+
+def test_a_batch_and_a_chain_go_through_the_outbox(app, harness, notify):
+    @app.job
+    class Sum(Batchable[int]):
+        def start(self, ctx):
+            return range(5)
+
+        def execute(self, ctx, scope): ...
+
+    with transaction.atomic():
+        first, [second] = chain_on_commit(app, notify.job(), [notify.job()])
+        batch = execute_batch_on_commit(app, Sum(), scope=2)
+        assert not app.jobs.count()
+    assert app.jobs.get(second).status == "Holding"
+    assert (finished(harness, batch).total_job_items, app.jobs.count(ok=True)) == (3, 3)
+    assert app.jobs.get(first).completed_at <= app.jobs.get(second).started_at

@@ -1,10 +1,13 @@
 import socket
+from contextlib import nullcontext
 from datetime import timedelta
 
 import pytest
 
-from apexq import App, InvalidState, Queueable
-from apexq_testkit import EndlessChain, Harness, make_context
+import apexq
+from apexq import App, InvalidState, JobRef, Queueable, StoreUnavailable
+from apexq.store.local_server import free_port
+from apexq_testkit import EndlessChain, Harness, NotRepeatable, make_context
 from tests.conftest import MONDAY
 
 
@@ -88,3 +91,42 @@ def test_a_made_context_has_what_it_was_given():
     ctx = make_context(counts={"closed": 2}, aborted=True, chunk=3)
     ctx.count("closed")
     assert (ctx.counts["closed"], ctx.counts["other"], ctx.aborted, ctx.chunk) == (3, 0, True, 3)
+
+
+@pytest.mark.harness(replay=True, raise_errors=True)
+@pytest.mark.parametrize("returns_early", [False, True])
+def test_a_replay_fails_a_step_that_submits_something_else(app, harness, work, returns_early):
+    done = set()
+
+    @app.future
+    def charge():
+        if (key := apexq.current().idempotency_key) in done and returns_early:
+            return
+        done.add(key)
+        app.abort(work.enqueue("never"))
+        work.enqueue("receipt")
+
+    job_id = charge.enqueue()
+    expected = pytest.raises(NotRepeatable, match=r"work\(.*receipt.* then nothing")
+    with expected if returns_early else nullcontext():
+        harness.drain()
+    assert app.jobs.get(job_id).ok != returns_early
+
+
+def test_a_method_alone_submits_to_no_redis():
+    app = App("crm", redis_url=f"redis://127.0.0.1:{free_port()}", redis_timeout="1s")
+    mail = app.future(name="mail")(lambda to: None)
+
+    @app.job
+    class Bill(Queueable):
+        def execute(self, ctx):
+            mail.enqueue("customer")
+            app.chain(mail.job("first"), JobRef("other", {"n": 1}))
+            app.schedule("Nightly", "0 0 2 * * ?", mail.job("owner"))
+            app.abort("job_1")
+
+    Bill().execute(make_context(submits=(submits := [])))
+    jobs = [mail.job("customer"), mail.job("first"), JobRef("other", {"n": 1}), mail.job("owner")]
+    assert submits == jobs
+    with pytest.raises(StoreUnavailable):  # the ctx is gone
+        mail.enqueue("for real")

@@ -2,6 +2,7 @@
 
 import pytest
 
+import apexq
 from apexq import Batchable, Queueable
 from tests.support.audit import audit
 from tests.support.waiting import finished
@@ -58,7 +59,7 @@ def Pages(app):
             for page in range(ctx.resume_from or 0, self.count):
                 yield PAGE
                 if self.checkpoints:
-                    ctx.checkpoint(page + 1)
+                    yield apexq.Checkpoint(page + 1)
 
         def execute(self, ctx, scope): ...
 

@@ -27,6 +27,7 @@ from apexq import (
     Throttle,
     upgrading,
 )
+from apexq.store.connection import present
 from apexq.times import DAY, HOUR, MINUTE, SECOND
 from apexq_beat.duties.firing import Firing
 from apexq_testkit import Harness
@@ -281,11 +282,11 @@ class History(RuleBasedStateMachine):
     def checkpoint(self, pick, children):
         turn = self.turns[pick % len(self.turns)]
         claim, serial = turn.claims[0], next(self.serials)
-        calls, counts = [app.prepare(job, {}) for job in children], {f"checkpoint {serial}": 1}
+        calls, counts = [app.prepare(job, {}) for job in children], {f"checkpoint {serial}": "1"}
         with suppress(InvalidState, LimitExceeded):  # it is to stop, or Redis is full
-            app.store.turns.checkpoint(
-                turn.token, claim, serial, str(serial), calls, counts, None, 0
-            )
+            effects = {"attempt": claim.attempt, "serial": serial, "checkpoint": str(serial)}
+            effects |= present(calls=calls or None, counts=counts, chunks=0)
+            app.store.turns.checkpoint(turn.token, claim, effects, None)
             self.checkpoints[claim.job_id, claim.label] = str(serial)
 
     def outcome(self, turn, claim, how, chunks, children):

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 from pydantic import BaseModel
 
-from apexq import App, Batchable, Queueable, Retry, Schedulable, Throttle
+from apexq import App, Batchable, Checkpoint, Queueable, Retry, Schedulable, Throttle
 from tests.support.journal import note, wait_at
 
 
@@ -163,7 +163,7 @@ def build(**settings):
                 yield from range(10 * page, 10 * page + 5)
                 wait_at("go" if page == 18 else "")
                 yield from range(10 * page + 5, 10 * page + 10)
-                ctx.checkpoint(page + 1)
+                yield Checkpoint(page + 1)
 
         def execute(self, ctx, scope):
             note("chunk", records=scope)

@@ -114,7 +114,10 @@ if HAS_WORKFLOWS:
                 ctx.progress(page + 1, 3)
                 ctx.count("pages")
                 yield from range(3 * page, 3 * page + 3)
-                ctx.checkpoint(page + 1)
+                if hasattr(apexq, "Checkpoint"):
+                    yield apexq.Checkpoint(page + 1)
+                else:
+                    ctx.checkpoint(page + 1)
 
         def execute(self, ctx, scope):
             ran(ctx.chunk)

@@ -57,6 +57,7 @@ class StepWorker(bootsteps.StartStopStep):
             app.registry.rules(app.settings)
             if queues := queues_read(app, worker):
                 _require_suitable(app, queues, pool, concurrency)
+                _require_tables(app)
             # The worker's own calls have a connection, so they never wait behind those of steps.
             store = app.open_store()
             store.connection.sockets.limit_to(1)
@@ -119,6 +120,17 @@ def _supervisor_for(app: App, store: Store, worker: Any, pool: str, concurrency:
     else:
         propagation.install()
     return PoolSupervisor(app, store.turns, worker, table, concurrency)
+
+
+def _require_tables(app: App) -> None:
+    """A database that is down must not keep the worker from its other jobs."""
+    for database in app.databases.values():
+        try:
+            database.require_tables()
+        except ApexqError:
+            raise
+        except Exception as error:  # each driver has its own
+            log(logging.WARNING, "database.unavailable", database=database.name, error=str(error))
 
 
 def _require_suitable(app: App, queues: list[str], pool: str, concurrency: int) -> None:

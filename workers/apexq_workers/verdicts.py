@@ -5,24 +5,14 @@ from typing import Literal
 
 from apexq.integrations.tracing import STEP_LOGGER
 from apexq.logs import EventLog
-from apexq.store.turns import ExchangeReply
+from apexq.store.turns import ExchangeReply, OutcomeKind
 from apexq_workers.steps.failures import printable
 from apexq_workers.steps.step import Step
 
 log = EventLog(STEP_LOGGER)
 
 # The outcome that the store recorded, or why it recorded none.
-Verdict = Literal[
-    "success",
-    "error",
-    "later",
-    "no_room",
-    "put_back",
-    "handed_back",
-    "unstarted",
-    "lost",
-    "dropped",
-]
+Verdict = OutcomeKind | Literal["lost", "dropped"]
 
 _LOGGED = {
     "success": (logging.INFO, "step.succeeded"),
@@ -31,6 +21,7 @@ _LOGGED = {
     "dropped": (logging.INFO, "step.aborted"),
     "no_room": (logging.WARNING, "step.waits_for_memory"),
     "put_back": (logging.WARNING, "step.put_back"),
+    "start_over": (logging.WARNING, "step.starts_over"),
     "lost": (logging.WARNING, "step.lease_lost"),
     "error": (logging.ERROR, "step.failed"),
     "unstarted": (logging.DEBUG, "step.unstarted"),

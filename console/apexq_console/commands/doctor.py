@@ -86,7 +86,12 @@ def _examine(app: App) -> Iterator[Finding]:
 
 def _outbox(app: App) -> Iterator[Finding]:
     try:
+        for database in app.databases.values():
+            database.require_tables()
         outbox = app.outbox_health()
+    except ApexqError as error:
+        yield Finding("failed", "database", str(error))
+        return
     except Exception as error:  # each database driver has its own
         yield Finding("failed", "outbox", f"It cannot be read: {error}")
         return
@@ -168,6 +173,14 @@ def _held(health: Health) -> Iterator[Finding]:
     for name in health.paused_jobs:
         yield Finding(
             "warning", f"job {name}", f"It is paused; {health.waiting_by_job[name]:,} waiting."
+        )
+    if (in_doubt := health.in_doubt) and in_doubt.oldest_seconds > _OUTBOX_SECONDS:
+        yield Finding(
+            "failed",
+            "database",
+            f"{plural(in_doubt.steps, 'step')} stopped during a commit to {in_doubt.database}, the "
+            f"oldest {in_doubt.oldest_seconds:,.0f} s ago. A beat must reach that database, and "
+            f"the transaction must have ended: look for step.in_doubt in the beats' logs.",
         )
     if held := health.held_for_memory:
         yield Finding(

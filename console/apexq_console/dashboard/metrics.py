@@ -51,7 +51,9 @@ class _Collected(Collector):
 
 def _read(app: App) -> list[Metric]:
     health = app.health()
+    in_doubt = health.in_doubt.oldest_seconds if health.in_doubt else 0
     return [
+        _gauge("in_doubt_oldest_seconds", "The longest that a step has been in doubt.", in_doubt),
         *_limits(app, health),
         *_queues(health),
         *_throttles(health),
@@ -65,11 +67,11 @@ def _outbox(app: App) -> list[Metric]:
     try:
         outbox = app.outbox_health()
     except Exception:  # each database driver has its own
-        return [_gauge("outbox_up", "Django's databases answered.", 0)]
+        return [_gauge("outbox_up", "Your databases answered.", 0)]
     if not outbox:
         return []
     return [
-        _gauge("outbox_up", "Django's databases answered.", 1),
+        _gauge("outbox_up", "Your databases answered.", 1),
         _gauge("outbox_waiting", "Committed jobs that Redis may not have.", outbox.waiting),
         _gauge("outbox_oldest_seconds", "The age of the oldest of them.", outbox.oldest_seconds),
     ]

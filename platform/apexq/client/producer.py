@@ -2,6 +2,7 @@
 
 import math
 import sys
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -12,6 +13,7 @@ from apexq import names
 from apexq.client import calls, chains
 from apexq.client.calls import ChainOptions, CommonOptions, EnqueueOptions, Payload, Placement
 from apexq.client.chains import Stage
+from apexq.client.collecting import collector_for
 from apexq.client.flex_queue import FlexQueue
 from apexq.client.headers import OnSubmit, headers_for
 from apexq.client.inspection import Inspection
@@ -20,7 +22,7 @@ from apexq.client.lookup import Lookup
 from apexq.client.scope import Scope, open_scope, scope_of_caller
 from apexq.client.transaction import Transaction
 from apexq.client.triggers import Triggers
-from apexq.errors import InvalidJob, NotFound, did_you_mean
+from apexq.errors import InvalidJob, LimitExceeded, NotFound, did_you_mean
 from apexq.integrations.tracing import tracers
 from apexq.jobs.kinds import Batchable, Job, JobRef
 from apexq.jobs.registry import Registry
@@ -29,7 +31,7 @@ from apexq.schedules.timings import When, require_allowed, require_fire, timing_
 from apexq.settings.schema import Misfire, Overlap, Settings
 from apexq.store import Store
 from apexq.store.jobs import AbortCall, Call, EnqueueCall
-from apexq.times import MINUTE, to_datetime
+from apexq.times import MINUTE, SECOND, to_datetime
 
 
 class Producer:
@@ -114,7 +116,7 @@ class Producer:
             name,
             timing,
             self._within_limit(payload),
-            self.store.overview.now(),
+            self._now_for_schedule(),
             overlap=overlap,
             misfire=misfire,
             start_at=start_at,
@@ -122,7 +124,8 @@ class Producer:
             replace=replace,
         )
         require_fire(timing, call["trigger"].get("next"), call["trigger"].get("end_at"))
-        require_allowed(timing, self.store.overview.limits().sub_hourly_cron)
+        if not collector_for(self):
+            require_allowed(timing, self.store.overview.limits().sub_hourly_cron)
         return self._submit(call)
 
     def schedule_batch(
@@ -138,7 +141,7 @@ class Producer:
             raise InvalidJob(f"minutes is {minutes!r}; expected a number, zero or more.")
         calls.require_known(placement, Placement.__annotations__)
         batch = self._within_limit(calls.batch_payload(self.registry, job, scope, None))
-        now = self.store.overview.now()
+        now = self._now_for_schedule()
         timing = timing_for(
             to_datetime(now + round(minutes * MINUTE)), None, self.settings.timezone
         )
@@ -199,16 +202,17 @@ class Producer:
         payload = self._within_limit(calls.payload(self.registry, job))
         return self._call_for(job, payload, cast(EnqueueOptions, options))
 
-    def prepare_for_later(self, job: Job | JobRef, options: EnqueueOptions) -> EnqueueCall:
-        """Without Redis. It takes effect apart from any step that is running, yet as its child."""
-        payload = calls.payload(self.registry, job).within(
-            self.settings.limits.job_bytes or math.inf
-        )
-        call = self._call_for(job, payload, options)
+    def mark_as_sent_later(self, enqueues: Sequence[Any]) -> None:
+        """For an outbox's calls. They take effect apart from a running step, as its children."""
+        if len(enqueues) > (limit := self.settings.limits.transaction_calls or math.inf):
+            raise LimitExceeded(
+                f"The chain has {len(enqueues):,} jobs, and limits.transaction_calls is {limit:,}. "
+                f"For work on this scale, use a Batchable."
+            )
         if scope := self._own_scope():
             scope.transaction.require_children_allowed()
-            call["parent"] = scope.ctx.job_id
-        return call
+            for call in enqueues:
+                call["parent"] = scope.ctx.job_id
 
     def celerys_zone(self, settings: Settings) -> str | None:
         """The zone of an adopted Celery app, if a schedule that names none might mean it."""
@@ -270,9 +274,17 @@ class Producer:
         return call
 
     def _within_limit(self, payload: Payload) -> Payload:
+        if collector_for(self):
+            return payload.within(self.settings.limits.job_bytes or math.inf)
         return payload.within(self.store.overview.limits().job_bytes)
 
+    def _now_for_schedule(self) -> int:
+        return int(time.time() * SECOND) if collector_for(self) else self.store.overview.now()
+
     def _submit(self, call: Call) -> str:
+        if collect := collector_for(self):
+            collect(call)
+            return call["id"]
         while transaction := self.open_transaction():
             if transaction.add(call):
                 return call["id"]

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from contextvars import ContextVar, copy_context
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from apexq.client.transaction import Transaction
 from apexq.errors import InvalidState
@@ -16,7 +16,7 @@ T = TypeVar("T")
 class Scope(Protocol):
     """A step, as the code that belongs to it finds it."""
 
-    app: object
+    app: Any
     ctx: Context
     transaction: Transaction
 

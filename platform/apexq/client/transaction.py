@@ -4,8 +4,7 @@ import math
 import os
 import threading
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, MutableMapping
-from contextlib import contextmanager
+from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 from apexq.errors import InvalidState, LimitExceeded
@@ -23,6 +22,10 @@ def _note_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_note_fork)
+
+
+def _size(call: Call) -> int:
+    return 0 if call["op"] == "abort" else len(call["args"].encode())
 
 
 class Transaction:
@@ -87,17 +90,13 @@ class Transaction:
             if call["op"] == "enqueue":
                 self.require_children_allowed()
                 self._require_not_aborted(call["id"])
-            size = 0 if call["op"] == "abort" else len(call["args"].encode())
+            size = _size(call)
             self._require_room(1, size)
             if call["op"] == "enqueue" and "unique" not in call:
                 self._seen[f"id:{call['id']}"] = True  # nothing in the store could refuse it
             else:
                 self._precheck(call)
-            self.calls.append(call)
-            self._subjects.add((call["op"], call["id"]))
-            if call["op"] == "schedule":
-                self._subjects.add(("schedule", call["name"]))
-            self._bytes += size
+            self._append(call, size)
             return True
 
     def require_children_allowed(self) -> None:
@@ -134,15 +133,27 @@ class Transaction:
             self.require_not_failed()
             self.store.jobs.submit(self.calls)
 
-    @contextmanager
-    def handing_over(self) -> Iterator[list[Call]]:
-        """The calls so far, for the block to commit. Unless it raises, it then starts afresh."""
+    def calls_so_far(self) -> list[Call]:
+        """For a checkpoint, which then passes their number to `note_committed`."""
         with self._lock:
             if not self.is_open:
                 raise InvalidState(STEP_HAS_ENDED)
-            yield self.calls
-            self.calls, self._bytes, self._subjects = [], 0, set()
-            self._seen = dict(self._seen_at_first)
+            return list(self.calls)
+
+    def note_committed(self, count: int) -> None:
+        """Forgets the first calls. Another thread or task may have added more meanwhile."""
+        with self._lock:
+            rest, self.calls, self._bytes, self._subjects = self.calls[count:], [], 0, set()
+            self._seen = self._seen if rest else dict(self._seen_at_first)
+            for call in rest:
+                self._append(call, _size(call))
+
+    def _append(self, call: Call, size: int) -> None:
+        self.calls.append(call)
+        self._subjects.add((call["op"], call["id"]))
+        if call["op"] == "schedule":
+            self._subjects.add(("schedule", call["name"]))
+        self._bytes += size
 
     def _all_seen(self) -> MutableMapping[str, Any]:
         return ChainMap(self._seen, self._outer._all_seen()) if self._outer else self._seen

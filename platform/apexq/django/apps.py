@@ -1,6 +1,5 @@
-from importlib import import_module
-
 from django.apps import AppConfig
+from django.conf import settings
 from django.utils.module_loading import autodiscover_modules
 
 
@@ -10,5 +9,7 @@ class ApexqConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        import_module("apexq.django.outbox")
         autodiscover_modules("jobs")
+        backends = getattr(settings, "TASKS", {}).values()
+        if any(each.get("BACKEND") == "apexq.django.tasks.Backend" for each in backends):
+            autodiscover_modules("tasks")

@@ -1,16 +1,19 @@
 """A database transaction around each step."""
 
 import threading
-from asyncio import AbstractEventLoop, get_running_loop
-from collections.abc import Iterator
-from concurrent.futures import Executor, Future
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Self, cast
+from asyncio import get_running_loop
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache, partial
+from typing import Any
 
-from asgiref.sync import AsyncToSync, SyncToAsync, ThreadSensitiveContext
 from django.db import DEFAULT_DB_ALIAS, close_old_connections, connections, transaction
+from django.utils.functional import SimpleLazyObject
 
-from apexq.client.scope import submit_to_steps_thread
+from apexq.client.scope import open_scope
+from apexq.databases.adapter import RECEIPTS
+from apexq.django.adapter import AliasTables, aliases, is_configured, main_alias, name_of
+from apexq.django.step_thread import queries_on_this_thread
 from apexq.errors import InvalidState
 from apexq.jobs.context import Context
 from apexq.jobs.kinds import Job
@@ -18,89 +21,129 @@ from apexq.jobs.kinds import Job
 
 @contextmanager
 def atomic_step(ctx: Context, job: Job) -> Iterator[None]:
-    """A middleware: the default database, and any with ATOMIC_REQUESTS, commit with the step."""
-    atomic = [
-        alias
-        for alias, settings in connections.settings.items()
-        if settings["ATOMIC_REQUESTS"] or alias == DEFAULT_DB_ALIAS
-    ]
+    """A middleware: the default database, and any with ATOMIC_REQUESTS, commit with the step.
+
+    If the default database is empty, all the others do.
+    """
+    transactions, is_routed = ctx.source.transactions(), not is_configured(DEFAULT_DB_ALIAS)
     with ExitStack() as stack:
         # Inside an outer transaction, such as a TestCase's, the connections are not ours to close.
         if not any(each.in_atomic_block for each in connections.all(initialized_only=True)):
             close_old_connections()
             stack.callback(close_old_connections)
-        ctx.before_checkpoint += (stack.enter_context(_Transactions(atomic)).commit_so_far,)
-        yield from _with_queries_on_this_thread()
+        for alias, settings in connections.settings.items():
+            is_atomic = is_routed or alias == DEFAULT_DB_ALIAS or settings["ATOMIC_REQUESTS"]
+            if is_atomic and is_configured(alias):
+                joined = transactions.join(name_of(alias), partial(_Transaction, alias))
+                stack.enter_context(closing(joined))
+        with queries_on_this_thread():
+            yield
+        transactions.commit()
 
 
-class _Transactions(ExitStack):
-    """What a checkpoint stands for must not be rolled back after it, so it commits them."""
+class _Transaction:
+    """See jobs/transactions.py.
 
-    def __init__(self, aliases: list[str]) -> None:
-        super().__init__()
-        self._aliases, self._thread = aliases, threading.current_thread()
+    To begin on first use, it puts a stand-in into `connections`. It also wraps the queries, for
+    code that has kept the connection itself.
+    """
 
-    def __enter__(self) -> Self:
-        with ExitStack() as entered:
-            for alias in self._aliases:
-                entered.enter_context(transaction.atomic(alias))
-            self.push(entered.pop_all())
-        self._depths = self._depths_now()
-        return self
+    is_async = False
 
-    def commit_so_far(self) -> None:
+    def __init__(self, alias: str) -> None:
+        self.database, self._alias, self._thread = name_of(alias), alias, threading.current_thread()
+        self._connection: Any = connections[alias]
+        self._atomic: ExitStack | None = None
+        self._statements = self._depth = 0
+        self._is_closed = self._holds_receipts = False
+        self._connection.execute_wrappers.insert(0, self._execute)
+        self._wait_for_use()
+
+    def is_in_use(self) -> bool:
+        return self._atomic is not None
+
+    def can_hold_receipt(self) -> bool:
+        return self._holds_receipts
+
+    def activity(self) -> object:
+        return self._statements
+
+    def flush(self, receipt: str | None) -> None:
         if threading.current_thread() is not self._thread or _is_in_coroutine():
             raise InvalidState(
                 "ctx.checkpoint has to commit atomic_step's transaction, which only the step's own "
                 "thread can. In a coroutine, use `await ctx.aio.checkpoint(value)`."
             )
-        if self._depths_now() != self._depths:
+        if len(self._connection.atomic_blocks) != self._depth:
             raise InvalidState(
                 "ctx.checkpoint was called inside transaction.atomic(), which could roll back "
                 "what it stands for. Call it after that block."
             )
-        for alias in self._aliases:
-            connections[alias].validate_no_broken_transaction()
-        self.close()
-        self.__enter__()
+        self._connection.validate_no_broken_transaction()
+        if receipt and (scope := open_scope()):
+            AliasTables(scope.app.name, self._alias).insert_receipt(receipt)
 
-    def _depths_now(self) -> list[int]:
-        return [len(connections[alias].atomic_blocks) for alias in self._aliases]
+    def commit(self) -> None:
+        try:
+            if self._atomic:
+                self._atomic.close()  # which also runs the on_commit callbacks, in autocommit
+        finally:
+            self._atomic = None
+            self._wait_for_use()
+
+    def close(self) -> None:
+        if not self._is_closed:
+            self._is_closed, connections[self._alias] = True, self._connection
+            self._connection.execute_wrappers.remove(self._execute)
+            if self._atomic:
+                self._connection.needs_rollback = True
+                self._atomic.close()
+
+    def _wait_for_use(self) -> None:
+        connections[self._alias] = SimpleLazyObject(self._begin)  # type: ignore[assignment]
+
+    def _begin(self) -> Any:
+        connection = self._connection
+        if self._atomic is None and not self._is_closed:
+            connections[self._alias], self._atomic = connection, ExitStack()
+            try:
+                is_outermost = not connection.in_atomic_block
+                self._atomic.enter_context(transaction.atomic(self._alias))
+                self._depth = len(connection.atomic_blocks)
+                if connection.vendor == "sqlite" and is_outermost:
+                    _take_the_write_lock(connection)
+                self._holds_receipts = _holds_receipts(self._alias)
+            except BaseException:  # the step may try again, and must not then be in autocommit
+                with suppress(Exception):
+                    connection.needs_rollback = connection.in_atomic_block
+                    self._atomic.close()
+                self._atomic = None
+                self._wait_for_use()
+                raise
+        return connection
+
+    def _execute(self, execute: Callable[..., object], *arguments: object) -> object:
+        self._begin()
+        self._statements += 1
+        return execute(*arguments)
+
+
+@cache
+def _holds_receipts(alias: str) -> bool:
+    """A read replica cannot. The main database must, so a missing table is an error there."""
+    if alias not in aliases():
+        return False
+    return alias == main_alias() or AliasTables("", alias).is_writable(RECEIPTS)
+
+
+def _take_the_write_lock(connection: Any) -> None:
+    """SQLite waits for that lock only at the start. Later it fails at once, as "locked"."""
+    with connection.wrap_database_errors:
+        connection.connection.execute("ROLLBACK")
+        connection.connection.execute("BEGIN IMMEDIATE")
 
 
 def _is_in_coroutine() -> bool:
     with suppress(RuntimeError):
         return bool(get_running_loop())
     return False
-
-
-def _with_queries_on_this_thread() -> Iterator[None]:
-    """asgiref would run an async job's queries on another thread, outside the transaction."""
-    asgiref: Any = SyncToAsync
-    context, executors = ThreadSensitiveContext(), cast(Any, AsyncToSync.executors)
-    asgiref.context_to_thread_executor[context] = _StepsThread()
-    token = asgiref.thread_sensitive_context.set(context)
-    outer_executor, executors.current = getattr(executors, "current", None), None
-    outer_loop = dict(vars(asgiref.threadlocal))
-    try:
-        yield
-    finally:
-        asgiref.thread_sensitive_context.reset(token)
-        executors.current = outer_executor
-        vars(asgiref.threadlocal).clear()  # or async_to_sync would later wait for the step's loop
-        vars(asgiref.threadlocal).update(outer_loop)
-
-
-class _StepsThread(Executor):
-    def submit(self, work: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
-        def run() -> Any:
-            # Told of a loop that stands still meanwhile, async_to_sync would wait for it for ever.
-            arguments = (None if _stands_still(each) else each for each in work.args)
-            return work.func(*arguments, *args, **kwargs)
-
-        future = submit_to_steps_thread(run)
-        return future or SyncToAsync.single_thread_executor.submit(work, *args, **kwargs)
-
-
-def _stands_still(value: object) -> bool:
-    return isinstance(value, AbstractEventLoop) and not value.is_running()

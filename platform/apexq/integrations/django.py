@@ -2,9 +2,10 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
-from types import ModuleType
+from typing import Any
 
 
 def set_up() -> None:
@@ -26,6 +27,11 @@ def close_connections(only_broken: bool) -> None:
                     connection.close_if_unusable_or_obsolete()
 
 
-def outbox() -> ModuleType | None:
-    """`apexq.django.outbox`, if "apexq.django" is among the INSTALLED_APPS."""
-    return sys.modules.get("apexq.django.outbox")
+def databases(app: str, middleware: Sequence[object]) -> list[Any]:
+    """An adapter for each of Django's databases, if the program uses "apexq.django"."""
+    atomic = sys.modules.get("apexq.django.atomic")
+    has_atomic_steps = atomic is not None and atomic.atomic_step in middleware
+    if not (has_atomic_steps or "apexq.django.models" in sys.modules):
+        return []
+    adapter = sys.modules["apexq.django.adapter"]
+    return [adapter.AliasAdapter(app, alias, has_atomic_steps) for alias in adapter.aliases()]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol, SupportsFloat, TypeVar
 from apexq import names
 from apexq.errors import InvalidJob, InvalidState, LimitExceeded
 from apexq.jobs.throttles import Throttle, require_throttle
+from apexq.jobs.transactions import StepTransactions
 from apexq.records import Counts, Progress
 from apexq.times import SECOND, Duration, duration_ms
 
@@ -54,9 +55,10 @@ class Source(Protocol):
     @property
     def log(self) -> logging.Logger: ...
     def checkpoint(self, value: object) -> None: ...
+    async def checkpoint_async(self, value: object) -> None: ...
+    def transactions(self) -> StepTransactions: ...
     def show(self, progress: Progress) -> None: ...
-    async def off_the_loop(self, work: Callable[[], T], commits: bool) -> T:
-        """Calls it on a thread. If it `commits` a middleware's work, that is the step's own."""
+    async def off_the_loop(self, work: Callable[[], T]) -> T: ...
 
 
 @dataclass(kw_only=True)
@@ -73,9 +75,9 @@ class Context:
     depth: int = 1
     chunk: int | None = None
     number_of_errors: int = 0
-    # For a middleware: what must be committed along with each checkpoint.
-    before_checkpoint: tuple[Callable[[], object], ...] = field(default=(), repr=False)
+    checkpoint_hooks: tuple[Callable[[], object], ...] = field(default=(), repr=False)
     counted: Counts = field(default_factory=Counts, repr=False)
+    times_counted: int = field(default=0, repr=False)
     failures_in_a_row: int = field(default=0, repr=False)  # that led to this job
     source: Source = field(repr=False)
     _counts: Counts | None = field(default=None, repr=False)
@@ -147,21 +149,22 @@ class Context:
         self.source.show(Progress(float(done), None if total is None else float(total)))
 
     def checkpoint(self, value: object) -> None:
-        """Commit what the step has enqueued, counted and yielded so far.
+        """Commit what the step has enqueued, counted and written so far, and its fields.
 
         A later attempt finds the value, which must be plain JSON, as `resume_from`. None commits
         nothing: that attempt could not tell it from the beginning, and would do everything twice.
 
         On a worker that is stopping, it then raises WorkerStopping if the step has read
-        `resume_from`.
+        `resume_from`. A batch's `start` yields a `Checkpoint` instead.
         """
-        if not self.source.is_open:
-            raise InvalidState(
-                "ctx.checkpoint comes from a forked process, or after its step has ended. "
-                "Call it from the step."
-            )
-        if value is not None:
-            self.source.checkpoint(value)
+        self.source.checkpoint(value)
+
+    def on_checkpoint(self, commit: Callable[[], object]) -> None:
+        """For a middleware with a transaction of its own: call this before each checkpoint.
+
+        It should commit that transaction, and begin another. It may be an async function.
+        """
+        self.checkpoint_hooks += (commit,)
 
     def count(self, name: str, n: int = 1) -> None:
         """Add to one of the job's counts, if this step succeeds."""
@@ -188,6 +191,7 @@ class Context:
                     f"checkpoints. Use fewer names, or keep such totals in your database."
                 )
             self.counted[name] += n
+            self.times_counted += 1
             if isinstance(self._counts, dict):  # a view adds `counted` itself
                 self._counts[name] += n
 
@@ -208,19 +212,19 @@ class AsyncContext:
         self._ctx, self._call = ctx, ctx.source.off_the_loop
 
     async def checkpoint(self, value: object) -> None:
-        await self._call(lambda: self._ctx.checkpoint(value), bool(self._ctx.before_checkpoint))
+        await self._ctx.source.checkpoint_async(value)
 
     async def aborted(self) -> bool:
-        return await self._call(lambda: self._ctx.aborted, False)
+        return await self._call(lambda: self._ctx.aborted)
 
     async def counts(self) -> Counts:
-        return await self._call(lambda: Counts(self._ctx.counts), False)
+        return await self._call(lambda: Counts(self._ctx.counts))
 
     async def results(self) -> list[Any]:
-        return await self._call(lambda: list(self._ctx.results), False)
+        return await self._call(lambda: list(self._ctx.results))
 
     async def chunk_results(self) -> list[Any]:
-        return await self._call(lambda: list(self._ctx.chunk_results), False)
+        return await self._call(lambda: list(self._ctx.chunk_results))
 
 
 @lru_cache(maxsize=256)

@@ -21,7 +21,7 @@ from apexq.jobs.kinds import (
 )
 from apexq.jobs.results import ResultCodec
 from apexq.jobs.throttles import Throttle, require_throttle
-from apexq.jobs.values import JSON_CONFIG, Codec, IdsCodec, require_size
+from apexq.jobs.values import JSON_CONFIG, Codec, IdsCodec
 from apexq.records import JobType
 from apexq.times import DAY, Duration, duration_ms, timeout_ms
 
@@ -45,6 +45,7 @@ class JobOptions(TypedDict, total=False):
     cpu_limit: Duration | float
     memory_limit: str | int
     burst: bool
+    stateful: bool
     priority: int
     tenant_field: str
     throttle: Throttle | Sequence[Throttle]
@@ -53,7 +54,6 @@ class JobOptions(TypedDict, total=False):
 class BatchOptions(JobOptions, total=False):
     scope: int
     concurrency: int
-    stateful: bool
     start_timeout: Duration | float
 
 
@@ -160,11 +160,6 @@ class Definition:
             return True
         inner = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
         return bool(inner) and all(map(self.is_worth_retrying, inner))
-
-    def fields_to_keep(self, job: Job, job_bytes: float) -> str:
-        """Those of a stateful batch, for its next step."""
-        require_size(fields := self.fields.dump(job), f"The fields of {self.name}", job_bytes)
-        return fields
 
     def tenant_of(self, job: Job) -> str | None:
         value = getattr(job, self.tenant_field) if self.tenant_field else None

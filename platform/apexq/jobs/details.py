@@ -37,7 +37,7 @@ def of(value: object) -> Details:
     if isinstance(value, datetime | time):  # ZoneInfo's name for it, or pytz's
         return getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None)
     found = of_model_alone(value)
-    for name, part in _parts(value):
+    for name, part in parts_of(value):
         if type(part) not in _PLAIN and (details := of(part)):
             found[str(name)] = details
     return found
@@ -58,11 +58,11 @@ def restore(value: Any, details: Details) -> Any:
     if isinstance(value, BaseModel):
         value.model_fields_set.difference_update(details.get(_UNSET, ()))
     if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
-        for name, part in _parts(value):
+        for name, part in parts_of(value):
             if name in details:
                 object.__setattr__(value, name, restored(name, part))  # it may be frozen
         return value
-    parts = [restored(name, part) for name, part in _parts(value)]
+    parts = [restored(name, part) for name, part in parts_of(value)]
     if isinstance(value, dict):
         value.clear()
         value.update(zip(parts[::2], parts[1::2], strict=True))
@@ -81,7 +81,7 @@ def _in_zone(moment: datetime, zone: ZoneInfo) -> datetime:
     return next(fitting, None) or moment.astimezone(zone)
 
 
-def _parts(value: Any) -> Iterable[tuple[Any, object]]:
+def parts_of(value: Any) -> Iterable[tuple[Any, object]]:
     if isinstance(value, BaseModel):
         return [*vars(value).items(), ("__pydantic_extra__", value.model_extra)]
     if isinstance(value, list | tuple | deque):

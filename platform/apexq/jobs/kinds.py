@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from apexq.errors import InvalidJob, did_you_mean
+from apexq.jobs.checkpoints import Checkpoint
 from apexq.jobs.context import Context
 from apexq.jobs.values import JSON_CONFIG, explain
 from apexq.records import JobError
@@ -62,7 +63,11 @@ class Batchable(Job, Generic[Record]):
     @abstractmethod
     def start(
         self, ctx: Context
-    ) -> Iterable[Record] | AsyncIterable[Record] | Awaitable[Iterable[Record]]: ...
+    ) -> (
+        Iterable[Record | Checkpoint]
+        | AsyncIterable[Record | Checkpoint]
+        | Awaitable[Iterable[Record | Checkpoint]]
+    ): ...
 
     @abstractmethod
     def execute(self, ctx: Context, scope: list[Record]) -> object: ...

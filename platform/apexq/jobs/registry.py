@@ -51,6 +51,7 @@ class Registry:
         self._by_name: dict[str, Definition] = {}
         self._by_model: dict[type[Job], Definition] = {}
         self.error_handlers: list[Definition] = []
+        self.more_queues = set(settings.queues)  # that no job needs to name
 
     def add(self, model: type[Job], job_type: JobType, options: BatchOptions) -> Definition:
         definition = define(model, job_type, options)
@@ -135,7 +136,7 @@ class Registry:
     @property
     def queues(self) -> list[str]:
         own = {definition.queue for definition in self._by_name.values()}
-        own.update(self._settings.queues)
+        own.update(self.more_queues)
         own.update(each.queue for each in self._settings.schedules.values() if each.queue)
         return list(dict.fromkeys([*STANDARD_QUEUES.values(), *sorted(own)]))
 

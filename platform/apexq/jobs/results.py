@@ -6,9 +6,18 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, get_type_hints
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import (
+    PydanticUserError,
+    Secret,
+    SecretBytes,
+    SecretStr,
+    TypeAdapter,
+    ValidationError,
+)
+from pydantic_core import from_json
 
 from apexq.errors import InvalidJob
+from apexq.jobs import details
 from apexq.jobs.values import JSON_CONFIG, Codec, explain, json_of, signature_of
 
 
@@ -22,10 +31,18 @@ class ResultCodec:
         self._method, self._what = method, f"The result of {name}"
 
     def dump(self, value: object, as_json: str) -> str:
-        """Only its reader complains of a misfit, so a mended annotation and a retry will do."""
+        """Raises InvalidJob if the reader would get something else without noticing.
+
+        Only the reader complains of a misfit, so a mended annotation and a retry will do.
+        """
         with suppress(Exception):
             if self._typed:
                 return self._typed.dump([value])
+        if from_json(as_json) != value and (hidden := _hidden_part(value)):
+            raise InvalidJob(
+                f"{self._what} has {hidden}, which would not reach the step that reads it. "
+                f"Return an id or a name, and look the value up there."
+            )
         return f"[{as_json}]"
 
     def load(self, stored: str) -> Any:
@@ -43,6 +60,18 @@ class ResultCodec:
         if returns in (inspect.Signature.empty, Any, object):
             return None
         return Codec(TypeAdapter(list[returns], config=JSON_CONFIG), self._what)  # type: ignore[valid-type]
+
+
+def _hidden_part(value: object) -> str | None:
+    """Describes something in the value that its JSON masks or leaves out, if anything is."""
+    if isinstance(value, Secret | SecretStr | SecretBytes):
+        return f"a {type(value).__name__}"
+    for name, field in getattr(type(value), "__pydantic_fields__", {}).items():
+        is_excluded = field.exclude or (field.exclude_if and field.exclude_if(getattr(value, name)))
+        if is_excluded and getattr(value, name) != field.get_default():
+            return f"the excluded field {name!r}"
+    parts = (_hidden_part(part) for _, part in details.parts_of(value))
+    return next(filter(None, parts), None)
 
 
 def _return_annotation(method: Callable[..., object]) -> Any:

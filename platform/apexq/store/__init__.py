@@ -7,6 +7,7 @@ from apexq.store.address import RedisAddress
 from apexq.store.connection import Connection
 from apexq.store.jobs import JobStore
 from apexq.store.overview import Overview
+from apexq.store.receipts import ReceiptStore
 from apexq.store.search import SearchStore
 from apexq.store.triggers import TriggerStore
 from apexq.store.turns import TurnStore
@@ -20,6 +21,7 @@ class Store:
         self.search = SearchStore(connection, self.jobs)
         self.triggers = TriggerStore(connection)
         self.turns = TurnStore(connection)
+        self.receipts = ReceiptStore(connection)
         self.upkeep = UpkeepStore(connection)
         self.overview = Overview(connection)
 

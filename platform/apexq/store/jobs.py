@@ -250,6 +250,7 @@ def job_error(stored: Reply) -> JobError:
         phase=stored["phase"],
         chunk=stored.get("chunk"),
         type=stored["type"],
+        type_path=stored.get("type_path", ""),
         message=stored["message"],
         traceback=stored.get("traceback", ""),
         at=to_datetime(stored["at"]),

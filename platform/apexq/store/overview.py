@@ -13,6 +13,7 @@ from apexq.records import (
     Damage,
     Gauge,
     Health,
+    InDoubt,
     LiveBeat,
     LiveWorker,
     QueueHealth,
@@ -140,6 +141,7 @@ class Overview:
             delayed=reply["delayed"],
             held_for_quota=reply["held_for_quota"],
             held_for_memory=reply["held_for_memory"],
+            in_doubt=_in_doubt(reply),
             memory=Gauge(reply["memory_used"], reply["memory_max"] or None),
             beats=_live_beats(reply),
             workers=_live_workers(reply),
@@ -149,6 +151,12 @@ class Overview:
             last_lateness_seconds=reply["lateness"] / SECOND,
             total_lateness_seconds=reply["lateness_total"] / SECOND,
         )
+
+
+def _in_doubt(health: Reply) -> InDoubt | None:
+    if not (found := health.get("in_doubt")):
+        return None
+    return InDoubt(found["steps"], (health["now"] - found["since"]) / SECOND, found["database"])
 
 
 def _ranking(names_and_scores: Sequence[str]) -> Counts:

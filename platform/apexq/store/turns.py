@@ -54,6 +54,7 @@ class Claim:
 
 class Failure(TypedDict):
     type: str
+    type_path: NotRequired[str]
     message: str
     traceback: NotRequired[str]
 
@@ -67,11 +68,16 @@ class StepNotes(TypedDict):
     progress: NotRequired[Sequence[float]]
 
 
+OutcomeKind = Literal[
+    "success", "error", "later", "no_room", "put_back", "handed_back", "start_over", "unstarted"
+]
+
+
 class Outcome(TypedDict, total=False):
     """See core/exchanges.lua for which keys go with which outcome."""
 
     step: str
-    outcome: Literal["success", "error", "later", "no_room", "put_back", "handed_back", "unstarted"]
+    outcome: OutcomeKind
     calls: Sequence[Call]
     counts: dict[str, str]
     result: str
@@ -87,6 +93,20 @@ class Outcome(TypedDict, total=False):
     room: int
     size: int
     notes: StepNotes
+    receipt: str
+    last_fields: str
+
+
+class Effects(TypedDict):
+    """Those of a checkpoint; see core/checkpoints.lua."""
+
+    attempt: int
+    serial: int
+    checkpoint: str
+    calls: NotRequired[Sequence[Call]]
+    counts: NotRequired[dict[str, str]]
+    fields: NotRequired[str]
+    chunks: NotRequired[int]
 
 
 class Exchange(TypedDict):
@@ -178,26 +198,20 @@ class TurnStore:
         replies = [self._parsed(each, reply.get("attachments")) for each in reply["replies"]]
         return replies, reply["is_short"]
 
-    # The next two raise InvalidState if the step is to stop, and LimitExceeded if Redis is full.
+    # The next three raise InvalidState if the step is to stop, and LimitExceeded if Redis is full.
 
     def add_chunks(self, token: str, claim: Claim, first: int, chunks: Sequence[str]) -> None:
         """They are numbered from `first`."""
         self._for_step("add_chunks", token, claim, first=first, attachments=chunks)
 
-    def checkpoint(
-        self,
-        token: str,
-        claim: Claim,
-        serial: int,
-        checkpoint: str,
-        calls: Sequence[Call],
-        counts: Mapping[str, int],
-        fields: str | None,
-        chunks: int | None = None,
+    def prepare(
+        self, token: str, claim: Claim, receipt: str, database: str, effects: Outcome | Effects
     ) -> None:
-        effects: dict[str, object] = {"calls": calls or None, "counts": counts_as_text(counts)}
-        effects |= {"fields": fields, "chunks": chunks}
-        self._for_step("checkpoint", token, claim, serial=serial, checkpoint=checkpoint, **effects)
+        """Stores what is to take effect if the transaction with this receipt commits."""
+        self._for_step("prepare", token, claim, receipt=receipt, database=database, effects=effects)
+
+    def checkpoint(self, token: str, claim: Claim, effects: Effects, receipt: str | None) -> None:
+        self._for_step("checkpoint", token, claim, effects=effects, receipt=receipt)
 
     def note(self, token: str, claim: Claim, notes: StepNotes) -> None:
         self._for_step("note", token, claim, notes=notes)

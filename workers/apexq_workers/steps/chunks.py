@@ -1,31 +1,36 @@
 """Streams the records of a batch's `start` into the store, a few chunks at a time."""
 
-import threading
 from collections.abc import AsyncIterable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from itertools import islice
-from typing import TypedDict
+from itertools import groupby, islice
+from typing import Protocol, cast
 
 from apexq.client.scope import off_the_loop
-from apexq.errors import InvalidJob, InvalidState, LimitExceeded
+from apexq.errors import InvalidJob, LimitExceeded
+from apexq.jobs.checkpoints import Checkpoint
+from apexq.jobs.context import Interruption
 from apexq.jobs.definitions import Definition
 from apexq.jobs.values import IdsCodec
 from apexq.store import Store
 from apexq.store.turns import Claim
 from apexq_workers.steps.event_loop import resolve
 from apexq_workers.steps.failures import ending_at_clean_exit
+from apexq_workers.steps.resuming import Written
 
 _FLUSH_BYTES = 2**18
 _FLUSH_CHUNKS = 200
 
 
-class Written(TypedDict):
-    """What `start` had yielded at a checkpoint. `rest` is the chunk that was not yet full."""
+class StartOver(Interruption):
+    """Ends an attempt that has kept records, and yet yields them all again."""
 
-    chunks: int
-    records: int
-    bytes: int
-    rest: str
+
+class Resumable(Protocol):
+    """The step, as its writer needs it."""
+
+    has_read_resume_from: bool
+
+    def reach(self, checkpoint: Checkpoint) -> None: ...
+    async def reach_async(self, checkpoint: Checkpoint) -> None: ...
 
 
 def _in_redis(json_bytes: int) -> int:
@@ -40,14 +45,14 @@ class ChunkWriter:
         self._store, self._definition, self._token, self._claim = store, definition, token, claim
         self._limits = store.overview.limits()
         self._scope = int(min(claim.scope or definition.scope, self._limits.batch_records + 1))
+        self._is_resuming = before is not None
         before = before or Written(chunks=0, records=0, bytes=0, rest="[]")
         self.chunks, self._records = before["chunks"], before["records"]
         self._bytes = self._flushed_bytes = self._kept_bytes = before["bytes"]
         self._filling = definition.records.load(before["rest"])
         self._as_yielded: list[tuple[object, bytes | None]] = []
         self._pending: list[str] = []
-        self._is_reading, self._lock = False, threading.RLock()
-        self.is_over_limit = False
+        self.is_over_limit = self.must_start_over = False
         self.room_needed: int | None = None  # in bytes, if Redis ran out of it
 
     @property
@@ -55,11 +60,12 @@ class ChunkWriter:
         """About how many bytes all the records so far take in Redis."""
         return _in_redis(self._bytes)
 
-    def write_all(self, source: object) -> None:
-        self._is_reading = True
+    def write_all(self, source: object, step: Resumable) -> None:
+        self._step = step
         # Iterable first: a Django QuerySet is both, and `async for` reads on another thread.
         if isinstance(source, Iterable) and not isinstance(source, str | bytes | Mapping):
-            self._write(source)
+            with ending_at_clean_exit:
+                self._write(source)
         elif isinstance(source, AsyncIterable):
             resolve(self._write_async(source))
         else:
@@ -72,17 +78,8 @@ class ChunkWriter:
         # Checked while start can still fail, and so undo what it enqueued and counted.
         self._require("daily_executions", self.chunks + 1, "more executions", "a larger scope")
 
-    @contextmanager
-    def held_still(self) -> Iterator[None]:
-        if not self._is_reading:
-            raise InvalidState(
-                f"{self._definition.name}.start makes a checkpoint before it returns its records, "
-                f"so a later attempt would lack those found so far. Yield them instead."
-            )
-        with self._lock:
-            yield
-
     def flush_for_checkpoint(self) -> Written:
+        self._require_resumed()
         rest = self._dump()
         self._flush()
         self._kept_bytes = self._bytes
@@ -94,23 +91,30 @@ class ChunkWriter:
             self._definition.records, IdsCodec
         )
         try:
-            while self._fill_from(map(self._noted, records) if may_change else records):
-                self._encode()
-                if self._is_due_to_flush:
-                    self._flush()
+            for kind, run in groupby(records, type):  # which costs less than a test of each record
+                if kind is Checkpoint:
+                    for checkpoint in run:
+                        self._step.reach(cast(Checkpoint, checkpoint))
+                    continue
+                while self._fill_from(map(self._noted, run) if may_change else run):
+                    self._encode()
+                    if self._is_due_to_flush:
+                        self._flush()
         finally:
             if isinstance(records, Generator):
                 records.close()
 
     def _fill_from(self, records: Iterator[object]) -> bool:
-        """The list grows as they come, so a checkpoint in between sees them all."""
-        with ending_at_clean_exit:
-            self._filling.extend(islice(records, max(self._scope - len(self._filling), 0)))
+        """True once the chunk is full."""
+        self._filling.extend(islice(records, max(self._scope - len(self._filling), 0)))
         return len(self._filling) >= self._scope
 
     async def _write_async(self, source: AsyncIterable[object]) -> None:
         with ending_at_clean_exit:
             async for record in source:
+                if type(record) is Checkpoint:
+                    await self._step.reach_async(record)
+                    continue
                 self._filling.append(self._noted(record))
                 if len(self._filling) >= self._scope:
                     self._encode()
@@ -140,16 +144,21 @@ class ChunkWriter:
                 )
         return stored
 
+    def _require_resumed(self) -> None:
+        if self._is_resuming and not self._step.has_read_resume_from:
+            self.must_start_over = True
+            raise StartOver
+
     def _encode(self) -> None:
-        with self._lock:
-            if chunk := self._filling:
-                self._records += len(chunk)
-                self._require("batch_records", self._records, "records", "several batches")
-                stored = self._dump()
-                self._bytes += len(stored.encode())
-                self._require("batch_bytes", self._bytes, "bytes", "ids as records")
-                self._pending.append(stored)
-                self.chunks, self._filling, self._as_yielded = self.chunks + 1, [], []
+        self._require_resumed()
+        if chunk := self._filling:
+            self._records += len(chunk)
+            self._require("batch_records", self._records, "records", "several batches")
+            stored = self._dump()
+            self._bytes += len(stored.encode())
+            self._require("batch_bytes", self._bytes, "bytes", "ids as records")
+            self._pending.append(stored)
+            self.chunks, self._filling, self._as_yielded = self.chunks + 1, [], []
 
     @property
     def _is_due_to_flush(self) -> bool:
@@ -157,15 +166,14 @@ class ChunkWriter:
         return pending_bytes >= _FLUSH_BYTES or len(self._pending) >= _FLUSH_CHUNKS
 
     def _flush(self) -> None:
-        with self._lock:
-            first = self.chunks - len(self._pending) + 1
-            try:
-                if self._pending:
-                    self._store.turns.add_chunks(self._token, self._claim, first, self._pending)
-            except LimitExceeded:
-                self.room_needed = _in_redis(self._bytes - self._kept_bytes)
-                raise
-            self._pending, self._flushed_bytes = [], self._bytes
+        first = self.chunks - len(self._pending) + 1
+        try:
+            if self._pending:
+                self._store.turns.add_chunks(self._token, self._claim, first, self._pending)
+        except LimitExceeded:
+            self.room_needed = _in_redis(self._bytes - self._kept_bytes)
+            raise
+        self._pending, self._flushed_bytes = [], self._bytes
 
     def _require(self, setting: str, amount: int, unit: str, remedy: str) -> None:
         if amount > (limit := getattr(self._limits, setting)):

@@ -11,18 +11,18 @@ from typing import Any, Protocol, TypeVar, cast
 from pydantic_core import from_json
 
 from apexq import App, Context, InvalidState, JobStatus
-from apexq.client.scope import off_the_loop, post_to_steps_thread
+from apexq.client.scope import off_the_loop
 from apexq.client.transaction import Transaction
 from apexq.jobs.context import StepLimits
 from apexq.records import Counts, Progress
 from apexq.store.jobs import JobStore
 from apexq.store.turns import Claim
 from apexq.times import optional_datetime
-from apexq_workers.steps.checkpoints import last_checkpoint, value_of
-from apexq_workers.steps.event_loop import on_steps_thread
+from apexq_workers.steps.commits import Commits
 from apexq_workers.steps.host import Host
 from apexq_workers.steps.notes import Notes
 from apexq_workers.steps.results import Results
+from apexq_workers.steps.resuming import resumed_value
 from apexq_workers.steps.scope import StepScope
 
 T = TypeVar("T")
@@ -33,14 +33,15 @@ _NO_HEADERS: Mapping[str, str] = MappingProxyType({})
 class RunningStep(Protocol):
     host: Host[StepScope]
     scope: StepScope | None
-    may_hand_back: bool
+    has_read_resume_from: bool
 
+    def commits(self) -> Commits: ...
     def checkpoint(self, value: object) -> None: ...
+    async def checkpoint_async(self, value: object) -> None: ...
     def notes(self) -> Notes: ...
 
 
 def context_for(app: App, claim: Claim, transaction: Transaction, step: RunningStep) -> Context:
-    resumed = claim.checkpoint and last_checkpoint(claim)
     return Context(
         job_id=claim.subject_id or claim.job_id,
         idempotency_key=f"{claim.job_id}:{claim.label}:{claim.generation}",
@@ -53,7 +54,9 @@ def context_for(app: App, claim: Claim, transaction: Transaction, step: RunningS
         chunk=claim.chunk,
         number_of_errors=claim.number_of_errors,
         failures_in_a_row=claim.failures,
-        source=_Source(app, claim, transaction, step, value_of(resumed) if resumed else None),
+        source=_Source(
+            app, claim, transaction, step, resumed_value(claim) if claim.checkpoint else None
+        ),
     )
 
 
@@ -86,7 +89,7 @@ class _Source:
         return self._chunk_results
 
     def resume_from(self) -> Any:
-        self.step.may_hand_back = True
+        self.step.has_read_resume_from = True
         return self.resumed_from
 
     @property
@@ -99,12 +102,33 @@ class _Source:
             raise InvalidState("ctx.limits was read after its step had ended.")
         return StepLimits(*self.step.host.usage(), max(scope.deadline - time.monotonic(), 0))
 
-    async def off_the_loop(self, work: Callable[[], T], commits: bool) -> T:
-        has_thread = post_to_steps_thread.get(None) is not None
-        return await (on_steps_thread(work) if commits and has_thread else off_the_loop(work))
+    async def off_the_loop(self, work: Callable[[], T]) -> T:
+        return await off_the_loop(work)
 
     def checkpoint(self, value: object) -> None:
-        self.step.checkpoint(value)
+        if self._is_checkpoint_wanted(value):
+            self.step.checkpoint(value)
+
+    async def checkpoint_async(self, value: object) -> None:
+        if self._is_checkpoint_wanted(value):
+            await self.step.checkpoint_async(value)
+
+    def transactions(self) -> Commits:
+        return self.step.commits()
+
+    def _is_checkpoint_wanted(self, value: object) -> bool:
+        if not self.is_open:
+            raise InvalidState(
+                "ctx.checkpoint comes from a forked process, or after its step has ended. "
+                "Call it from the step."
+            )
+        if self.claim.kind == "start":
+            raise InvalidState(
+                f"{self.claim.name}.start calls ctx.checkpoint, which cannot tell which records it "
+                f"covers. Write `yield Checkpoint(value)` after those records instead, with "
+                f"`from apexq import Checkpoint`."
+            )
+        return value is not None
 
     @property
     def log(self) -> logging.Logger:

@@ -38,6 +38,7 @@ def failure(error: BaseException) -> Failure:
         del summary.stack[0]
     return {
         "type": storable(type(error).__name__),
+        "type_path": storable(f"{type(error).__module__}.{type(error).__qualname__}"),
         "message": storable(str(summary)[:2000]),
         "traceback": storable("".join(summary.format())[-16_000:]),
     }

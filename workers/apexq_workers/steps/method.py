@@ -1,24 +1,32 @@
 """Loads a claimed job, calls its method, and puts what that returns into an outcome."""
 
 import logging
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from pydantic import ValidationError
 
 from apexq import App, Context, Fail, InvalidJob
+from apexq.jobs.checkpoints import describe_position
 from apexq.jobs.definitions import Definition
 from apexq.jobs.values import explain, require_size, result_json
 from apexq.logs import EventLog
 from apexq.store.jobs import job_error
 from apexq.store.turns import Claim, Outcome
 from apexq_workers.steps import results
-from apexq_workers.steps.checkpoints import last_checkpoint
-from apexq_workers.steps.chunks import ChunkWriter
+from apexq_workers.steps.chunks import ChunkWriter, Resumable
 from apexq_workers.steps.event_loop import resolve
 from apexq_workers.steps.failures import ending_at_clean_exit, storable
+from apexq_workers.steps.fields import Fields
+from apexq_workers.steps.resuming import last_saved
 
 log = EventLog("apexq.worker")
+
+
+class CallingStep(Resumable, Protocol):
+    def require_not_stopped(self) -> None:
+        """Raises if the step may no longer succeed."""
+
+    def describe_position(self) -> object: ...
 
 
 class Method:
@@ -27,40 +35,38 @@ class Method:
     def __init__(self, app: App, token: str, claim: Claim) -> None:
         self._app, self._claim, name = app, claim, claim.name
         self.definition: Definition = app.registry.get(name) or app.registry.named(name)
-        definition = self.definition
+        definition, saved = self.definition, last_saved(claim) if claim.checkpoint else None
         try:
-            self.job: Any = definition.fields.load(claim.fields)
+            self.fields = Fields(app, definition, claim, saved)
             self._records = claim.records and definition.records.load(claim.records)
         except ValidationError as error:
             raise InvalidJob(f"This worker's {name} does not fit. {explain(error)}") from None
+        self.job: Any = self.fields.job
+        self.returned: Outcome | None = None
         self.writer: ChunkWriter | None = None
         if claim.kind == "start":
-            resumed = last_checkpoint(claim)
-            written = resumed["written"] if resumed else None
+            written = saved["written"] if saved else None
             self.writer = ChunkWriter(app.store, definition, token, claim, written)
-        drops_changes = claim.kind in ("start", "chunk") and not definition.stateful
-        self._as_loaded = drops_changes and definition.fields.fingerprint(self.job)
 
     # These two run inside the middleware, so that its transaction rolls back with any refusal.
-    # `require_not_stopped` raises if the step may no longer succeed.
 
-    def call(self, ctx: Context, require_not_stopped: Callable[[], None]) -> Outcome:
+    def call(self, ctx: Context, step: CallingStep) -> Outcome:
         if self.writer:
-            outcome = self._start(ctx, self.writer)
+            outcome = self._start(ctx, self.writer, step)
         else:
             value = None
             with ending_at_clean_exit:
                 value = resolve(self._invoke(ctx))
             outcome = self._result(value)
-        require_not_stopped()
+        step.require_not_stopped()
         return self._with_fields(outcome)
 
-    async def call_async(self, ctx: Context, require_not_stopped: Callable[[], None]) -> Outcome:
+    async def call_async(self, ctx: Context, step: CallingStep) -> Outcome:
         value = None
         with ending_at_clean_exit:
             value = await self._invoke(ctx)
         outcome = self._result(value)
-        require_not_stopped()
+        step.require_not_stopped()
         return self._with_fields(outcome)
 
     def _invoke(self, ctx: Context) -> Any:
@@ -77,13 +83,14 @@ class Method:
             return self.job.finalize(ctx, claim.cause and job_error(claim.cause))
         return getattr(self.job, claim.kind)(ctx)
 
-    def _start(self, ctx: Context, writer: ChunkWriter) -> Outcome:
+    def _start(self, ctx: Context, writer: ChunkWriter, step: CallingStep) -> Outcome:
         concurrency = self._claim.concurrency or self.definition.concurrency
         self.definition.check_concurrency(concurrency)
         records: object = ()
+        describe_position.set(step.describe_position)
         with ending_at_clean_exit:
             records = resolve(self._invoke(ctx))
-        writer.write_all(records)
+        writer.write_all(records, step)
         return {"chunks": writer.chunks, "concurrency": concurrency}
 
     def _result(self, value: object) -> Outcome:
@@ -93,30 +100,24 @@ class Method:
             return {}
         try:
             as_json = result_json(value)  # first and once, since it may use up an iterator
-            require_size(as_json, "Its values", self._job_bytes)
+            require_size(as_json, "Its values", self.job_bytes)
+            outcome = Outcome() if claim.chunk else Outcome(result=as_json)
+            if is_read_later:
+                codec = definition.chunk_result if claim.chunk else definition.result
+                outcome["handed_on"] = results.pack(definition.name, codec, value, as_json)
         except Exception as error:  # the work is done, so only a step that reads it fails for this
             why = f"The result was not kept. {error}"
             outcome = Outcome() if claim.chunk else self._remark("step.result_dropped", why)
             if is_read_later:
-                outcome["handed_on"] = results.pack_failure(self.definition.name, str(error))
-            return outcome
-        outcome = Outcome() if claim.chunk else Outcome(result=as_json)
-        if is_read_later:
-            codec = definition.chunk_result if claim.chunk else definition.result
-            outcome["handed_on"] = results.pack(self.definition.name, codec, value, as_json)
+                outcome["handed_on"] = results.pack_failure(definition.name, str(error))
         return outcome
 
     def _with_fields(self, outcome: Outcome) -> Outcome:
-        definition = self.definition
-        if definition.stateful:
-            outcome["fields"] = definition.fields_to_keep(self.job, self._job_bytes)
-        elif self._as_loaded and self._as_loaded != definition.fields.fingerprint(self.job):
-            outcome |= self._remark(
-                "step.change_dropped",
-                f"A change to the fields of {definition.name} was dropped, since each step gets "
-                f"them as they were submitted. Add up with ctx.count, or use "
-                f"@app.job(stateful=True).",
-            )
+        if self.definition.stateful:
+            outcome["fields"] = self.fields.to_keep()
+        if why := self.fields.dropped_change():
+            outcome |= self._remark("step.change_dropped", why)
+        self.returned = outcome
         return outcome
 
     def _remark(self, event: str, text: str) -> Outcome:
@@ -124,5 +125,5 @@ class Method:
         return {"remark": storable(text[:500])}
 
     @property
-    def _job_bytes(self) -> float:
+    def job_bytes(self) -> float:
         return self._app.store.overview.limits().job_bytes

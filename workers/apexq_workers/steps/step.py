@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
-from apexq import App, Fail, InvalidJob, InvalidState, Retry
+from apexq import App, Checkpoint, InvalidJob, InvalidState
 from apexq.client.scope import scope_of_caller
 from apexq.client.transaction import STEP_HAS_ENDED, Transaction
 from apexq.integrations import django
@@ -18,9 +18,10 @@ from apexq.integrations.tracing import tracers
 from apexq.jobs.context import Interruption, reason_to_give_up
 from apexq.jobs.definitions import Definition
 from apexq.store.connection import patient_context
-from apexq.store.turns import Claim, Outcome, counts_as_text
-from apexq_workers.steps.checkpoints import Checkpoints
+from apexq.store.turns import Claim, Outcome
+from apexq_workers.steps.commits import ENDED_DURING_CHECKPOINT, Commits, with_effects
 from apexq_workers.steps.context import context_for
+from apexq_workers.steps.endings import as_stopped, exit_status, outcome_of
 from apexq_workers.steps.event_loop import cancel_tasks
 from apexq_workers.steps.failures import failure
 from apexq_workers.steps.host import Host
@@ -29,6 +30,7 @@ from apexq_workers.steps.middleware import Stack
 from apexq_workers.steps.notes import Notes
 from apexq_workers.steps.scope import StepScope
 from apexq_workers.steps.spans import Spans
+from apexq_workers.steps.yielded import YieldedCheckpoints
 
 # Each step runs in a copy of this. An outage must not fail a healthy step, so it waits for Redis.
 clean_context: contextvars.Context = patient_context(math.inf)
@@ -40,15 +42,18 @@ _making_parts = threading.RLock()  # any of a step's threads may be the first to
 class Step:
     """Once it has run, it has its `outcome`, and perhaps the `error` that it raised."""
 
+    commits_class = Commits  # which the test kit replaces
+
     def __init__(self, app: App, host: Host[StepScope], token: str, claim: Claim) -> None:
         self.claim, self.host, self.token = claim, host, token
         self.outcome: Outcome = {"outcome": "unstarted"}
         self.error: BaseException | None = None
         self.seconds = 0.0
         self.scope: StepScope | None = None  # while it runs, and afterwards if it was stopped
-        self.may_hand_back = False  # it has read `resume_from`, so it can go on from a checkpoint
+        self.has_read_resume_from = False
         self._app = app
-        self._checkpoints: Checkpoints | None = None
+        self._commits: Commits | None = None
+        self._yielded: YieldedCheckpoints | None = None
         self._notes: Notes | None = None
         self._spans: Spans | None = None
         self._stopped_early: Interruption | None = None
@@ -75,12 +80,16 @@ class Step:
                 scope.tasks[task] = True
                 scope.raise_if_stopped()
                 ending: Outcome | BaseException = await self._stack(scope).run_async()
+                if self._commits:
+                    await self._commits.commit_async()
             finally:
                 del scope.tasks[task]
         except BaseException as error:
             ending = error
             with suppress(asyncio.CancelledError):  # that of a timeout may arrive only now
                 await cancel_tasks(scope)
+        if self._commits:
+            await self._commits.close_async()
         self._end(scope, ending)
 
     def to_commit(self) -> Outcome:
@@ -100,16 +109,41 @@ class Step:
         self.error, self.outcome = error, {"outcome": "error", "error": failure(error)}
         self._finish_reporting()
 
-    def checkpoint(self, value: object) -> None:
+    def commits(self) -> Commits:
         if not (scope := self.scope) or not scope.transaction.is_open:
             raise InvalidState(STEP_HAS_ENDED)
-        self._require_not_stopped()
         with _making_parts:
-            self._checkpoints = self._checkpoints or Checkpoints(
-                self._app, self.token, self.claim, self.definition, self._method.job
+            self._commits = self._commits or self.commits_class(
+                self._app, self.token, self.claim, self._method, scope, self.require_not_stopped
             )
-        is_last = self.may_hand_back and self.host.is_stopping
-        self._checkpoints.make(value, scope.ctx, scope.transaction, self._method.writer, is_last)
+            return self._commits
+
+    def checkpoint(self, value: object) -> None:
+        self.commits().checkpoint(value, self._is_to_hand_back)
+
+    async def checkpoint_async(self, value: object) -> None:
+        await self.commits().checkpoint_async(value, self._is_to_hand_back)
+
+    # The next three are for the Checkpoints that a batch's `start` yields.
+
+    def describe_position(self) -> object:
+        return self._yielded_checkpoints().describe_position()
+
+    def reach(self, checkpoint: Checkpoint) -> None:
+        if self._yielded_checkpoints().can_make(checkpoint):
+            self.commits().checkpoint(checkpoint.value, self._is_to_hand_back, True)
+
+    async def reach_async(self, checkpoint: Checkpoint) -> None:
+        if self._yielded_checkpoints().can_make(checkpoint):
+            await self.checkpoint_async(checkpoint.value)
+
+    def require_not_stopped(self) -> None:
+        if self.definition.has_limits:
+            self.host.check_limits()
+        if self.scope:
+            self.scope.raise_if_stopped()
+        if self._commits:
+            self._commits.require_going_on()
 
     def notes(self) -> Notes:
         if self._notes is None:
@@ -125,19 +159,26 @@ class Step:
     def _run(self) -> None:
         if not (scope := self._begin()):
             return
-        method = self._method
-        if self._app.middleware:
-            work = self._stack(scope).run
-        else:
-            work = partial(method.call, scope.ctx, self._require_not_stopped)
         try:
-            ending: Outcome | BaseException = self.host.run(scope, method.definition, work)
+            work = partial(self._call_and_commit, scope)
+            ending: Outcome | BaseException = self.host.run(scope, self._method.definition, work)
         except BaseException as error:
             if not scope.transaction.is_in_forked_child and self.host.is_told_to_exit():
                 raise
             ending = error
+        if self._commits and not scope.transaction.is_in_forked_child:
+            self._commits.close()
         self._end(scope, ending)
         django.close_connections(only_broken=not self.host.is_wide)
+
+    def _call_and_commit(self, scope: StepScope) -> Outcome:
+        if self._app.middleware:
+            outcome = self._stack(scope).run()
+        else:
+            outcome = self._method.call(scope.ctx, self)
+        if self._commits and not scope.transaction.is_in_forked_child:
+            self._commits.commit()
+        return outcome
 
     def _begin(self) -> StepScope | None:
         """None if this worker cannot run the job, though another may."""
@@ -162,31 +203,38 @@ class Step:
         return self.scope
 
     def _stack(self, scope: StepScope) -> Stack:
-        method, arguments = self._method, (scope.ctx, self._require_not_stopped)
+        method, arguments = self._method, (scope.ctx, self)
         is_async = self.claim.kind in method.definition.coroutine_steps
         call_async = partial(method.call_async, *arguments) if is_async else None
         call = partial(method.call, *arguments)
         return Stack(self._app.middleware, scope.ctx, method.job, call, call_async)
 
-    def _require_not_stopped(self) -> None:
-        if self.definition.has_limits:
-            self.host.check_limits()
-        if self.scope:
-            self.scope.raise_if_stopped()
-        if self._checkpoints:
-            self._checkpoints.raise_if_handed_back()
+    def _yielded_checkpoints(self) -> YieldedCheckpoints:
+        self._yielded = self._yielded or YieldedCheckpoints(self.commits().position)
+        return self._yielded
+
+    @property
+    def _is_to_hand_back(self) -> bool:
+        """A step that has read `resume_from` can go on from a checkpoint, on another worker."""
+        return self.has_read_resume_from and self.host.is_stopping
 
     def _end(self, scope: StepScope, ending: Outcome | BaseException) -> None:
         if scope.transaction.is_in_forked_child:  # which must not go on as a second worker
-            os._exit(_exit_status(ending))
+            os._exit(exit_status(ending))
         self._leave(scope, has_failed=isinstance(ending, BaseException))
         if scope.stopped_by:
-            ending = _as_stopped(ending, scope.stopped_by)
+            ending = as_stopped(ending, scope.stopped_by)
+        elif self._commits and self._commits.is_under_way and isinstance(ending, dict):
+            ending = InvalidState(ENDED_DURING_CHECKPOINT)
         if isinstance(ending, BaseException):
             with _formatting:
-                self.outcome = self._failed(ending)
+                self.outcome, self.error = outcome_of(
+                    ending, self._app, self._method, self._commits
+                )
         else:
-            self.outcome = _succeeded(scope, ending)
+            self.outcome = with_effects(ending, scope)
+            if self._commits and (receipt := self._commits.last_receipt):
+                self.outcome["receipt"] = receipt
         self.seconds = time.monotonic() - scope.began
         if self._notes or self._spans:
             self._finish_reporting()
@@ -205,28 +253,6 @@ class Step:
             self._spans, is_last_try = None, self.claim.retried >= self.definition.retries
             spans.close(self.error, is_last_try or self.outcome.get("final", False))
 
-    def _failed(self, error: BaseException) -> Outcome:
-        checkpoints, writer = self._checkpoints, self._method.writer
-        if checkpoints and checkpoints.is_handed_back:
-            return {"outcome": "handed_back"}
-        error = _steering_in(error) or error
-        if isinstance(error, Retry):
-            if error.throttle is None:
-                return {"outcome": "later", "delay": error.delay}
-            if (name := error.throttle.name) in self._app.registry.throttles:
-                return {"outcome": "later", "delay": error.delay, "close": name}
-            error = InvalidJob(
-                f"Retry has the throttle {name!r}, which no job uses. Pass the job's own."
-            )
-        if writer and writer.room_needed:
-            return {"outcome": "no_room", "room": writer.room_needed, "size": writer.size}
-        if checkpoints and checkpoints.lacks_room:
-            return {"outcome": "no_room"}
-        self.error = error
-        final = isinstance(error, Fail) or not self.definition.is_worth_retrying(error)
-        final = final or bool(writer and writer.is_over_limit)
-        return {"outcome": "error", "error": failure(error), "final": final}
-
     def _reason_for_no_children(self) -> str | None:
         claim = self.claim
         if claim.max_depth is not None and claim.depth >= claim.max_depth:
@@ -242,37 +268,3 @@ def needs_processes(name: str) -> str:
         f"{name} has a cpu_limit or a memory_limit, which a worker with --threads cannot enforce. "
         f"Give the job a queue that only workers with processes read."
     )
-
-
-def _succeeded(scope: StepScope, outcome: Outcome) -> Outcome:
-    outcome["outcome"] = "success"
-    if calls := scope.transaction.calls:
-        outcome["calls"] = calls
-    if counted := scope.ctx.counted:
-        outcome["counts"] = counts_as_text(counted)
-    return outcome
-
-
-def _as_stopped(ending: Outcome | BaseException, cause: BaseException) -> BaseException:
-    """Whatever a stopped step does, it fails with the cause. The traceback shows where it was."""
-    if isinstance(ending, BaseException) and type(ending) is type(cause):
-        ending.args = cause.args  # one that is raised from another thread comes without them
-        return ending
-    cause.__cause__ = ending if isinstance(ending, BaseException) else None
-    return cause
-
-
-def _steering_in(error: BaseException) -> BaseException | None:
-    """A Fail that a TaskGroup has wrapped; or a Retry, if nothing else went wrong."""
-    if not isinstance(error, BaseExceptionGroup):
-        return error if isinstance(error, Fail | Retry) else None
-    found = [_steering_in(each) for each in error.exceptions]
-    return next(
-        (each for each in found if isinstance(each, Fail)), found[0] if all(found) else None
-    )
-
-
-def _exit_status(ending: Outcome | BaseException) -> int:
-    if isinstance(ending, SystemExit) and isinstance(ending.code, int):
-        return ending.code
-    return int(isinstance(ending, BaseException))

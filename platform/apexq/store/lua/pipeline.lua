@@ -17,5 +17,6 @@ require('features.batches.slots') -- the last wait, so that a batch takes a slot
 require('features.job_pause')
 require('features.throttles.gates')
 require('features.quota.gate')
+require('features.receipts')
 require('features.notes')
 require('features.outcome_totals')

@@ -10,6 +10,7 @@ key.define_records({'errors:'}) -- <job id> zset: Failure by its number
 
 ---@class Failure Stored as JSON, because Python reads it whole.
 ---@field type string
+---@field type_path? string the module and the qualified name of its class
 ---@field message string
 ---@field traceback? string
 ---@field number integer

@@ -15,17 +15,21 @@ local steps = require('core.steps')
 
 ---@class Outcome Its other fields depend on `outcome`, which is one of these:
 --  success      perhaps calls, counts, fields, result, handed_on (that result for another step to
---               read) and remark; for a start, chunks and concurrency
---  error        error, and final if no retry may follow; perhaps delay, the least before a retry
+--               read) and receipt; for a start, chunks and concurrency
+--  error        error, and final if no retry may follow; perhaps delay, the least before a retry,
+--               and last_fields, for its finalizer
 --  later        delay, and perhaps close (a throttle's name): the job raised Retry
 --  no_room      Redis is full; for a start's records also room and size: the bytes that they would
 --               need since its last checkpoint, and in all
 --  put_back     error: this worker cannot run the job, though another may
 --  handed_back  perhaps delay: its worker is stopping, so another is to go on with it
+--  start_over   a start did not go on from its checkpoint, so it must run again without one
 --  unstarted    the worker did not get to it
 ---@field step string its id
 ---@field outcome string
 ---@field notes? table
+---@field remark? string
+---@field is_binding? true set by a feature: this success takes effect even if its job has ended
 
 ---@class ExchangeReply
 ---@field claims? table[] their fields and records may be the number of an attachment

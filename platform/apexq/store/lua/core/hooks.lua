@@ -19,6 +19,7 @@ local NAMES = {
   'started', -- (job, step, lease, line)
   'describe', -- (job, step, claim) adds what the worker needs to know
   'released', -- (lease, step id) a step has left this lease, for whatever reason
+  'holds_outcome', -- (step, job, outcome) asks: true if the feature will record an outcome later
   'noted', -- (job, step, notes) its outcome has come with log lines or progress
   'stopped', -- (job, step, outcome) it has stopped without success; the outcome is not yet applied
   'succeeded', -- (job, step, outcome)

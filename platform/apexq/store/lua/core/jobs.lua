@@ -33,7 +33,7 @@ key.define_indexes({
 ---@field fields? string|true
 ---@field result? string|true
 ---@field note? string what last went wrong
----@field remark? string what a step that succeeded could not keep
+---@field remark? string what a user should know though nothing failed, such as a dropped change
 ---@field created integer
 ---@field started? integer
 ---@field ended? integer
@@ -43,6 +43,7 @@ key.define_indexes({
 ---@field attempts? integer the starts of all its steps
 ---@field generation? integer how often it was reopened
 ---@field last_request? string the last call that retried it, or aborted it among many
+---@field is_done? true it was aborted, yet its last step succeeded, so a retry only completes it
 ---@field put_back_since? integer since when no worker has been able to run it
 ---@field damaged? true some of its records were lost, so it cannot be retried
 ---@field by_ref? true its producer knew only its name

@@ -17,6 +17,7 @@ local outcomes = {kinds = {}}
 local kinds = outcomes.kinds
 local MAX_LOSSES = 3
 local PUT_BACK_FOR, PUT_BACKS = 15 * call.MINUTE, 10 -- both, since a pause would use up the time
+local TOO_LATE = 'A step was already committing to the database when the job ended, so it counts.'
 
 -- Doubles with each try, and varies by a quarter either way so that retries do not come in waves.
 local function backoff(job, step, first, tries, longest)
@@ -54,8 +55,8 @@ function outcomes.commit(job, step, done)
 end
 
 function kinds.success(job, step, outcome)
-  if job.note or outcome.remark then
-    job.note, job.remark = nil, outcome.remark or job.remark
+  if job.note and not job.ended then
+    job.note = nil
   end
   if outcome.result then
     payloads.set(job, 'result', outcome.result)
@@ -64,7 +65,8 @@ function kinds.success(job, step, outcome)
   hooks.run('succeeded', job, step, outcome)
   outcomes.commit(job, step, outcome)
   steps.close(job, step)
-  if job.ended then -- one of its calls aborted it
+  if job.ended then -- one of its calls aborted it, or an abort came too late to stop it
+    job.is_done = step.kind ~= 'start' and not step.chunk or nil
     lifecycle.close_if_idle(job)
   elseif not hooks.ask('goes_on', job, step) then
     lifecycle.complete(job)
@@ -128,6 +130,9 @@ end
 
 -- False if the job was aborted while the step ran, so that its outcome counts for nothing.
 function outcomes.record(job, step, outcome)
+  if hooks.ask('holds_outcome', step, job, outcome) then
+    return true
+  end
   local kind = outcome.outcome
   if kind == 'unstarted' or kind == 'put_back' then -- so it was no attempt
     step.attempt, job.attempts = step.attempt - 1, job.attempts - 1
@@ -141,10 +146,12 @@ function outcomes.record(job, step, outcome)
   if kind ~= 'success' then
     hooks.run('stopped', job, step, outcome)
   end
-  if job.ended then
+  if job.ended and not outcome.is_binding then
     lifecycle.abandon(job, step)
     lifecycle.close_if_idle(job)
     return false
+  elseif job.ended or outcome.remark then
+    job.remark = job.ended and TOO_LATE or outcome.remark
   end
   kinds[kind](job, step, outcome)
   return true

@@ -24,7 +24,8 @@ function retries.refusal(job)
 end
 
 local function run_again(job)
-  local had_completed = job.status == 'Completed'
+  local had_completed = job.status == 'Completed' or job.is_done
+  job.is_done = nil
   lifecycle.reopen(job)
   if hooks.ask('retried', job, had_completed) then
     return

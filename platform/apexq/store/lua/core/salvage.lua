@@ -42,12 +42,13 @@ end
 function salvage.fail(job, problem)
   local report = 'Job %s (%s) has been marked as Failed. %s %s'
   damage.report(report:format(job.id, job.name, problem, damage.REPAIR))
+  job.damaged = true
   for _, step in ipairs(steps.of(job)) do
     if step.chunk then
       steps.close(job, step)
     end
   end
-  job.damaged, job.chunks = true, nil
+  job.chunks = nil
   db.delete(key.steps .. job.id)
   if job.ended then
     return lifecycle.close_if_idle(job)

@@ -54,8 +54,10 @@ function views.job(job)
   end
   view.status, view.wait, view.no_retry = views.status(job), wait_of(job), retries.refusal(job)
   view.args, view.result = payloads.get(job, 'args') or '{}', payloads.get(job, 'result')
-  view.note, view.error_type = job.note or job.remark, indexes.error_type(job)
-  view.is_running = jobs.state(job) == 'running'
+  view.error_type, view.is_running = indexes.error_type(job), jobs.state(job) == 'running'
+  local has_both = job.note and job.remark
+  view.note = has_both and ('%s (%s)'):format(job.note, job.remark) or job.note or job.remark
+  view.step = nil
   if job.has_counts then
     view.counts, view.counts_cursor = effects.page_of_counts(job.id)
   end

@@ -15,6 +15,7 @@ local steps = require('core.steps')
 ---@class Job
 ---@field subject? string the job that it finalizes
 ---@field cause? Failure what ended that job
+---@field last_fields? string|true a stateful job's fields as its failed attempt left them
 ---@field from_handler? true it is an error handler, or descends from one
 ---@field failures? integer how many failures in a row have led to it
 
@@ -23,6 +24,7 @@ local function public(failure)
   return {
     job_id = failure.job_id, job = failure.job, phase = failure.phase, chunk = failure.chunk,
     type = failure.type, message = failure.message, traceback = failure.traceback, at = failure.at,
+    type_path = failure.type_path,
   }
 end
 
@@ -60,9 +62,21 @@ local function cause_of_ending(job)
   return failure and public(failure) or nil
 end
 
+-- A retry starts from the job's earlier fields, so only the finalizer sees these.
+hooks.on('stopped', function(job, _, outcome)
+  if outcome.last_fields then
+    payloads.set(job, 'last_fields', outcome.last_fields)
+  end
+end)
+
+hooks.on_with('last_fields', 'started', function(job)
+  payloads.set(job, 'last_fields', nil)
+end)
+
 hooks.on_with('started', 'closed', function(job)
   local definition, set = definitions.named(job.name)
-  local fields = definition and definition.finalizer and payloads.fields(job)
+  local fields = definition and definition.finalizer
+    and (payloads.get(job, 'last_fields') or payloads.fields(job))
   if fields then
     local cause = cause_of_ending(job)
     local origin = {subject = job.id, cause = cause, run = job.run}

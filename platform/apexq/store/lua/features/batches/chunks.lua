@@ -2,9 +2,9 @@
 -- waits here, and keeps `concurrency` chunks open as steps. So batches take turns chunk by chunk,
 -- and an abort has only those few steps to close.
 
+local before_finish = require('features.batches.before_finish')
 local db = require('runtime.db')
 local deferred = require('runtime.deferred')
-local effects = require('core.effects')
 local errors = require('core.errors')
 local hooks = require('core.hooks')
 local jobs = require('core.jobs')
@@ -104,8 +104,10 @@ local function end_chunk(job, step)
   if step.error then
     errors.remove(job, step.error)
     errors.add_to_count(job, -1)
-    job.rerun.left = job.rerun.left - 1
-    job.rerun = job.rerun.left > 0 and job.rerun or nil
+    if job.rerun then -- or the batch has ended
+      job.rerun.left = job.rerun.left - 1
+      job.rerun = job.rerun.left > 0 and job.rerun or nil
+    end
   else
     job.processed = job.processed + 1
     records.free_chunk(job, step)
@@ -119,6 +121,12 @@ hooks.on_with('slot', 'describe', function(job, step, claim)
     claim.concurrency = job.concurrency > 1 and job.concurrency or nil
   elseif step.kind == 'start' then
     claim.scope, claim.concurrency = job.scope, job.concurrency
+  end
+end)
+
+hooks.on_with('errors', 'started', function(job, step)
+  if step.kind == 'finish' and failed_chunks(job) > 0 then
+    before_finish.keep(job)
   end
 end)
 
@@ -195,8 +203,8 @@ end)
 hooks.on('retried', function(job, had_completed)
   local has_failed_chunks = failed_chunks(job) > 0
   if job.total and (has_failed_chunks or not had_completed) then
-    if has_failed_chunks then -- what `finish` had got through is about to change
-      effects.set_checkpoint(job, {kind = 'finish'}, nil)
+    if has_failed_chunks then
+      before_finish.restore(job)
     end
     open_finish(job)
     return true

@@ -1,13 +1,17 @@
 -- A batch's records and its chunks' results, and how long Redis keeps them.
 
 local db = require('runtime.db')
+local effects = require('core.effects')
 local errors = require('core.errors')
 local hooks = require('core.hooks')
 local jobs = require('core.jobs')
 local key = require('runtime.keys')
+local outcomes = require('core.outcomes')
+local payloads = require('core.payloads')
 local pressure = require('runtime.pressure')
 local results = require('core.results')
 local state = require('runtime.state')
+local steps = require('core.steps')
 
 key.define_records({
   'chunks:', -- <job id> hash: chunk number -> its records, until the chunk has ended
@@ -42,8 +46,8 @@ function records.keep_result(job, step, text)
   results.keep(job, key.results .. job.id, step.chunk, text, most)
 end
 
-hooks.on('checkpointed', function(job, _, effects)
-  job.kept_chunks = effects.chunks or job.kept_chunks
+hooks.on('checkpointed', function(job, _, checkpoint)
+  job.kept_chunks = checkpoint.chunks or job.kept_chunks
 end)
 
 -- A start that does not succeed frees what it has stored since its last checkpoint. Any chunks
@@ -59,6 +63,16 @@ hooks.on_with('slot', 'stopped', function(job, step)
     db.write('HDEL', key.chunks .. job.id, chunk)
   end
 end)
+
+-- The start yields all its records again, so whatever its checkpoints have kept would count twice.
+function outcomes.kinds.start_over(job, step)
+  effects.set_checkpoint(job, step, nil)
+  payloads.set(job, 'fields', nil)
+  db.delete(key.counts .. job.id)
+  db.delete(key.chunks .. job.id)
+  job.kept_chunks = nil
+  steps.move(job, step, 'ready')
+end
 
 local function delete_all(job)
   db.delete(key.chunks .. job.id)

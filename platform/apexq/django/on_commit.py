@@ -1,0 +1,65 @@
+"""Submits that go through the outbox."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar, Unpack
+
+from django.db import transaction
+
+from apexq.app import App
+from apexq.client.calls import ChainOptions, EnqueueOptions
+from apexq.client.chains import Stage
+from apexq.databases import outbox
+from apexq.django.adapter import AliasTables, main_alias, name_of
+from apexq.django.installed import model
+from apexq.jobs.kinds import Batchable, Job, JobRef
+
+T = TypeVar("T")
+
+
+def enqueue_on_commit(
+    app: App, job: Job | JobRef, *, using: str | None = None, **options: Unpack[EnqueueOptions]
+) -> str:
+    """Check the job and return its id now. It will exist if, and only if, the transaction commits.
+
+    By then it is too late to refuse, so the job is held if the quota is used up, and is recorded
+    as Aborted if its unique key is taken.
+    """
+    return _put(app, using, partial(app.enqueue, job, **options))
+
+
+def execute_batch_on_commit(
+    app: App,
+    job: Batchable[Any] | JobRef,
+    scope: int | None = None,
+    concurrency: int | None = None,
+    *,
+    using: str | None = None,
+    **options: Unpack[EnqueueOptions],
+) -> str:
+    """Like `enqueue_on_commit`, with the arguments of `app.execute_batch`."""
+    return _put(app, using, partial(app.execute_batch, job, scope, concurrency, **options))
+
+
+def chain_on_commit(
+    app: App, *stages: Stage, using: str | None = None, **options: Unpack[ChainOptions]
+) -> list[Any]:
+    """Like `enqueue_on_commit`, with the arguments of `app.chain`."""
+    return _put(app, using, lambda: app.chain(*stages, **options))
+
+
+def _put(app: App, using: str | None, submit: Callable[[], T]) -> T:
+    alias = using or main_alias()
+
+    def insert(text: str) -> None:
+        row = model("Unsent").objects.using(alias).create(app=app.name, call=text)
+        transaction.on_commit(partial(_send, app, alias, (row.pk, text)), using=alias)
+
+    return outbox.put(app, name_of(alias), submit, insert)
+
+
+def _send(app: App, alias: str, row: outbox.Row) -> None:
+    if not outbox.is_resting(app):
+        with outbox.sending_at_once(app, name_of(alias)):
+            outbox.submit(app, [row])
+            AliasTables(app.name, alias).delete_unsent([row[0]])

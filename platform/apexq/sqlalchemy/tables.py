@@ -1,0 +1,122 @@
+"""apexq's two tables, and the statements that beats run on them."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.mysql import LONGTEXT
+from sqlalchemy.util import greenlet_spawn
+
+from apexq.databases.adapter import OUTBOX, RECEIPTS, SHORT_LOCK_WAIT
+
+T = TypeVar("T")
+
+metadata = sa.MetaData()
+outbox = sa.Table(
+    OUTBOX,
+    metadata,
+    sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+    sa.Column("app", sa.String(255), nullable=False),
+    sa.Column("call", sa.Text().with_variant(LONGTEXT(), "mysql", "mariadb"), nullable=False),
+    sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+    # Otherwise SQLite reuses ids, and a sender that is late could delete a newer row.
+    sqlite_autoincrement=True,
+)
+receipts = sa.Table(
+    RECEIPTS,
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("app", sa.String(255), nullable=False),
+)
+INSERT_RECEIPT = receipts.insert()
+
+
+class EngineTables:
+    """See databases/adapter.py. An async engine needs a greenlet, which `runner` then provides."""
+
+    def __init__(self, engine: sa.Engine, app: str, runner: asyncio.Runner | None = None) -> None:
+        self._engine, self._app, self._runner = engine, app, runner
+
+    def create(self) -> None:
+        self._run(metadata.create_all)
+
+    def is_writable(self, table: str) -> bool:
+        return self._run(lambda connection: sa.inspect(connection).has_table(table))
+
+    def unsent(self, after: int, limit: int) -> Sequence[tuple[int, str]]:
+        return self._unsent(outbox.c.id > after, limit)
+
+    def unsent_among(self, ids: Sequence[int]) -> Sequence[tuple[int, str]]:
+        return self._unsent(outbox.c.id.in_(ids), len(ids))
+
+    def delete_unsent(self, ids: Sequence[int]) -> None:
+        self._run(lambda connection: connection.execute(_deleting(outbox, ids)))
+
+    def backlog(self) -> tuple[int, datetime | None]:
+        totals = sa.select(sa.func.count(), sa.func.min(outbox.c.created_at))
+        [(rows, oldest)] = self._rows(totals.where(outbox.c.app == self._app))
+        return rows, oldest and oldest.replace(tzinfo=oldest.tzinfo or UTC)
+
+    def receipts(self, after: str, before: str, limit: int) -> Sequence[str]:
+        key = receipts.c.id
+        query = sa.select(key).where(receipts.c.app == self._app, key > after, key < before)
+        return [receipt for (receipt,) in self._rows(query.order_by(key).limit(limit))]
+
+    def delete_receipts(self, ids: Sequence[str]) -> None:
+        self._run(lambda connection: connection.execute(_deleting(receipts, ids)))
+
+    def has_committed(self, receipt: str) -> bool:
+        def is_taken(connection: sa.Connection) -> bool:
+            if statement := SHORT_LOCK_WAIT.get(connection.dialect.name):
+                connection.exec_driver_sql(statement)
+            try:
+                connection.execute(INSERT_RECEIPT, {"id": receipt, "app": self._app})
+            except sa.exc.IntegrityError:
+                return True
+            finally:
+                connection.rollback()
+            return False
+
+        return self._run(is_taken)
+
+    def _unsent(self, condition: sa.ColumnElement[bool], limit: int) -> Sequence[tuple[int, str]]:
+        query = sa.select(outbox.c.id, outbox.c.call).where(outbox.c.app == self._app, condition)
+        return list(self._rows(query.order_by(outbox.c.id).limit(limit)))
+
+    def _rows(self, query: sa.Executable) -> Any:
+        return self._run(lambda connection: connection.execute(query).all())
+
+    def _run(self, work: Callable[[sa.Connection], T]) -> T:
+        def in_a_transaction() -> T:
+            with self._engine.connect() as connection:
+                result = work(connection)
+                connection.commit()
+                return result
+
+        return _call(in_a_transaction, self._runner)
+
+
+@contextmanager
+def opened(engine: sa.Engine, app: str) -> Iterator[EngineTables]:
+    """On connections of its own, since those of an async engine belong to one event loop."""
+    with ExitStack() as cleanup:
+        runner = None
+        if engine.dialect.is_async:
+            runner = cleanup.enter_context(asyncio.Runner(loop_factory=asyncio.new_event_loop))
+        # These pools are for SQLite in memory, where a new connection is another database.
+        if not isinstance(engine.pool, sa.StaticPool | sa.SingletonThreadPool):
+            pool, options = engine.pool.recreate(), engine.get_execution_options()
+            engine = sa.Engine(pool, engine.dialect, engine.url, execution_options=options)
+            cleanup.callback(_call, pool.dispose, runner)
+        yield EngineTables(engine, app, runner)
+
+
+def _call(work: Callable[[], T], runner: asyncio.Runner | None) -> T:
+    return runner.run(greenlet_spawn(work)) if runner else work()
+
+
+def _deleting(table: sa.Table, ids: Sequence[object]) -> sa.Delete:
+    return table.delete().where(table.c.id.in_(ids))

@@ -1,0 +1,81 @@
+"""`Harness(replay=True)`: runs a step twice, as if its worker had died at the worst moment."""
+
+from collections import Counter
+from dataclasses import replace
+
+from apexq import ApexqError, App
+from apexq.jobs.context import Interruption
+from apexq.jobs.values import json_of
+from apexq.store.jobs import Call
+from apexq.store.turns import Claim, Outcome
+from apexq_workers.steps.commits import Commits
+from apexq_workers.steps.failures import failure
+from apexq_workers.steps.host import Host
+from apexq_workers.steps.scope import StepScope
+from apexq_workers.steps.step import Step
+
+
+class NotRepeatable(ApexqError):
+    """A step's second run did not submit what its first had, so a crash would lose that."""
+
+
+class Replayed(Interruption):
+    """Ends the first run just before its database would commit. Afterwards, none would follow."""
+
+
+def run_twice(app: App, host: Host[StepScope], token: str, claim: Claim) -> Step:
+    """Returns the run whose outcome counts."""
+    first = _FirstRun(app, host, token, claim)
+    first.run()
+    was_rolled_back = isinstance(first.error, Replayed)
+    if first.outcome["outcome"] != "success" and not was_rolled_back:
+        return first
+    second = Step(app, host, token, replace(claim, attempt=claim.attempt + 1))
+    second.run()
+    if second.outcome["outcome"] == "start_over":
+        _fail(second, f"{claim.name}.start yields a Checkpoint, but never reads ctx.resume_from.")
+    # After a rollback the first run has left no trace, and its rows may have had other ids.
+    elif second.outcome["outcome"] == "success" and not was_rolled_back:
+        before, after = _submits(first.outcome), _submits(second.outcome)
+        if before != after:
+            _fail(
+                second,
+                f"{claim.name} submitted {_listed(before - after)} at first, and then "
+                f"{_listed(after - before)} in its place. Only a step's last run counts, so it "
+                f"must submit the same even if it finds its work done.",
+            )
+    return second
+
+
+class _DyingCommits(Commits):
+    def success(self) -> Outcome:
+        raise Replayed
+
+
+class _FirstRun(Step):
+    commits_class = _DyingCommits
+
+
+def _fail(step: Step, why: str) -> None:
+    step.error = NotRepeatable(why)
+    # If this run has committed a transaction, a success is all that it can be.
+    if "receipt" not in step.outcome:
+        step.outcome = {"outcome": "error", "error": failure(step.error), "final": True}
+
+
+def _submits(outcome: Outcome) -> Counter[str]:
+    """Without their ids, which are new each time."""
+    calls = outcome.get("calls", ())
+    own_ids = {call["id"] for call in calls if call["op"] != "abort"}
+    return Counter(_describe(call, own_ids) for call in calls)
+
+
+def _describe(call: Call, own_ids: set[str]) -> str:
+    if call["op"] == "abort":
+        return f"an abort of {'a new job' if call['id'] in own_ids else call['id']}"
+    job = call["job"] if call["op"] == "enqueue" else call["trigger"]["job"]
+    return f"{job['name']}({json_of(call['args'])})"
+
+
+def _listed(submits: Counter[str]) -> str:
+    return ", ".join(submits.elements())[:300] or "nothing"

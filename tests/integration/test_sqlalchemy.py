@@ -1,0 +1,599 @@
+"""Guarantee 8 in the Harness. tests/acceptance/test_exactly_once.py kills real processes."""
+
+import asyncio
+import threading
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from types import SimpleNamespace
+
+import pytest
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, scoped_session, sessionmaker
+
+import apexq
+from apexq import (
+    App,
+    Batchable,
+    Checkpoint,
+    DuplicateName,
+    InvalidJob,
+    InvalidSettings,
+    InvalidState,
+    Queueable,
+    Retry,
+)
+from apexq.databases import receipts
+from apexq.sqlalchemy import Database
+from apexq.store.local_server import free_port
+from apexq.store.turns import TurnStore
+from apexq_testkit import make_context
+from apexq_workers.steps.transactions import Transactions
+from tests.support.audit import audit
+from tests.support.databases import KINDS, database, for_asyncio
+from tests.support.waiting import finished
+
+on_sqlite = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+on_each = pytest.mark.parametrize("url", KINDS, indirect=True)
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Note(Base):
+    __tablename__ = "notes"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    text: Mapped[str] = mapped_column(sa.String(50))
+
+
+@pytest.fixture(scope="module")
+def servers():
+    with ExitStack() as running:
+        yield cache(lambda kind: running.enter_context(database(kind)))
+
+
+@pytest.fixture
+def url(request, servers):
+    return servers(request.param)
+
+
+@pytest.fixture
+def Session(url):
+    is_sqlite = url.get_backend_name() == "sqlite"
+    engine = sa.create_engine(url, connect_args={"timeout": 0.1} if is_sqlite else {})
+    for metadata in (Base.metadata, Database.metadata):
+        metadata.drop_all(engine)
+        metadata.create_all(engine)
+    yield sessionmaker(engine)
+    assert engine.pool.checkedout() == 0
+    engine.dispose()
+
+
+@pytest.fixture
+def AsyncSession(url):
+    return async_sessionmaker(create_async_engine(for_asyncio(url), poolclass=sa.NullPool))
+
+
+@pytest.fixture
+def db(app, Session, AsyncSession):
+    return Database(app, Session, AsyncSession)
+
+
+@pytest.fixture
+def rows(Session):
+    def read(table="notes", column="text"):
+        with Session() as session:
+            return sorted(session.scalars(sa.text(f"SELECT {column} FROM {table}")))
+
+    return read
+
+
+@pytest.fixture
+def at(monkeypatch):
+    """Lists of things to do, one for each commit: once it is `prepared`, and once `committed`."""
+    moments = SimpleNamespace(prepared=[], committed=[])
+    prepare, note_committed = TurnStore.prepare, Transactions._note_committed
+
+    def prepare_and_act(*arguments):
+        prepare(*arguments)
+        if moments.prepared:
+            moments.prepared.pop(0)()
+
+    def act_and_note(self):
+        if moments.committed:
+            moments.committed.pop(0)()
+        note_committed(self)
+
+    monkeypatch.setattr(TurnStore, "prepare", prepare_and_act)
+    monkeypatch.setattr(Transactions, "_note_committed", act_and_note)
+    return moments
+
+
+def cut():
+    raise ConnectionError("the connection was cut")
+
+
+def nothing(): ...
+
+
+@pytest.fixture(params=["plain", "async"])
+def Charge(request, app, db, work):
+    def effects(ctx):
+        app.enqueue(work.job("receipt"))
+        ctx.count("charged")
+        return "paid"
+
+    class Charge(Queueable):
+        def execute(self, ctx):
+            db.session.add(Note(text="payment"))
+            return effects(ctx)
+
+    class AsyncCharge(Queueable):
+        async def execute(self, ctx):
+            db.async_session.add(Note(text="payment"))
+            return effects(ctx)
+
+    return app.job(name="Charge", retries=1)(Charge if request.param == "plain" else AsyncCharge)
+
+
+def assert_charged_once(job, rows, ran):
+    assert (job.result, job.counts, rows(), ran) == (
+        "paid",
+        {"charged": 1},
+        ["payment"],
+        ["receipt"],
+    )
+
+
+@on_each
+@pytest.mark.parametrize(("moment", "attempts"), [(None, 1), ("prepared", 2), ("committed", 1)])
+def test_a_step_and_its_writes_happen_once_wherever_it_stops(
+    app, harness, stored, Charge, at, rows, ran, moment, attempts
+):
+    if moment:
+        getattr(at, moment).append(cut)
+    job = finished(harness, app.enqueue(Charge()), after="1m")
+    assert (job.ok, job.attempts, app.health().in_doubt) == (True, attempts, None)
+    assert_charged_once(job, rows, ran)
+    assert not stored.keys("receipts")
+    audit(stored)
+
+
+@on_each
+@pytest.mark.harness(replay=True, raise_errors=True)
+def test_a_job_that_relies_on_it_passes_a_replay(app, harness, Charge, rows, ran):
+    job = finished(harness, app.enqueue(Charge()))
+    assert (job.ok, job.counts, rows(), set(ran)) == (
+        True,
+        {"charged": 1},
+        ["payment"],
+        {"receipt"},
+    )
+    assert app.jobs.count(name="work") == 1
+
+
+@on_sqlite
+@pytest.mark.parametrize("is_confirmed", [True, False])
+def test_an_abort_during_the_commit_keeps_the_effects_and_a_retry_repeats_none(
+    app, harness, stored, other, Charge, at, rows, ran, is_confirmed
+):
+    job_id, after = app.chain(Charge(), app.future(name="after")(nothing).job())
+    at.prepared.append(lambda: other.abort(job_id))
+    at.committed.append(nothing if is_confirmed else cut)
+    job = finished(harness, job_id)
+    assert (job.status, "already committing" in job.extended_status) == ("Aborted", True)
+    assert_charged_once(job, rows, ran)
+    assert app.jobs.get(after).status == "Aborted"
+    audit(stored)
+    app.jobs.retry(job_id)
+    assert_charged_once(finished(harness, job_id), rows, ran)
+    assert app.jobs.get(after).ok
+
+
+@on_sqlite
+@pytest.mark.harness(raise_errors=True)
+def test_an_abort_before_the_commit_rolls_it_back(app, harness, other, db, rows):
+    @app.future
+    def write():
+        db.session.add(Note(text="dropped"))
+        other.abort(apexq.current().job_id)
+
+    assert (finished(harness, write.enqueue()).status, rows()) == ("Aborted", [])
+
+
+@on_each
+def test_a_step_is_in_doubt_for_as_long_as_its_transaction_is_open(
+    app, harness, stored, other, Charge, db, at, rows, ran
+):
+    """Its lease is taken away, as from a frozen worker, which then goes on to commit."""
+    job_id, seen = app.enqueue(Charge(), expires="1h"), []
+
+    def freeze():
+        [token] = [key.rpartition(":")[2] for key in stored.keys("lease:*")]
+        app.store.turns.forfeit([token])
+        with db.tables() as tables:
+            receipts.resolve_doubts(app.store, "default", tables)
+        harness._now += 2 * 3600_000
+        app.store.upkeep.release()
+        seen.extend(
+            [other.jobs.get(job_id), app.health().in_doubt, other.jobs.count(status="Processing")]
+        )
+        audit(stored)
+
+    at.prepared.append(lambda: _on_a_thread(freeze))
+    harness.drain()
+    job, in_doubt, processing = seen
+    assert (job.status, "A beat will find out" in job.extended_status) == ("Processing", True)
+    assert (in_doubt.steps, in_doubt.database, processing) == (1, "default", 1)
+    assert_charged_once(app.jobs.get(job_id), rows, ran)
+
+
+def _on_a_thread(work):
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    thread.join()
+
+
+@on_each
+@pytest.mark.parametrize("moment", ["prepared", "committed"])
+@pytest.mark.parametrize("commit", range(8))
+def test_each_commit_of_a_batch_happens_once(
+    app, harness, stored, db, at, work, rows, ran, moment, commit
+):
+    def do(ctx, text):
+        db.session.add(Note(text=text))
+        app.enqueue(work.job(text))
+        ctx.count(text)
+
+    @app.job(scope=3, retries=1)
+    class Bill(Batchable[int]):
+        def start(self, ctx):
+            for page in range(ctx.resume_from or 0, 2):
+                do(ctx, f"page {page}")
+                yield from (2 * page, 2 * page + 1)
+                yield Checkpoint(page + 1)
+            do(ctx, "start")
+
+        def execute(self, ctx, scope):
+            if not ctx.resume_from:
+                do(ctx, f"half {ctx.chunk}")
+                ctx.checkpoint(True)
+            do(ctx, f"chunk {ctx.chunk}")
+            return scope
+
+        def finish(self, ctx):
+            do(ctx, "finish")
+            return list(ctx.chunk_results)
+
+    getattr(at, moment).extend([nothing] * commit + [cut])
+    job = finished(harness, app.execute_batch(Bill()), after="1m")
+    texts = ["chunk 1", "chunk 2", "finish", "half 1", "half 2", "page 0", "page 1", "start"]
+    assert (job.ok, job.result, getattr(at, moment)) == (True, [[0, 1, 2], [3]], [])
+    assert (rows(), sorted(ran), job.counts) == (texts, texts, dict.fromkeys(texts, 1))
+    audit(stored)
+
+
+@on_sqlite
+@pytest.mark.parametrize("step", range(4))
+def test_a_batch_that_is_aborted_during_any_commit_goes_on_exactly(
+    app, harness, stored, other, db, at, rows, step
+):
+    @app.job(scope=1)
+    class Bill(Batchable[int]):
+        def start(self, ctx):
+            db.session.add(Note(text="start"))
+            return [1, 2]
+
+        def execute(self, ctx, scope):
+            db.session.add(Note(text=f"chunk {scope[0]}"))
+            ctx.count("billed")
+
+        def finish(self, ctx):
+            db.session.add(Note(text="finish"))
+            return ctx.counts["billed"]
+
+    job_id = app.execute_batch(Bill())
+    at.prepared.extend([nothing] * step + [lambda: other.abort(job_id)])
+    assert (finished(harness, job_id).status, len(rows())) == ("Aborted", step + 1)
+    audit(stored)
+    app.jobs.retry(job_id)
+    job = finished(harness, job_id)
+    assert (job.ok, job.result, rows()) == (True, 2, ["chunk 1", "chunk 2", "finish", "start"])
+
+
+@on_each
+def test_async_steps_commit_their_session_at_each_checkpoint(app, harness, db, rows):
+    @app.job(scope=1, retries=1)
+    class Sync(Batchable[int]):
+        async def start(self, ctx):
+            if not ctx.resume_from:
+                db.async_session.add(Note(text="page"))
+                yield 1
+                yield Checkpoint(1)
+                db.async_session.add(Note(text="dropped"))
+                raise Retry(after="1s")
+
+        async def execute(self, ctx, scope):
+            if not ctx.resume_from:
+                await db.async_session.execute(sa.insert(Note).values(text="half"))
+                with pytest.raises(InvalidState, match=r"ctx\.aio\.checkpoint"):
+                    ctx.checkpoint(1)
+                await ctx.aio.checkpoint(1)
+                await db.async_session.execute(sa.insert(Note).values(text="dropped"))
+                raise KeyError
+
+    assert finished(harness, app.execute_batch(Sync()), after="1m").ok
+    assert rows() == ["half", "page"]
+
+
+@on_sqlite
+def test_a_job_that_goes_on_after_a_failed_commit_does_not_succeed(app, harness, db, at, rows):
+    @app.future
+    def write():
+        db.session.add(Note(text="lost"))
+        with suppress(ConnectionError):
+            apexq.current().checkpoint(1)
+        db.session.rollback()
+
+    at.prepared.append(cut)
+    job = finished(harness, write.enqueue())
+    assert (job.status, rows()) == ("Failed", [])
+
+
+@on_each
+def test_a_savepoint_commits_nothing_by_itself(app, harness, db, rows):
+    @app.future
+    def write(fails: bool):
+        with db.session.begin_nested():
+            db.session.add(Note(text=f"fails: {fails}"))
+        with suppress(KeyError), db.session.begin_nested():
+            db.session.add(Note(text="rolled back"))
+            db.session.flush()
+            raise KeyError
+        assert not fails
+
+    app.enqueue_many([write.job(True), write.job(False)])
+    harness.drain()
+    assert rows() == ["fails: False"]
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("misuse", "advice"),
+    [
+        (lambda session: session.commit(), "ctx.checkpoint"),
+        (lambda session: session.close(), "without `with`"),
+        (lambda session: session.begin_nested(), "Leave that block"),
+    ],
+)
+def test_what_would_commit_or_drop_the_steps_writes_is_refused(
+    app, harness, db, rows, misuse, advice
+):
+    @app.future
+    def write():
+        db.session.add(Note(text="dropped"))
+        misuse(db.session)
+
+    job = finished(harness, write.enqueue())
+    assert (job.status, advice in job.extended_status, rows()) == ("Failed", True, [])
+
+
+@on_sqlite
+def test_a_step_that_never_touches_the_database_opens_no_connection(
+    app, harness, db, Session, work
+):
+    opened = []
+    sa.event.listen(Session.kw["bind"], "checkout", lambda *_: opened.append(1))
+    looks = app.future(name="looks")(lambda: db.session and None)
+    assert [finished(harness, each.enqueue()).ok for each in (work, looks)] == [True, True]
+    assert not opened
+
+
+@on_sqlite
+def test_a_middlewares_writes_commit_or_roll_back_with_the_step(
+    app, harness, db, work, rows, broken
+):
+    @contextmanager
+    def audited(ctx, job):
+        yield
+        db.session.add(Note(text="audit"))
+        assert "audit" not in broken
+
+    app.middleware.append(audited)
+    finished(harness, work.enqueue())
+    broken.add("audit")
+    assert (finished(harness, work.enqueue()).ok, rows()) == (False, ["audit"])
+
+
+@on_sqlite
+def test_a_second_database_commits_first_so_a_crash_repeats_its_writes(
+    app, harness, db, rows, tmp_path
+):
+    engine = sa.create_engine(f"sqlite:///{tmp_path}/second")
+    Base.metadata.create_all(engine)
+    second = Database(app, sessionmaker(engine), name="second")
+    failures = [cut]
+
+    @app.future(retries=1)
+    def write():
+        second.session.add(Note(text="second"))
+        db.session.add(Note(text="first"))
+        sa.event.listen(db.session.connection(), "commit", lambda _: failures and failures.pop()())
+
+    assert (finished(harness, write.enqueue(), after="1m").ok, rows()) == (True, ["first"])
+    with engine.connect() as connection:
+        assert connection.scalar(sa.select(sa.func.count(Note.id))) == 2
+
+
+@on_each
+def test_old_receipts_are_deleted_unless_a_step_needs_them(
+    app, harness, db, Charge, at, rows, monkeypatch
+):
+    def trim():
+        with db.tables() as tables:
+            receipts.trim(app.store, tables)
+        return len(rows("apexq_receipts", "id"))
+
+    app.enqueue_many([Charge()] * 3)
+    harness.drain()
+    assert trim() == 3
+    monkeypatch.setattr(receipts, "KEPT_SECONDS", -1)
+    left = []
+    at.committed.append(lambda: _on_a_thread(lambda: left.append(trim())))
+    finished(harness, app.enqueue(Charge()))
+    assert (left, trim()) == ([1], 0)
+
+
+@on_each
+def test_a_job_exists_if_and_only_if_its_session_commits(
+    app, harness, db, Session, work, rows, ran
+):
+    with suppress(KeyError), Session.begin() as session:
+        db.enqueue_on_commit(session, work.job("rolled back"))
+        session.flush()
+        raise KeyError
+    with Session.begin() as session:
+        with pytest.raises(InvalidJob):
+            db.enqueue_on_commit(session, work.job(), delay="soon")
+        with suppress(KeyError), session.begin_nested():
+            db.enqueue_on_commit(session, work.job("in a savepoint"))
+            session.flush()
+            raise KeyError
+        job_id = db.enqueue_on_commit(session, work.job("é😀" * 20_000))
+        assert not app.jobs.count()
+    assert ([job.id for job in app.jobs.list()], rows("apexq_outbox", "id")) == ([job_id], [])
+    harness.drain()
+    assert ran == ["é😀" * 20_000]
+
+
+@on_each
+def test_an_async_session_sends_its_jobs_as_it_commits(app, harness, db, AsyncSession, work, rows):
+    async def request():
+        async with AsyncSession.begin() as session:
+            return db.enqueue_on_commit(session, work.job())
+
+    assert (app.jobs.get(asyncio.run(request())).name, rows("apexq_outbox", "id")) == ("work", [])
+
+
+@on_each
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_sweep_sends_a_batch_and_a_chain_that_were_left(
+    app, harness, Session, AsyncSession, work, ran, is_async
+):
+    db = Database(app, AsyncSession if is_async else Session)
+
+    @app.job
+    class Sum(Batchable[int]):
+        def start(self, ctx):
+            return range(5)
+
+        def execute(self, ctx, scope):
+            ran.append(len(scope))
+
+    # This session's commit is not the real one, so nothing may be sent at that time.
+    with Session.kw["bind"].begin() as connection, Session(bind=connection) as session:
+        first, [second, third] = db.chain_on_commit(session, work.job("a"), [work.job("b")] * 2)
+        batch = db.execute_batch_on_commit(session, Sum(), scope=3, delay="1s")
+        session.commit()
+        assert not app.jobs.count()
+    health = app.outbox_health()
+    assert (health.waiting, 0 <= health.oldest_seconds < 60) == (2, True)
+    harness.advance("1s")
+    assert all(app.jobs.get(each).ok for each in (first, second, third, batch))
+    assert (ran, app.outbox_health().waiting) == (["a", "b", "b", 3, 2], 0)
+
+
+@on_sqlite
+def test_inside_a_step_the_outbox_follows_the_steps_commit(app, harness, db, work, ran):
+    @app.future
+    def parent(text: str):
+        db.enqueue_on_commit(db.session, work.job(text))
+        assert text == "kept"
+
+    kept, _ = app.enqueue_many([parent.job("kept"), parent.job("dropped")])
+    harness.drain()
+    assert (ran, [job.parent_job_id for job in app.jobs.list(name="work")]) == (["kept"], [kept])
+
+
+@on_sqlite
+def test_a_commit_succeeds_without_redis(Session, rows):
+    app = App("crm", redis_url=f"redis://127.0.0.1:{free_port()}")
+    db, job = Database(app, Session), app.future(nothing).job()
+    with (scoped := scoped_session(Session)).begin():
+        db.enqueue_on_commit(scoped, job)
+    assert len(rows("apexq_outbox", "id")) == 1
+
+
+@on_sqlite
+def test_mistakes_in_setting_it_up_are_named(app, harness, db, Session, tmp_path):
+    engine, job = Session.kw["bind"], app.future(nothing).job()
+    elsewhere = sessionmaker(sa.create_engine(f"sqlite:///{tmp_path}/elsewhere"))
+    with pytest.raises(InvalidSettings, match=r"got Engine; expected a sessionmaker"):
+        Database(app, engine)
+    with pytest.raises(DuplicateName, match="name="):
+        Database(app, Session)
+    with pytest.raises(
+        InvalidSettings, match=r"lacks apexq_outbox and apexq_receipts.*create-tables"
+    ):
+        Database(app, elsewhere, name="empty").require_tables()
+    with pytest.raises(InvalidState, match="outside a step"):
+        db.session  # noqa: B018
+    with pytest.raises(InvalidState, match="expected the session"):
+        db.enqueue_on_commit(job, job)
+    with elsewhere() as session, pytest.raises(InvalidState, match="elsewhere; expected"):
+        db.enqueue_on_commit(session, job)
+
+    autocommit = sessionmaker(engine.execution_options(isolation_level="AUTOCOMMIT"))
+    unsafe = Database(app, autocommit, name="unsafe")
+    on_own_loop = app.future(name="loop")(lambda: asyncio.run(use_async_session()))
+
+    async def use_async_session():
+        db.async_session  # noqa: B018
+
+    write = app.future(name="write")(lambda: unsafe.session)
+    assert "AUTOCOMMIT" in finished(harness, write.enqueue()).extended_status
+    assert "`async def`" in finished(harness, on_own_loop.enqueue()).extended_status
+
+
+def test_a_database_in_memory_serves_a_test(app, harness):
+    engine = sa.create_engine("sqlite://", poolclass=sa.StaticPool)
+    db, Session = Database(app, maker := sessionmaker(engine)), maker
+    for metadata in (Base.metadata, db.metadata):
+        metadata.create_all(engine)
+    write = app.future(name="write")(lambda: db.session.add(Note(text="kept")))
+    with Session.begin() as session:
+        job_id = db.enqueue_on_commit(session, write.job())
+    assert finished(harness, job_id).ok
+    with Session() as session:
+        assert session.scalars(sa.select(Note.text)).all() == ["kept"]
+
+
+@on_sqlite
+def test_a_method_alone_puts_nothing_into_the_outbox(app, db, Session, work, rows):
+    ctx = make_context(submits=(submits := []))
+    with Session.begin() as session:
+        db.enqueue_on_commit(session, work.job(ctx.job_id))
+    assert (submits, rows("apexq_outbox", "id")) == ([work.job("job_test")], [])
+
+
+@on_sqlite
+def test_a_checkpoint_is_skipped_if_a_buffer_let_the_step_write_past_it(app, harness, db, rows):
+    def pages(ctx):
+        for page in range(ctx.resume_from or 0, 3):
+            db.session.execute(sa.insert(Note).values(text=f"page {page}"))
+            yield page
+            yield Checkpoint(page + 1)
+
+    @app.job(retries=1)
+    class Load(Batchable[int]):
+        def start(self, ctx):
+            for number, item in enumerate(list(pages(ctx))):
+                assert number < 3 or ctx.attempt > 1
+                yield item
+
+        def execute(self, ctx, scope):
+            return scope
+
+    assert finished(harness, app.execute_batch(Load()), after="1m").ok
+    assert rows() == ["page 0", "page 1", "page 2"]
