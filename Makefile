@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 # make demo STAY=1 keeps it running, so that you can look around the dashboard.
 demo: .venv/product
-	cd examples && ../$(BIN)/python -m crm.demo $(if $(STAY),--stay)
+	cd examples && ../$(BIN)/python -m shop.demo $(if $(STAY),--stay)
 
 # make test SLOW=1 adds the longest tests, as CI does, and OPTIONS=--cov reports coverage.
 # The tests start hundreds of processes, so the source is compiled once beforehand.

@@ -63,6 +63,12 @@ ROWS = {
             "Taskiq": partial(m.jobs_per_second, "taskiq", "enqueue", 40_000),
         }),
     ],
+    "rows": [
+        ("Jobs that each insert a row exactly once", "/s", MORE, {
+            "apexq": partial(m.rows_per_second, "apexq_rows", 15_000),
+            "DBOS": partial(m.rows_per_second, "dbos", 2000),
+        }),
+    ],
     "claims": [
         ("Redis time for a claim and its commit", "µs", LESS, {
             "10,000 tenants": partial(claims.redis_microseconds, tenants=10_000),

@@ -7,8 +7,11 @@ import sys
 import time
 
 import psutil
+import psycopg
 
 from benchmarks.rig import Rig
+from benchmarks.systems import ledger
+from tests.support.databases import postgres
 from tests.support.waiting import wait_for
 
 
@@ -87,6 +90,30 @@ def jobs_per_second(system, how, count, fsync="everysec", with_flower=False):
         rig.start(worker)
         stamps = rig.stamps()
         return count / (stamps[count - 1] - stamps[0])
+
+
+def rows_per_second(system, count):
+    """Jobs that each insert one row exactly once, from the first row of a backlog to its last."""
+    with postgres(is_durable=True) as found:
+        url = f"postgresql+psycopg://test@127.0.0.1:{found['PGPORT']}/postgres"
+        with (
+            Rig(system, environment={"BENCH_DATABASE_URL": url}) as rig,
+            psycopg.connect(url.replace("+psycopg", ""), autocommit=True) as database,
+        ):
+            database.execute(ledger.CREATE)
+            rig.call("enqueue", count)
+            for command in rig.get("WORKERS"):
+                rig.start(command)
+
+            def is_done():
+                time.sleep(0.5)
+                return database.execute("SELECT count(*) FROM ledger").fetchone()[0] >= count
+
+            wait_for(is_done, 600)
+            totals = "SELECT count(*), count(DISTINCT number), max(at) - min(at) FROM ledger"
+            rows, numbers, took = database.execute(totals).fetchone()
+            assert rows == numbers == count
+            return count / took.total_seconds()
 
 
 def naps(system, kind, seconds, at_once, count):

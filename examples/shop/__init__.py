@@ -1,1 +1,1 @@
-"""A small shop on SQLite, with the usual Spring patterns."""
+"""A small shop on FastAPI and SQLAlchemy. See README.md."""

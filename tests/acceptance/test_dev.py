@@ -35,6 +35,6 @@ def test_dev_starts_a_redis_keeps_its_data_and_leaves_nothing_running(tmp_path):
 
 def test_the_demo_checks_its_own_result(tmp_path):
     with Cluster("redis://127.0.0.1:1", tmp_path) as cluster:
-        demo = cluster.spawn(sys.executable, "-m", "crm.demo", PYTHONPATH=str(ROOT / "examples"))
+        demo = cluster.spawn(sys.executable, "-m", "shop.demo", PYTHONPATH=str(ROOT / "examples"))
         assert demo.wait(200) == 0
-        assert "They agree." in demo.log
+        assert ("Killed the worker" in demo.log, "That is exact." in demo.log) == (True, True)

@@ -74,7 +74,7 @@ def abort_job(app, job_id):
 FAULTS = {
     "kill_before_the_databases_commit": (partial(kill, "prepared"), 5),
     "kill_between_the_commits": (partial(kill, "committed"), 12),
-    "freeze_before_the_databases_commit": (partial(freeze, "prepared"), 1),
+    "freeze_before_the_databases_commit": (partial(freeze, "prepared"), 2),
     "freeze_between_the_commits": (partial(freeze, "committed"), 1),
     "abort_before_the_databases_commit": (partial(abort, "prepared"), 3),
     "abort_between_the_commits": (partial(abort, "committed"), 3),
