@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test test-deploy chaos bench lint constraints
+.PHONY: demo test test-deploy chaos chaos-ledger bench lint constraints
 
 # make demo STAY=1 keeps it running, so that you can look around the dashboard.
 demo: .venv/product
@@ -25,6 +25,12 @@ SECONDS ?= 120
 SEED ?= 1
 chaos: .venv/tools
 	$(BIN)/python -m tests.chaos --seconds $(SECONDS) --seed $(SEED)
+
+# The same for guarantee 8. It needs PostgreSQL: make chaos-ledger ADAPTER=django FAULTS=100
+ADAPTER ?= sqlalchemy
+FAULTS ?= 1000
+chaos-ledger: .venv/tools
+	$(BIN)/python -m tests.chaos.ledger $(ADAPTER) --faults $(FAULTS) --seed $(SEED)
 
 # make bench ONLY="fires batch"
 bench: .venv/peers

@@ -18,7 +18,6 @@ else:
     database = {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": os.environ.get("HELPDESK_DB", BASE_DIR / "db.sqlite3"),
-        "OPTIONS": {"transaction_mode": "IMMEDIATE"},  # or steps that overlap fail to get the lock
     }
 DATABASES = {"default": {**database, "ATOMIC_REQUESTS": True}}
 

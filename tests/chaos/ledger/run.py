@@ -21,6 +21,7 @@ class Report:
     faults: Counter
     findings: Findings
     resolved: Counter
+    receipts_left: int
     problems: list
 
     @property
@@ -36,6 +37,7 @@ class Report:
             "entries in the ledger": found.entries,
             "steps in doubt that had committed": self.resolved[True],
             "steps in doubt that had not": self.resolved[False],
+            "receipts left": self.receipts_left,
             "lost": listed(found.lost),
             "doubled": listed(found.doubled),
             "wrong": listed(found.wrong),
@@ -56,7 +58,8 @@ def run(directory, adapter, count, seed, kind="postgres", names=tuple(FAULTS), m
             system.problems.append(repr(error))
         logs = "".join(process.log for process in system.cluster.processes)
         resolved = Counter({each: logs.count(f"committed={each}") for each in (True, False)})
-        return Report(applied, check(app, system.ledger.read()), resolved, system.problems)
+        left = len(system.ledger.read("SELECT id FROM apexq_receipts"))
+        return Report(applied, check(app, system.ledger.read()), resolved, left, system.problems)
 
 
 def _settle(system):
