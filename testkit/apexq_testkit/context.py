@@ -18,6 +18,7 @@ from apexq.store.jobs import Call
 T = TypeVar("T")
 
 _in_a_harness: list[object] = []
+_made: "list[weakref.ref[_Given]]" = []
 
 
 @dataclass
@@ -101,13 +102,14 @@ def make_context(
     )
     ctx = Context(source=given, **fields)
     given.ctx = weakref.proxy(ctx)
-    collecting.for_test = partial(_collector, weakref.ref(given))
+    _made[:] = [*(each for each in _made if each()), weakref.ref(given)]
+    collecting.for_test = _collector
     return ctx
 
 
 def stop_collecting() -> None:
     """A traceback can keep a ctx alive after its test."""
-    collecting.for_test = None
+    _made.clear()
 
 
 @contextmanager
@@ -119,6 +121,7 @@ def not_collecting(app: object) -> Iterator[None]:
         _in_a_harness.remove(app)
 
 
-def _collector(latest: "weakref.ref[_Given]", app: object) -> collecting.Collector | None:
-    given = latest()
+def _collector(app: object) -> collecting.Collector | None:
+    """The newest ctx that still exists gets the calls."""
+    given = next(filter(None, (each() for each in reversed(_made))), None)
     return partial(given.collect, app) if given and app not in _in_a_harness else None

@@ -180,7 +180,10 @@ class Harness:
     def _run_next_step(self) -> Step | None:
         while queue := self._store.turns.next_queue() or self._do_the_beats_duties():
             turn = _OneStep(self.app, queue, self._replay)
-            turn.run()
+            with ExitStack() as on_steps_loop:
+                for database in self.app.own_databases.values():
+                    on_steps_loop.enter_context(database.on_loop(turn.host.event_loop()))
+                turn.run()
             if step := turn.step:
                 if turn.verdict != "success":
                     self._resolve_doubts()

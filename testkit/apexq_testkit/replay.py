@@ -20,23 +20,26 @@ class NotRepeatable(ApexqError):
 
 
 class Replayed(Interruption):
-    """Ends the first run just before its database would commit. Afterwards, none would follow."""
+    """Ends the first run just before its commit, since a step that has committed never reruns."""
+
+    outcome: Outcome
 
 
 def run_twice(app: App, host: Host[StepScope], token: str, claim: Claim) -> Step:
     """Returns the run whose outcome counts."""
     first = _FirstRun(app, host, token, claim)
     first.run()
-    was_rolled_back = isinstance(first.error, Replayed)
-    if first.outcome["outcome"] != "success" and not was_rolled_back:
+    rolled_back = first.error.outcome if isinstance(first.error, Replayed) else None
+    if first.outcome["outcome"] != "success" and not rolled_back:
         return first
     second = Step(app, host, token, replace(claim, attempt=claim.attempt + 1))
     second.run()
     if second.outcome["outcome"] == "start_over":
         _fail(second, f"{claim.name}.start yields a Checkpoint, but never reads ctx.resume_from.")
-    # After a rollback the first run has left no trace, and its rows may have had other ids.
-    elif second.outcome["outcome"] == "success" and not was_rolled_back:
-        before, after = _submits(first.outcome), _submits(second.outcome)
+    elif second.outcome["outcome"] == "success":
+        # The rows that were rolled back may have had other ids, which a child's fields would show.
+        outcomes = rolled_back or first.outcome, second.outcome
+        before, after = (_submits(each, with_fields=not rolled_back) for each in outcomes)
         if before != after:
             _fail(
                 second,
@@ -49,7 +52,9 @@ def run_twice(app: App, host: Host[StepScope], token: str, claim: Claim) -> Step
 
 class _DyingCommits(Commits):
     def success(self) -> Outcome:
-        raise Replayed
+        death = Replayed()
+        death.outcome = super().success()
+        raise death
 
 
 class _FirstRun(Step):
@@ -63,18 +68,18 @@ def _fail(step: Step, why: str) -> None:
         step.outcome = {"outcome": "error", "error": failure(step.error), "final": True}
 
 
-def _submits(outcome: Outcome) -> Counter[str]:
+def _submits(outcome: Outcome, with_fields: bool) -> Counter[str]:
     """Without their ids, which are new each time."""
     calls = outcome.get("calls", ())
     own_ids = {call["id"] for call in calls if call["op"] != "abort"}
-    return Counter(_describe(call, own_ids) for call in calls)
+    return Counter(_describe(call, own_ids, with_fields) for call in calls)
 
 
-def _describe(call: Call, own_ids: set[str]) -> str:
+def _describe(call: Call, own_ids: set[str], with_fields: bool) -> str:
     if call["op"] == "abort":
         return f"an abort of {'a new job' if call['id'] in own_ids else call['id']}"
     job = call["job"] if call["op"] == "enqueue" else call["trigger"]["job"]
-    return f"{job['name']}({json_of(call['args'])})"
+    return f"{job['name']}({json_of(call['args'])})" if with_fields else job["name"]
 
 
 def _listed(submits: Counter[str]) -> str:

@@ -228,3 +228,27 @@ def test_a_dropped_connection_fails_only_the_step_that_met_it(project):
         worker = project.worker(*pool, concurrency=None)
         assert [app.jobs.wait(each, 60).ok for each in ids] == [not drops for _, drops in plan]
         worker.terminate()
+
+
+@pytest.mark.needs("pg_ctlcluster")
+@pytest.mark.parametrize("project", ["postgres"], indirect=True)
+def test_a_copy_after_a_checkpoint_rolls_back_with_its_step(project):
+    project.run("""
+        import apexq
+        from apexq_testkit import Harness
+        from django.db import connection
+
+        @app.future(retries=1)
+        def load():
+            ctx, cursor = apexq.current(), connection.cursor()
+            for page in range(ctx.resume_from or 0, 2):
+                with cursor.copy("COPY tickets_mail (text) FROM STDIN") as copy:
+                    copy.write_row([page])
+                assert page == 0 or ctx.attempt > 1
+                ctx.checkpoint(page + 1)
+
+        with Harness(app, raise_errors=False) as harness:
+            load.enqueue()
+            harness.advance("1m")
+    """)
+    assert project.mails() == ["0", "1"]

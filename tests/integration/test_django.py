@@ -27,8 +27,8 @@ def _django(tmp_path_factory):
         }
         settings.configure(DATABASES=databases, INSTALLED_APPS=["apexq.django"], USE_TZ=True)
         django.setup()
-        call_command("migrate", verbosity=0)
         for alias in databases:
+            call_command("migrate", database=alias, verbosity=0)
             sql("CREATE TABLE notes (text)", using=alias)
 
 
@@ -294,3 +294,15 @@ def test_a_batch_and_a_chain_go_through_the_outbox(app, harness, notify):
     assert app.jobs.get(second).status == "Holding"
     assert (finished(harness, batch).total_job_items, app.jobs.count(ok=True)) == (3, 3)
     assert app.jobs.get(first).completed_at <= app.jobs.get(second).started_at
+
+
+def test_each_database_of_a_step_needs_the_table(app, harness):
+    app.middleware.append(atomic_step)
+    write = app.future(name="write")(lambda: sql("SELECT 1", using="second"))
+    sql("ALTER TABLE apexq_receipts RENAME TO aside", using="second")
+    try:
+        with pytest.raises(InvalidSettings, match="migrate apexq --database second"):
+            app.databases["django:second"].require_tables()
+        assert "apexq_receipts" in finished(harness, write.enqueue()).extended_status
+    finally:
+        sql("ALTER TABLE aside RENAME TO apexq_receipts", using="second")

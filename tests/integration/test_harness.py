@@ -125,7 +125,10 @@ def test_a_method_alone_submits_to_no_redis():
             app.schedule("Nightly", "0 0 2 * * ?", mail.job("owner"))
             app.abort("job_1")
 
-    Bill().execute(make_context(submits=(submits := [])))
+    ctx = make_context(submits=(submits := []))
+    Bill().execute(make_context())
+    Bill().execute(ctx)
+    del ctx
     jobs = [mail.job("customer"), mail.job("first"), JobRef("other", {"n": 1}), mail.job("owner")]
     assert submits == jobs
     with pytest.raises(StoreUnavailable):  # the ctx is gone

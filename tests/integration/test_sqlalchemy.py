@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from types import SimpleNamespace
@@ -72,7 +73,7 @@ def Session(url):
 
 @pytest.fixture
 def AsyncSession(url):
-    return async_sessionmaker(create_async_engine(for_asyncio(url), poolclass=sa.NullPool))
+    return async_sessionmaker(create_async_engine(for_asyncio(url)))
 
 
 @pytest.fixture
@@ -155,6 +156,7 @@ def test_a_step_and_its_writes_happen_once_wherever_it_stops(
         getattr(at, moment).append(cut)
     job = finished(harness, app.enqueue(Charge()), after="1m")
     assert (job.ok, job.attempts, app.health().in_doubt) == (True, attempts, None)
+    assert ("in spite of ConnectionError" in (job.extended_status or "")) == (moment == "committed")
     assert_charged_once(job, rows, ran)
     assert not stored.keys("receipts")
     audit(stored)
@@ -363,7 +365,9 @@ def test_a_savepoint_commits_nothing_by_itself(app, harness, db, rows):
     ("misuse", "advice"),
     [
         (lambda session: session.commit(), "ctx.checkpoint"),
+        (lambda session: session.connection().commit(), "ctx.checkpoint"),
         (lambda session: session.close(), "without `with`"),
+        (lambda session: session.reset(), "without `with`"),
         (lambda session: session.begin_nested(), "Leave that block"),
     ],
 )
@@ -468,12 +472,60 @@ def test_a_job_exists_if_and_only_if_its_session_commits(
 
 
 @on_each
-def test_an_async_session_sends_its_jobs_as_it_commits(app, harness, db, AsyncSession, work, rows):
-    async def request():
-        async with AsyncSession.begin() as session:
-            return db.enqueue_on_commit(session, work.job())
+def test_an_async_test_shares_its_engine_with_the_steps(app, harness, db, AsyncSession, rows):
+    @app.future
+    async def write():
+        db.async_session.add(Note(text="written"))
 
-    assert (app.jobs.get(asyncio.run(request())).name, rows("apexq_outbox", "id")) == ("work", [])
+    async def test():
+        for _ in range(2):
+            async with AsyncSession.begin() as session:
+                job_id = db.enqueue_on_commit(session, write.job())
+            assert (app.jobs.get(job_id).name, rows("apexq_outbox", "id")) == ("write", [])
+            await asyncio.to_thread(harness.drain)
+        await AsyncSession.kw["bind"].dispose()
+
+    asyncio.run(test())
+    assert rows() == ["written"] * 2
+
+
+@on_each
+def test_a_test_can_roll_everything_back(app, harness, Session, rows):
+    with Session.kw["bind"].connect() as connection:
+        connection.execute(sa.insert(Note).values(text="given"))
+        InTest = sessionmaker(connection, join_transaction_mode="create_savepoint")
+        db = Database(app, InTest)
+        write = app.future(name="write")(lambda: db.session.add(Note(text="written")))
+        with InTest.begin() as session:
+            job_id = db.enqueue_on_commit(session, write.job())
+        assert finished(harness, job_id).ok
+        assert connection.scalar(sa.select(sa.func.count(Note.id))) == 2
+    assert rows() == []
+
+
+@pytest.mark.parametrize("url", KINDS[1:], indirect=True)
+def test_a_step_that_swallows_a_deadlock_does_not_succeed(app, harness, db, Session, rows):
+    def update(session, number):
+        session.execute(sa.update(Note).where(Note.id == number).values(text="changed"))
+
+    with Session.begin() as session:
+        session.add_all(Note(id=number, text="") for number in range(1, 20))
+
+    @app.future
+    def write():
+        update(db.session, 1)
+        with Session() as rival, ThreadPoolExecutor() as threads:
+            for number in range(2, 20):  # MySQL sacrifices the transaction that has done less
+                update(rival, number)
+            if rival.bind.name == "postgresql":  # which sacrifices the one that looks first
+                rival.execute(sa.text("SET LOCAL deadlock_timeout = '1min'"))
+            waiting = threads.submit(update, rival, 1)
+            with pytest.raises(sa.exc.OperationalError, match=r"[Dd]eadlock"):
+                update(db.session, 2)
+            waiting.result()
+
+    job = finished(harness, write.enqueue())
+    assert (job.error_type in ("InvalidState", "InternalError"), set(rows())) == (True, {""})
 
 
 @on_each
@@ -551,9 +603,24 @@ def test_mistakes_in_setting_it_up_are_named(app, harness, db, Session, tmp_path
     async def use_async_session():
         db.async_session  # noqa: B018
 
-    write = app.future(name="write")(lambda: unsafe.session)
+    write = app.future(name="write")(lambda: unsafe.session.add(Note(text="")))
     assert "AUTOCOMMIT" in finished(harness, write.enqueue()).extended_status
+    with pytest.raises(InvalidSettings, match="autocommit"), autocommit.begin() as session:
+        db.enqueue_on_commit(session, job)
+    with pytest.raises(InvalidSettings, match="Use async_sessionmaker"):
+        Database(app, sessionmaker(class_=sa.ext.asyncio.AsyncSession))
+
+    @app.future
+    async def blocks():
+        db.session  # noqa: B018
+
+    assert "db.async_session" in finished(harness, blocks.enqueue()).extended_status
     assert "`async def`" in finished(harness, on_own_loop.enqueue()).extended_status
+    with (
+        pytest.raises(sa.exc.OperationalError, match="create-tables"),
+        elsewhere.begin() as session,
+    ):
+        Database(app, elsewhere, name="bare").enqueue_on_commit(session, job)
 
 
 def test_a_database_in_memory_serves_a_test(app, harness):
@@ -578,10 +645,16 @@ def test_a_method_alone_puts_nothing_into_the_outbox(app, db, Session, work, row
 
 
 @on_sqlite
-def test_a_checkpoint_is_skipped_if_a_buffer_let_the_step_write_past_it(app, harness, db, rows):
+@pytest.mark.parametrize("is_flushed", [False, True])
+def test_a_checkpoint_is_skipped_if_a_buffer_let_the_step_write_past_it(
+    app, harness, db, rows, is_flushed
+):
     def pages(ctx):
+        db.session.add(note := db.session.get(Note, 1) or Note(id=1, text=""))
         for page in range(ctx.resume_from or 0, 3):
-            db.session.execute(sa.insert(Note).values(text=f"page {page}"))
+            note.text += str(page)
+            if is_flushed:
+                db.session.flush()
             yield page
             yield Checkpoint(page + 1)
 
@@ -596,4 +669,17 @@ def test_a_checkpoint_is_skipped_if_a_buffer_let_the_step_write_past_it(app, har
             return scope
 
     assert finished(harness, app.execute_batch(Load()), after="1m").ok
-    assert rows() == ["page 0", "page 1", "page 2"]
+    assert rows() == ["012"]
+
+
+@on_sqlite
+def test_a_checkpoint_keeps_what_a_listener_of_its_commit_submits(app, harness, db, work, ran):
+    @app.future
+    def write():
+        if not (ctx := apexq.current()).resume_from:
+            db.session.add(Note(text="kept"))
+            sa.event.listen(db.session, "after_commit", lambda _: work.enqueue("from a listener"))
+            ctx.checkpoint(1)
+            raise Retry(after="1s")
+
+    assert (finished(harness, write.enqueue(), after="1s").ok, ran) == (True, ["from a listener"])

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from contextvars import ContextVar, copy_context
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from apexq.client.transaction import Transaction
 from apexq.errors import InvalidState
@@ -16,7 +17,7 @@ T = TypeVar("T")
 class Scope(Protocol):
     """A step, as the code that belongs to it finds it."""
 
-    app: Any
+    app: object
     ctx: Context
     transaction: Transaction
 
@@ -62,6 +63,12 @@ async def off_the_loop(work: Callable[[], T]) -> T:
     """Like `asyncio.to_thread`. In an outage, a step's calls leave that one's threads to others."""
     executor = scope.redis_threads if (scope := open_scope()) else None
     return await asyncio.get_running_loop().run_in_executor(executor, copy_context().run, work)
+
+
+def is_in_coroutine() -> bool:
+    with suppress(RuntimeError):
+        return bool(asyncio.get_running_loop())
+    return False
 
 
 def failures_in_a_row() -> int:

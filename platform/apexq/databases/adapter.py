@@ -1,5 +1,6 @@
 """What apexq needs from one of the user's databases, apart from a step's transaction."""
 
+from asyncio import AbstractEventLoop
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
@@ -14,11 +15,16 @@ SHORT_LOCK_WAIT = {
 }
 
 
+def has_undone_transaction(error: BaseException) -> bool:
+    """After a deadlock, MySQL rolls the whole transaction back and lets its connection go on."""
+    return error.args[:1] == (1213,)
+
+
 class Tables(Protocol):
     """One app's rows. Each method is a transaction of its own, and each list is in order of id."""
 
     def is_writable(self, table: str) -> bool:
-        """False if the table is missing, or the database is a read replica."""
+        """False if the table is missing, or is known to be on a read replica."""
 
     def unsent(self, after: int, limit: int) -> Sequence[tuple[int, str]]: ...
 
@@ -45,6 +51,9 @@ class Adapter(Protocol):
 
     def require_tables(self) -> None:
         """Raises InvalidSettings, with what to do, if steps would lack a table."""
+
+    def on_loop(self, loop: AbstractEventLoop) -> AbstractContextManager[object]:
+        """For the test kit: steps run on this loop meanwhile, and the test has another."""
 
     def tables(self) -> AbstractContextManager[Tables]:
         """For use on one thread. No connection stays open after the block."""

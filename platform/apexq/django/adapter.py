@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime
 from typing import Any
 
@@ -51,20 +51,34 @@ def main_alias() -> str:
     return routed if is_configured(routed) else next(iter(aliases()), routed)
 
 
+def atomic_aliases() -> list[str]:
+    """The databases that `atomic_step` covers."""
+    is_routed = not is_configured(DEFAULT_DB_ALIAS)
+    return [
+        alias
+        for alias, settings in connections.settings.items()
+        if is_configured(alias)
+        and (is_routed or alias == DEFAULT_DB_ALIAS or settings["ATOMIC_REQUESTS"])
+    ]
+
+
 class AliasAdapter:
     def __init__(self, app: str, alias: str, has_atomic_steps: bool) -> None:
         self.name, self._app, self._alias = name_of(alias), app, alias
         self._has_atomic_steps = has_atomic_steps
 
     def require_tables(self) -> None:
-        if self._has_atomic_steps and self._alias == main_alias():
+        if self._has_atomic_steps and self._alias in atomic_aliases():
             with self.tables() as tables:
-                if not tables.is_writable(RECEIPTS):
+                if not tables.exists(RECEIPTS):
                     raise InvalidSettings(
                         f"atomic_step needs the table {RECEIPTS}, which the database "
-                        f"{self._alias!r} lacks. Run `python manage.py migrate apexq "
-                        f"--database {self._alias}`."
+                        f"{self._alias!r} lacks. Run `python manage.py migrate apexq --database "
+                        f"{self._alias}`, and see that your routers allow the app 'apexq' there."
                     )
+
+    def on_loop(self, loop: object) -> AbstractContextManager[object]:
+        return nullcontext()
 
     @contextmanager
     def tables(self) -> Iterator["AliasTables"]:
@@ -82,14 +96,18 @@ class AliasTables:
         self._app, self._alias = app, alias
 
     def is_writable(self, table: str) -> bool:
-        if table not in connections[self._alias].introspection.table_names():
-            return False
+        return self.exists(table) and not self.is_read_only(table)
+
+    def exists(self, table: str) -> bool:
+        return table in connections[self._alias].introspection.table_names()
+
+    def is_read_only(self, table: str) -> bool:
         try:
             with transaction.atomic(self._alias):
                 self._rows(table).filter(pk=0).delete()
         except DatabaseError as error:
-            return not re.search("read.?only", str(error), re.IGNORECASE)
-        return True
+            return bool(re.search("read.?only", str(error), re.IGNORECASE))
+        return False
 
     def unsent(self, after: int, limit: int) -> Sequence[tuple[int, str]]:
         rows = self._rows(OUTBOX).filter(pk__gt=after).order_by("pk")

@@ -1,18 +1,17 @@
 """A database transaction around each step."""
 
 import threading
-from asyncio import get_running_loop
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache, partial
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, close_old_connections, connections, transaction
+from django.db import DatabaseError, close_old_connections, connections, transaction
 from django.utils.functional import SimpleLazyObject
 
-from apexq.client.scope import open_scope
-from apexq.databases.adapter import RECEIPTS
-from apexq.django.adapter import AliasTables, aliases, is_configured, main_alias, name_of
+from apexq.client.scope import is_in_coroutine
+from apexq.databases.adapter import RECEIPTS, has_undone_transaction
+from apexq.django.adapter import AliasTables, aliases, atomic_aliases, main_alias, name_of
 from apexq.django.step_thread import queries_on_this_thread
 from apexq.errors import InvalidState
 from apexq.jobs.context import Context
@@ -25,19 +24,20 @@ def atomic_step(ctx: Context, job: Job) -> Iterator[None]:
 
     If the default database is empty, all the others do.
     """
-    transactions, is_routed = ctx.source.transactions(), not is_configured(DEFAULT_DB_ALIAS)
+    transactions = ctx.source.transactions()
     with ExitStack() as stack:
         # Inside an outer transaction, such as a TestCase's, the connections are not ours to close.
         if not any(each.in_atomic_block for each in connections.all(initialized_only=True)):
             close_old_connections()
             stack.callback(close_old_connections)
-        for alias, settings in connections.settings.items():
-            is_atomic = is_routed or alias == DEFAULT_DB_ALIAS or settings["ATOMIC_REQUESTS"]
-            if is_atomic and is_configured(alias):
-                joined = transactions.join(name_of(alias), partial(_Transaction, alias))
-                stack.enter_context(closing(joined))
+        joined = []
+        for alias in atomic_aliases():
+            make = partial(_Transaction, transactions.app_name, alias)
+            joined.append(stack.enter_context(closing(transactions.join(name_of(alias), make))))
         with queries_on_this_thread():
             yield
+        for each in joined:
+            each.is_last_commit = True
         transactions.commit()
 
 
@@ -50,17 +50,21 @@ class _Transaction:
 
     is_async = False
 
-    def __init__(self, alias: str) -> None:
+    def __init__(self, app: str, alias: str) -> None:
+        self._tables = AliasTables(app, alias)
         self.database, self._alias, self._thread = name_of(alias), alias, threading.current_thread()
         self._connection: Any = connections[alias]
         self._atomic: ExitStack | None = None
-        self._statements = self._depth = 0
-        self._is_closed = self._holds_receipts = False
+        self._statements = self._committed_statements = self._depth = 0
+        self._is_closed = self._holds_receipts = self.is_last_commit = False
         self._connection.execute_wrappers.insert(0, self._execute)
         self._wait_for_use()
 
     def is_in_use(self) -> bool:
         return self._atomic is not None
+
+    def has_run_statements(self) -> bool:
+        return self._statements > self._committed_statements
 
     def can_hold_receipt(self) -> bool:
         return self._holds_receipts
@@ -69,7 +73,7 @@ class _Transaction:
         return self._statements
 
     def flush(self, receipt: str | None) -> None:
-        if threading.current_thread() is not self._thread or _is_in_coroutine():
+        if threading.current_thread() is not self._thread or is_in_coroutine():
             raise InvalidState(
                 "ctx.checkpoint has to commit atomic_step's transaction, which only the step's own "
                 "thread can. In a coroutine, use `await ctx.aio.checkpoint(value)`."
@@ -79,17 +83,24 @@ class _Transaction:
                 "ctx.checkpoint was called inside transaction.atomic(), which could roll back "
                 "what it stands for. Call it after that block."
             )
-        self._connection.validate_no_broken_transaction()
-        if receipt and (scope := open_scope()):
-            AliasTables(scope.app.name, self._alias).insert_receipt(receipt)
+        if self._connection.needs_rollback:
+            raise InvalidState(
+                "The step's transaction must roll back, after set_rollback(True) or a database "
+                "error that the job caught. Do either inside a transaction.atomic() of your own."
+            )
+        if receipt:
+            self._tables.insert_receipt(receipt)
 
     def commit(self) -> None:
         try:
             if self._atomic:
                 self._atomic.close()  # which also runs the on_commit callbacks, in autocommit
         finally:
-            self._atomic = None
+            self._atomic, self._committed_statements = None, self._statements
             self._wait_for_use()
+        # A cursor that the job has kept could COPY unseen. SQLite cannot, and others need its lock.
+        if not self.is_last_commit and self._connection.vendor != "sqlite":
+            self._begin()
 
     def close(self) -> None:
         if not self._is_closed:
@@ -125,15 +136,19 @@ class _Transaction:
     def _execute(self, execute: Callable[..., object], *arguments: object) -> object:
         self._begin()
         self._statements += 1
-        return execute(*arguments)
+        try:
+            return execute(*arguments)
+        except DatabaseError as error:
+            self._connection.needs_rollback |= has_undone_transaction(error)
+            raise
 
 
 @cache
 def _holds_receipts(alias: str) -> bool:
-    """A read replica cannot. The main database must, so a missing table is an error there."""
-    if alias not in aliases():
-        return False
-    return alias == main_alias() or AliasTables("", alias).is_writable(RECEIPTS)
+    """Not a read replica, and not a database that the routers keep apexq's tables out of."""
+    return alias == main_alias() or (
+        alias in aliases() and not AliasTables("", alias).is_read_only(RECEIPTS)
+    )
 
 
 def _take_the_write_lock(connection: Any) -> None:
@@ -141,9 +156,3 @@ def _take_the_write_lock(connection: Any) -> None:
     with connection.wrap_database_errors:
         connection.connection.execute("ROLLBACK")
         connection.connection.execute("BEGIN IMMEDIATE")
-
-
-def _is_in_coroutine() -> bool:
-    with suppress(RuntimeError):
-        return bool(get_running_loop())
-    return False

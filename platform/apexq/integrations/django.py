@@ -34,4 +34,8 @@ def databases(app: str, middleware: Sequence[object]) -> list[Any]:
     if not (has_atomic_steps or "apexq.django.models" in sys.modules):
         return []
     adapter = sys.modules["apexq.django.adapter"]
-    return [adapter.AliasAdapter(app, alias, has_atomic_steps) for alias in adapter.aliases()]
+    aliases = dict.fromkeys([adapter.main_alias(), *adapter.aliases()])
+    return [
+        adapter.AliasAdapter(app, alias, has_atomic_steps)
+        for alias in filter(adapter.is_configured, aliases)
+    ]

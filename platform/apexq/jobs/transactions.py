@@ -20,6 +20,9 @@ class DatabaseTransaction(Protocol):
     def is_in_use(self) -> bool:
         """True if the step has touched it since its last commit."""
 
+    def has_run_statements(self) -> bool:
+        """False if a library may merely have looked at its connection."""
+
     def can_hold_receipt(self) -> bool: ...
 
     def activity(self) -> object:
@@ -38,6 +41,9 @@ T = TypeVar("T", bound=DatabaseTransaction)
 
 
 class StepTransactions(Protocol):
+    @property
+    def app_name(self) -> str: ...
+
     def join(self, key: Hashable, make: Callable[[], T]) -> T:
         """The step's transaction under this key. It is made at the first call."""
 

@@ -1,26 +1,29 @@
 """One database of an app: its steps' sessions, and its outbox."""
 
+import asyncio
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session, async_sessionmaker
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
+from sqlalchemy.util import greenlet_spawn
 
 from apexq import names
 from apexq.app import App
 from apexq.client.calls import ChainOptions, EnqueueOptions
 from apexq.client.chains import Stage
-from apexq.client.scope import open_scope
+from apexq.client.scope import is_in_coroutine, open_scope
 from apexq.databases import outbox
 from apexq.databases.adapter import OUTBOX, RECEIPTS
 from apexq.errors import DuplicateName, InvalidSettings, InvalidState
 from apexq.jobs.kinds import Batchable, Job, JobRef
 from apexq.jobs.transactions import StepTransactions
 from apexq.sqlalchemy import tables, unsent
+from apexq.sqlalchemy.drivers import CREATE_TABLES
 from apexq.sqlalchemy.sessions import AsyncStepSession, StepSession
 
 T = TypeVar("T")
@@ -47,6 +50,10 @@ class Database:
                 f"Database got {got}; expected a sessionmaker, an async_sessionmaker, or one of "
                 f"each, as in Database(app, sessionmaker(engine))."
             )
+        if plain and issubclass(plain[0].class_, AsyncSession):
+            raise InvalidSettings(
+                "Database got sessionmaker(class_=AsyncSession). Use async_sessionmaker instead."
+            )
         if name in app.own_databases:
             raise DuplicateName(
                 f"The app already has a Database named {name!r}. Share that one, or give this one "
@@ -61,6 +68,11 @@ class Database:
     def session(self) -> Session:
         """The running step's session. It commits with the step, and with each checkpoint."""
         transactions = self._transactions_for("session", self._plain, "a sessionmaker")
+        if is_in_coroutine():
+            raise InvalidState(
+                "db.session was used in a coroutine, where its waits would block every other step. "
+                "Use db.async_session, or make the job's method a plain `def`."
+            )
         return transactions.join((self, "plain"), self._new_session).session
 
     @property
@@ -103,10 +115,25 @@ class Database:
         """Like `enqueue_on_commit`, with the arguments of `app.chain`."""
         return self._put(session, lambda: self._app.chain(*stages, **options))
 
-    # The next two are for apexq's own packages; see databases/adapter.py.
+    # The next three are for apexq's own packages; see databases/adapter.py.
 
     def tables(self) -> AbstractContextManager[tables.EngineTables]:
-        return tables.opened(_engine_of(self._makers[0]), self._app.name)
+        _engine_of(self._makers[0])
+        return tables.opened(_bind_of(self._makers[0]), self._app.name)
+
+    @contextmanager
+    def on_loop(self, loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+        engine = self._async and _bind_of(self._async)
+        if not isinstance(engine, sa.Engine) or tables.is_in_memory(engine):
+            yield
+            return
+        tests_pool, engine.pool = engine.pool, engine.pool.recreate()
+        try:
+            yield
+        finally:
+            steps_pool, engine.pool = engine.pool, tests_pool
+            if not is_in_coroutine():  # or else no async step could have run
+                loop.run_until_complete(greenlet_spawn(steps_pool.dispose))
 
     def require_tables(self) -> None:
         first, *others = map(_engine_of, self._makers)
@@ -119,9 +146,7 @@ class Database:
             missing = [table for table in (OUTBOX, RECEIPTS) if not stored.is_writable(table)]
         if missing:
             raise InvalidSettings(
-                f"The database {_address(first)} lacks {' and '.join(missing)}. Run `apexq "
-                f"create-tables` with this app's -A, or add db.metadata to Alembic's "
-                f"target_metadata and migrate."
+                f"The database {_address(first)} lacks {' and '.join(missing)}. {CREATE_TABLES}"
             )
 
     def _transactions_for(self, attribute: str, maker: object, kind: str) -> StepTransactions:
@@ -167,7 +192,7 @@ class Database:
 
 def _bind_of(maker: Maker) -> Any:
     bind = maker.kw.get("bind")
-    return getattr(bind, "sync_engine", bind)
+    return getattr(bind, "sync_connection", None) or getattr(bind, "sync_engine", bind)
 
 
 def _engine_of(maker: Maker) -> sa.Engine:
@@ -182,13 +207,7 @@ def _engine_of(maker: Maker) -> sa.Engine:
 
 
 def _session_from(maker: Any) -> Any:
-    engine = _engine_of(maker)
-    level = engine.get_execution_options().get("isolation_level")
-    if (level or engine.dialect._on_connect_isolation_level) == "AUTOCOMMIT":
-        raise InvalidSettings(
-            "The Database's engine has isolation_level='AUTOCOMMIT', so a step could not roll "
-            "back. Give Database a sessionmaker on an engine without it."
-        )
+    _engine_of(maker)
     # A thread that outlives the step must not begin another transaction on its session.
     return maker(close_resets_only=False)
 

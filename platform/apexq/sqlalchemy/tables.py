@@ -37,8 +37,10 @@ INSERT_RECEIPT = receipts.insert()
 class EngineTables:
     """See databases/adapter.py. An async engine needs a greenlet, which `runner` then provides."""
 
-    def __init__(self, engine: sa.Engine, app: str, runner: asyncio.Runner | None = None) -> None:
-        self._engine, self._app, self._runner = engine, app, runner
+    def __init__(
+        self, bind: sa.Engine | sa.Connection, app: str, runner: asyncio.Runner | None = None
+    ) -> None:
+        self._bind, self._app, self._runner = bind, app, runner
 
     def create(self) -> None:
         self._run(metadata.create_all)
@@ -76,11 +78,9 @@ class EngineTables:
                 connection.execute(INSERT_RECEIPT, {"id": receipt, "app": self._app})
             except sa.exc.IntegrityError:
                 return True
-            finally:
-                connection.rollback()
             return False
 
-        return self._run(is_taken)
+        return self._run(is_taken, commits=False)
 
     def _unsent(self, condition: sa.ColumnElement[bool], limit: int) -> Sequence[tuple[int, str]]:
         query = sa.select(outbox.c.id, outbox.c.call).where(outbox.c.app == self._app, condition)
@@ -89,29 +89,42 @@ class EngineTables:
     def _rows(self, query: sa.Executable) -> Any:
         return self._run(lambda connection: connection.execute(query).all())
 
-    def _run(self, work: Callable[[sa.Connection], T]) -> T:
+    def _run(self, work: Callable[[sa.Connection], T], commits: bool = True) -> T:
         def in_a_transaction() -> T:
-            with self._engine.connect() as connection:
-                result = work(connection)
-                connection.commit()
+            with ExitStack() as cleanup:
+                transaction: sa.Transaction
+                if isinstance(self._bind, sa.Connection):
+                    transaction = self._bind.begin_nested()
+                else:
+                    transaction = cleanup.enter_context(self._bind.connect()).begin()
+                result = work(cleanup.enter_context(transaction).connection)
+                if not commits:
+                    transaction.rollback()
                 return result
 
         return _call(in_a_transaction, self._runner)
 
 
 @contextmanager
-def opened(engine: sa.Engine, app: str) -> Iterator[EngineTables]:
-    """On connections of its own, since those of an async engine belong to one event loop."""
+def opened(bind: sa.Engine | sa.Connection, app: str) -> Iterator[EngineTables]:
+    """On connections of its own, since those of an async engine belong to one event loop.
+
+    A test may bind its sessions to one connection, whose rows no other could see.
+    """
     with ExitStack() as cleanup:
         runner = None
-        if engine.dialect.is_async:
+        if bind.dialect.is_async:
             runner = cleanup.enter_context(asyncio.Runner(loop_factory=asyncio.new_event_loop))
-        # These pools are for SQLite in memory, where a new connection is another database.
-        if not isinstance(engine.pool, sa.StaticPool | sa.SingletonThreadPool):
-            pool, options = engine.pool.recreate(), engine.get_execution_options()
-            engine = sa.Engine(pool, engine.dialect, engine.url, execution_options=options)
+        if isinstance(bind, sa.Engine) and not is_in_memory(bind):
+            pool, options = bind.pool.recreate(), bind.get_execution_options()
+            bind = sa.Engine(pool, bind.dialect, bind.url, execution_options=options)
             cleanup.callback(_call, pool.dispose, runner)
-        yield EngineTables(engine, app, runner)
+        yield EngineTables(bind, app, runner)
+
+
+def is_in_memory(engine: sa.Engine) -> bool:
+    """These pools are for SQLite in memory, where a new connection is another database."""
+    return isinstance(engine.pool, sa.StaticPool | sa.SingletonThreadPool)
 
 
 def _call(work: Callable[[], T], runner: asyncio.Runner | None) -> T:

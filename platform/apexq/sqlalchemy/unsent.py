@@ -10,7 +10,7 @@ from sqlalchemy.util import await_only
 
 from apexq.app import App
 from apexq.databases import outbox
-from apexq.sqlalchemy import tables
+from apexq.sqlalchemy import drivers, tables
 
 _ADDED, _COMMITTED = "apexq.added", "apexq.committed"  # in a session's `info`
 _PAGE = 500
@@ -29,6 +29,11 @@ registry().map_imperatively(Unsent, tables.outbox)
 def add(session: Session, app: App, database: str, text: str) -> None:
     session.add(row := Unsent(app.name, text))
     session.info.setdefault(_ADDED, {}).setdefault((app, database), []).append(row)
+
+
+@sa.event.listens_for(Unsent, "before_insert")
+def _check_connection(_: object, connection: sa.Connection, row: Unsent) -> None:
+    drivers.require_transactions(connection)
 
 
 @sa.event.listens_for(Session, "after_commit")

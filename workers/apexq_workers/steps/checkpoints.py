@@ -22,7 +22,6 @@ class PendingCheckpoint:
         self._serial, self._method, self._claim = serial, method, claim
         self._fields: str | None = None
         self._counts: dict[str, int] = {}
-        self._effects: Effects | None = None
 
     def save_job(self) -> None:
         """This may refuse the checkpoint, so it comes before anything is committed."""
@@ -33,22 +32,20 @@ class PendingCheckpoint:
             self._saved["written"] = method.writer.flush_for_checkpoint()
 
     def effects(self, ctx: Context, transaction: Transaction) -> Effects:
-        """They are taken at the first call. Whatever comes later is for the next commit."""
-        if not self._effects:
-            calls, written = transaction.calls_so_far(), self._saved.get("written")
-            with counting:
-                self._counts = dict(ctx.counted)
-            self._effects = present(
-                attempt=self._claim.attempt,
-                serial=self._serial,
-                checkpoint=to_json(self._saved).decode(),
-                calls=calls or None,
-                counts=counts_as_text(self._counts) or None,
-                fields=self._fields,
-                chunks=written and written["chunks"],
-            )
-        assert self._effects
-        return self._effects
+        """Those so far. A callback of the database's commit may add more before `commit`."""
+        calls, written = transaction.calls_so_far(), self._saved.get("written")
+        with counting:
+            self._counts = dict(ctx.counted)
+        effects: Effects = present(
+            attempt=self._claim.attempt,
+            serial=self._serial,
+            checkpoint=to_json(self._saved).decode(),
+            calls=calls or None,
+            counts=counts_as_text(self._counts) or None,
+            fields=self._fields,
+            chunks=written and written["chunks"],
+        )
+        return effects
 
     def commit(
         self, app: App, token: str, ctx: Context, transaction: Transaction, receipt: str | None

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from apexq import App, InvalidState, LimitExceeded, WorkerStopping
+from apexq.client.scope import is_in_coroutine
 from apexq.jobs.transactions import DatabaseTransaction
 from apexq.store.turns import Claim, Outcome, counts_as_text
 from apexq_workers.steps import plans
@@ -48,17 +49,18 @@ class Commits:
     ) -> None:
         self._app, self._token, self._claim = app, token, claim
         self._method, self._scope, self._may_commit = method, scope, may_commit
-        self.transactions = Transactions(app, token, claim)
+        self.app_name, self.transactions = app.name, Transactions(app, token, claim)
         self._lock, self._serial = threading.Lock(), 0
         self.lacks_room = self.is_handed_back = self._was_cancelled = False
         self.last_receipt: str | None = None  # that of the commit which goes with its success
 
     def join(self, key: Hashable, make: Callable[[], T]) -> T:
         joined = self.transactions.join(key, make)
-        if joined.is_async and asyncio.get_running_loop() is not self._scope.host.event_loop():
+        loop = joined.is_async and is_in_coroutine() and asyncio.get_running_loop()
+        if joined.is_async and loop is not self._scope.host.event_loop():
             raise InvalidState(
-                "db.async_session was used on an event loop that the job started itself, which "
-                "ends before the step commits. Make the job's method `async def`."
+                "db.async_session was used in plain code, or on an event loop that the job started "
+                "itself. Make the job's method `async def`, or use db.session."
             )
         return joined
 

@@ -55,8 +55,10 @@ class Transactions:
         self.require_no_failed_commit()
         in_use = self.in_use()
         if len(in_use) > 1:
-            order = list(self._app.databases)
-            in_use.sort(key=lambda each: each.database in order and order.index(each.database))
+            places = {name: place for place, name in enumerate(self._app.databases)}
+            in_use.sort(
+                key=lambda each: (not each.has_run_statements(), places.get(each.database, 0))
+            )
         holder = next((each for each in in_use if each.can_hold_receipt()), None)
         others = [each for each in in_use if each is not holder]
         self.receipt = receipt = new_receipt() if holder else None

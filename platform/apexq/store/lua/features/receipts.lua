@@ -11,6 +11,7 @@
 local call = require('runtime.call')
 local checkpoints = require('core.checkpoints')
 local db = require('runtime.db')
+local errors = require('core.errors')
 local hooks = require('core.hooks')
 local jobs = require('core.jobs')
 local key = require('runtime.keys')
@@ -18,10 +19,9 @@ local outcomes = require('core.outcomes')
 local salvage = require('core.salvage')
 local steps = require('core.steps')
 
-key.define_indexes({
-  'receipts', -- hash: receipt -> the id of the step that has prepared it
-  'in_doubt', -- zset: '<receipt> <database>' by when its step stopped
-})
+-- The first is no index, since beats delete the row of any receipt that it lacks.
+key.define_records({'receipts'}) -- hash: receipt -> the id of the step that has prepared it
+key.define_indexes({'in_doubt'}) -- zset: '<receipt> <database>' by when its step stopped
 
 ---@class Prepared
 ---@field receipt string
@@ -40,6 +40,7 @@ local receipts = {}
 
 local IN_DOUBT = 'A step stopped while it was committing to the database. '
   .. 'A beat will find out whether that commit happened.'
+local LATE_ERROR = 'A step had committed to the database, so it succeeded in spite of '
 
 local function entry_of(prepared)
   return prepared.receipt .. ' ' .. prepared.database
@@ -113,6 +114,7 @@ function receipts.resolve(receipt, is_committed)
   if is_committed and effects.checkpoint then
     checkpoints.apply(job, step, effects)
   elseif is_committed then
+    effects.remark = outcome.error and LATE_ERROR .. errors.summary(outcome.error) or effects.remark
     effects.notes, effects.is_binding, outcome = outcome.notes, true, effects
   end
   outcomes.record(job, step, outcome)
