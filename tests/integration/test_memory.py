@@ -5,7 +5,7 @@ import pytest
 import apexq
 from apexq import Batchable, Queueable
 from tests.support.audit import audit
-from tests.support.waiting import finished
+from tests.support.waiting import finished, wait_for
 
 PAGE = "x" * 130_000  # just under a size that Redis allocates exactly
 
@@ -123,6 +123,7 @@ def test_starts_that_keep_their_records_do_not_wait_for_each_other(
         harness._now += 1000
         ids.append(app.execute_batch(Pages(count=pages(0.45), checkpoints=True)))
         harness._run_next_step()
+    wait_for(lambda: not raw.info("memory")["lazyfree_pending_objects"])
     let_retention_work(app, harness, 1)
     assert [app.jobs.get(each).status for each in ids] == ["Completed", "Failed"]
     assert "of other batches" in app.jobs.get(ids[1]).extended_status

@@ -1,10 +1,10 @@
 """Guarantee 8 in the Harness. tests/acceptance/test_exactly_once.py kills real processes."""
 
 import asyncio
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from multiprocessing.pool import ThreadPool
 from types import SimpleNamespace
 
 import pytest
@@ -232,9 +232,9 @@ def test_a_step_is_in_doubt_for_as_long_as_its_transaction_is_open(
 
 
 def _on_a_thread(work):
-    thread = threading.Thread(target=work, daemon=True)
-    thread.start()
-    thread.join()
+    """One that is no part of the step."""
+    with ThreadPool(1) as daemons:
+        daemons.apply(work)
 
 
 @on_each

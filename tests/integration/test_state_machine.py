@@ -1,5 +1,6 @@
 """Drives the real store through random histories, as producers, workers and a beat would."""
 
+import copy
 import itertools
 import operator
 from contextlib import ExitStack, closing, suppress
@@ -113,6 +114,7 @@ class History(RuleBasedStateMachine):
         self.turns, self.throttled_starts = [], []
         self.charges, self.executions = {}, 0
         self.checkpoints, self.serials = {}, itertools.count(1)
+        self.prepared = {}  # by receipt: the claim, and the success that it has prepared
         self.send_everything_twice()
         app.now()
 
@@ -123,7 +125,15 @@ class History(RuleBasedStateMachine):
 
         def twice(name, *more, **args):
             first = once(name, *more, **args)
-            if name in ("submit", "add_chunks", "checkpoint", "retry", "run_now", "move"):
+            if name in (
+                "submit",
+                "add_chunks",
+                "checkpoint",
+                "prepare",
+                "retry",
+                "run_now",
+                "move",
+            ):
                 assert once(name, *more, **args) == first
             elif name == "exchange":
                 again = once(name, *more, **args)
@@ -258,6 +268,10 @@ class History(RuleBasedStateMachine):
         ended = list(zip(turn.claims, hows, strict=False))
         turn.claims = turn.claims[len(ended) :]
         outcomes = [self.outcome(turn, claim, how, chunks, children) for claim, how in ended]
+        for place, (claim, how) in enumerate(ended):
+            for receipt, (owner, success) in self.prepared.items():
+                if owner is claim and how == "success":
+                    outcomes[place] = copy.deepcopy(success) | {"receipt": receipt}
         if aborts is not None and aborts % 3 == 0:
             outcomes[-1]["calls"].append({"op": "abort", "id": self.pick_job(aborts)})
         is_fenced = not self.raw.exists(f"{ROOT}lease:{turn.token}")
@@ -285,9 +299,32 @@ class History(RuleBasedStateMachine):
         calls, counts = [app.prepare(job, {}) for job in children], {f"checkpoint {serial}": "1"}
         with suppress(InvalidState, LimitExceeded):  # it is to stop, or Redis is full
             effects = {"attempt": claim.attempt, "serial": serial, "checkpoint": str(serial)}
-            effects |= present(calls=calls or None, counts=counts, chunks=0)
+            effects |= present(calls=calls or None, counts=counts)
+            effects |= {"chunks": 0} if claim.kind == "start" else {}
             app.store.turns.checkpoint(turn.token, claim, effects, None)
             self.checkpoints[claim.job_id, claim.label] = str(serial)
+
+    @precondition(lambda self: self.turns)
+    @rule(pick=PICK, children=st.lists(st.tuples(JOBS, OPTIONS), max_size=2))
+    def prepare(self, pick, children):
+        """The step is about to commit a database. Unless it then succeeds, it is in doubt."""
+        turn = self.turns[pick % len(self.turns)]
+        claim, receipt = turn.claims[0], f"receipt{next(self.serials)}"
+        if not any(owner is claim for owner, _ in self.prepared.values()):
+            success = self.outcome(turn, claim, "success", 2, children)
+            with suppress(InvalidState):
+                if success["outcome"] == "success":
+                    app.store.turns.prepare(turn.token, claim, receipt, "db", success)
+                    self.prepared[receipt] = claim, success
+
+    @rule(is_committed=st.booleans())
+    def resolve_doubts(self, is_committed):
+        for receipt in sorted(app.store.receipts.in_doubt("db")):
+            claim, _ = self.prepared[receipt]
+            assert app.store.receipts.resolve(receipt, is_committed) == claim.job_id
+            assert app.store.receipts.resolve(receipt, not is_committed) is None
+            if is_committed:
+                self.checkpoints.pop((claim.job_id, claim.label), None)
 
     def outcome(self, turn, claim, how, chunks, children):
         if claim.kind == "start":
@@ -364,6 +401,7 @@ class History(RuleBasedStateMachine):
             for _ in range(200):
                 while self.turns or self.begin_turn():
                     self.commit()
+                self.resolve_doubts(True)
                 if all(job.ended for job in app.jobs.list()):
                     break
                 self.let_time_pass(DAY + MINUTE)

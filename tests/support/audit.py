@@ -144,7 +144,8 @@ def _audit_steps(stored, jobs):
         chunks = stored.records(f"steps:{job_id}")
         assert Counter(step["state"] for step in chunks.values()) == jobs[job_id]["chunks"]
         steps |= {f"{number}/{job_id}": step for number, step in chunks.items()}
-    running = sorted(id for id, step in steps.items() if step["state"] == "running")
+    in_doubt = {id for id, step in steps.items() if "ending" in step.get("prepared", ())}
+    running = sorted({id for id, step in steps.items() if step["state"] == "running"} - in_doubt)
     assert running == sorted(id for each in stored.all_of("lease").values() for id in each["steps"])
     assert all("chunks" in jobs[id] for id, step in steps.items() if step["state"] == "chunks")
 

@@ -258,6 +258,7 @@ def test_every_record_is_the_same_though_a_new_process_does_each_page(cluster, u
     assert messages == ["a task of Celery's own"]
     cluster.raw.delete("crm.later")
     assert {job.pop("is_running") for job in after["jobs"]} == {False}
+    assert {error.pop("type_path") for each in after["errors"].values() for error in each} == {""}
     leave_out_what_the_new_rules_change(before, after, upgrade.ids)
     if format == 1:
         leave_out_what_the_first_release_lacked(before, after, upgrade.ids)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from importlib import import_module
 
 from apexq import Batchable, Checkpoint, Queueable
+from apexq_workers.steps.transactions import Transactions
 from tests.chaos.ledger import traps
 
 ledger = import_module(f"tests.chaos.ledger.with_{os.environ['LEDGER_ADAPTER']}")
@@ -19,9 +20,14 @@ job = app.job(retries=2, backoff="100ms")
 traps.install(app)
 
 if os.environ.get("MUTATION") == "receipts":
-    from apexq_workers.steps import transactions
+    join = Transactions.join
 
-    transactions.new_receipt = lambda: None
+    def join_without_receipts(*arguments):
+        joined = join(*arguments)
+        joined.can_hold_receipt = lambda: False
+        return joined
+
+    Transactions.join = join_without_receipts
 
 
 def do(ctx, name):
