@@ -28,9 +28,8 @@ class Fields:
             self._as_submitted = definition.fields.fingerprint(self.job)
         if saved and "fields" in saved:
             self.job = definition.fields.load(saved["fields"])
-        self._private = (
-            _private_data(self.job) if self.job.__pydantic_private__ is not None else None
-        )
+        has_private = self.job.__pydantic_private__ is not None
+        self._private = _private_data(self.job) if has_private else None
         self._lost_private = saved and saved.get("private")
 
     def save_into(self, saved: Saved) -> str | None:

@@ -235,7 +235,7 @@ class Step:
             self.outcome = with_effects(ending, scope)
             if self._commits and (receipt := self._commits.last_receipt):
                 self.outcome["receipt"] = receipt
-        self.seconds = time.monotonic() - scope.began
+        self.seconds, self._commits = time.monotonic() - scope.began, None  # which breaks a cycle
         if self._notes or self._spans:
             self._finish_reporting()
 
