@@ -1,6 +1,7 @@
 """Steps are sealed on real workers, of processes and of threads."""
 
 import signal
+import time
 from collections import Counter
 
 import pytest
@@ -191,6 +192,20 @@ def test_a_coroutine_that_blocks_the_loop_for_good_costs_its_neighbours_no_retry
     start(cluster, THREADS)
     wait_for(lambda: cluster.app.jobs.get(innocent).attempts == 2)
     assert cluster.app.usage().daily_executions.used == used
+
+
+def test_the_time_that_a_worker_was_frozen_does_not_count_against_its_loop(cluster):
+    worker = start(cluster, THREADS)
+    submit(cluster, "leaves_the_loop_busy")
+    wait_for((cluster.directory / "blocked").exists)
+    time.sleep(0.3)  # for the watchdog to ask the loop, which nothing shows
+    worker.signal_all(signal.SIGSTOP)
+    time.sleep(cluster.app.settings.lease / 1000 + 0.5)
+    worker.signal_all(signal.SIGCONT)
+    time.sleep(0.3)  # for it to look again
+    (cluster.directory / "go").touch()
+    assert outcome(cluster, submit(cluster, "awaits")) == ("ok", 1)
+    assert "worker.retiring" not in worker.log
 
 
 def test_thousands_of_timeouts_at_once_do_not_end_the_worker(cluster):

@@ -241,3 +241,12 @@ def uses_processes(method: str):
     with ProcessPoolExecutor(2, context) as executor, context.Pool(1) as pool:
         pool.apply_async(time.sleep, (600,))
         return list(executor.map(submit, range(3)))
+
+
+@app.future
+async def leaves_the_loop_busy():
+    def block():
+        Path("blocked").touch()
+        wait_at("go")
+
+    asyncio.get_running_loop().call_later(0.1, block)

@@ -68,14 +68,19 @@ class AliasAdapter:
         self._has_atomic_steps = has_atomic_steps
 
     def require_tables(self) -> None:
-        if self._has_atomic_steps and self._alias in atomic_aliases():
-            with self.tables() as tables:
-                if not tables.exists(RECEIPTS):
-                    raise InvalidSettings(
-                        f"atomic_step needs the table {RECEIPTS}, which the database "
-                        f"{self._alias!r} lacks. Run `python manage.py migrate apexq --database "
-                        f"{self._alias}`, and see that your routers allow the app 'apexq' there."
-                    )
+        if not (self._has_atomic_steps and self._alias in atomic_aliases()):
+            return
+        with self.tables() as tables:
+            has_table = tables.exists(RECEIPTS)
+        connection: Any = connections[self._alias]
+        if connection.settings_dict["OPTIONS"].get("pool"):  # which must not outlive a fork
+            connection.close_pool()
+        if not has_table:
+            raise InvalidSettings(
+                f"atomic_step needs the table {RECEIPTS}, which the database {self._alias!r} "
+                f"lacks. Run `python manage.py migrate apexq --database {self._alias}`, and see "
+                f"that your routers allow the app 'apexq' there."
+            )
 
     def on_loop(self, loop: object) -> AbstractContextManager[object]:
         return nullcontext()

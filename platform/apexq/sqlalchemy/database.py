@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, TypeVar, Unpack, cast, overload
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session, async_sessionmaker
@@ -118,8 +118,7 @@ class Database:
     # The next three are for apexq's own packages; see databases/adapter.py.
 
     def tables(self) -> AbstractContextManager[tables.EngineTables]:
-        _engine_of(self._makers[0])
-        return tables.opened(_bind_of(self._makers[0]), self._app.name)
+        return tables.opened(_required_bind(self._makers[0]), self._app.name)
 
     @contextmanager
     def on_loop(self, loop: asyncio.AbstractEventLoop) -> Iterator[None]:
@@ -195,19 +194,22 @@ def _bind_of(maker: Maker) -> Any:
     return getattr(bind, "sync_connection", None) or getattr(bind, "sync_engine", bind)
 
 
-def _engine_of(maker: Maker) -> sa.Engine:
+def _required_bind(maker: Maker) -> sa.Engine | sa.Connection:
     """Asked at each use, since a program or a test may bind its sessionmaker late."""
     if (bind := _bind_of(maker)) is None or maker.kw.get("binds"):
         raise InvalidSettings(
             "Database needs a sessionmaker that is bound to one engine, as in "
             "sessionmaker(engine), and has no `binds`. For several, make a Database for each."
         )
-    engine: sa.Engine = bind.engine
-    return engine
+    return cast(sa.Engine | sa.Connection, bind)
+
+
+def _engine_of(maker: Maker) -> sa.Engine:
+    return _required_bind(maker).engine
 
 
 def _session_from(maker: Any) -> Any:
-    _engine_of(maker)
+    _required_bind(maker)
     # A thread that outlives the step must not begin another transaction on its session.
     return maker(close_resets_only=False)
 

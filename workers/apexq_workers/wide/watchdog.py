@@ -33,7 +33,7 @@ class Watchdog(threading.Thread):
         self._interrupts: WeakKeyDictionary[StepScope, int] = WeakKeyDictionary()  # how many so far
         self._pinged_at: float | None = None  # until the loop answers
         self._blocker: object = None
-        self._last_tick = time.monotonic()
+        self._last_tick = self._steady_since = time.monotonic()
 
     def run(self) -> None:
         while True:
@@ -53,6 +53,8 @@ class Watchdog(threading.Thread):
         )
         for step in held_up:
             scopes[step].postpone_deadline(now - self._last_tick)
+        if now - self._last_tick > self._lease / 2:  # the whole process stood still
+            self._steady_since = now
         self._last_tick = now
 
         due = {step: scope for step, scope in scopes.items() if scope.deadline <= now}
@@ -61,6 +63,8 @@ class Watchdog(threading.Thread):
         if stopped := {step: scope for step, scope in due.items() if scope.stopped_by}:
             self._wind_up(stopped, list(scopes.values()), task if blocked_for else None)
 
+        if now - self._steady_since < self._lease:
+            return
         stuck = [step for step, scope in stopped.items() if scope.deadline < now - self._lease]
         stuck = [step for step in stuck if step in self._host.running]
         is_loop_stuck = blocked_for > self._lease and self._is_hopeless(task, scopes, stuck)
