@@ -298,7 +298,12 @@ def test_a_batch_and_a_chain_go_through_the_outbox(app, harness, notify):
 
 def test_each_database_of_a_step_needs_the_table(app, harness):
     app.middleware.append(atomic_step)
-    write = app.future(name="write")(lambda: sql("SELECT 1", using="second"))
+
+    @app.future
+    def write():
+        assert connection.vendor  # as the ORM looks at the default database, without using it
+        sql("SELECT 1", using="second")
+
     sql("ALTER TABLE apexq_receipts RENAME TO aside", using="second")
     try:
         with pytest.raises(InvalidSettings, match="migrate apexq --database second"):

@@ -55,7 +55,7 @@ class _Transaction:
         self.database, self._alias, self._thread = name_of(alias), alias, threading.current_thread()
         self._connection: Any = connections[alias]
         self._atomic: ExitStack | None = None
-        self._statements = self._committed_statements = self._depth = 0
+        self._statements = self._statements_at_begin = self._depth = 0
         self._is_closed = self._holds_receipts = self.is_last_commit = False
         self._connection.execute_wrappers.insert(0, self._execute)
         self._wait_for_use()
@@ -64,7 +64,7 @@ class _Transaction:
         return self._atomic is not None
 
     def has_run_statements(self) -> bool:
-        return self._statements > self._committed_statements
+        return self._statements > self._statements_at_begin
 
     def can_hold_receipt(self) -> bool:
         return self._holds_receipts
@@ -96,7 +96,7 @@ class _Transaction:
             if self._atomic:
                 self._atomic.close()  # which also runs the on_commit callbacks, in autocommit
         finally:
-            self._atomic, self._committed_statements = None, self._statements
+            self._atomic = None
             self._wait_for_use()
         # A cursor that the job has kept could COPY unseen. SQLite cannot, and others need its lock.
         if not self.is_last_commit and self._connection.vendor != "sqlite":
@@ -124,6 +124,7 @@ class _Transaction:
                 if connection.vendor == "sqlite" and is_outermost:
                     _take_the_write_lock(connection)
                 self._holds_receipts = _holds_receipts(self._alias)
+                self._statements_at_begin = self._statements  # such as BEGIN itself
             except BaseException:  # the step may try again, and must not then be in autocommit
                 with suppress(Exception):
                     connection.needs_rollback = connection.in_atomic_block
