@@ -13,7 +13,7 @@ from apexq.client import collecting
 from apexq.jobs.context import StepLimits
 from apexq.jobs.values import CHECKPOINTS, json_of
 from apexq.records import Counts, Progress
-from apexq.store.jobs import Call
+from apexq.store.jobs import Call, job_name_of
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ class _Given:
 
     def collect(self, app: Any, call: Call) -> None:
         if call["op"] != "abort":
-            name = (call["job"] if call["op"] == "enqueue" else call["trigger"]["job"])["name"]
+            name = job_name_of(call)
             known, args = app.registry.get(name), call["args"]
             self.submits.append(known.fields.load(args) if known else JobRef(name, json_of(args)))
 

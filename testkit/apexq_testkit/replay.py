@@ -6,7 +6,7 @@ from dataclasses import replace
 from apexq import ApexqError, App
 from apexq.jobs.context import Interruption
 from apexq.jobs.values import json_of
-from apexq.store.jobs import Call
+from apexq.store.jobs import Call, job_name_of
 from apexq.store.turns import Claim, Outcome
 from apexq_workers.steps.commits import Commits
 from apexq_workers.steps.failures import failure
@@ -78,8 +78,8 @@ def _submits(outcome: Outcome, with_fields: bool) -> Counter[str]:
 def _describe(call: Call, own_ids: set[str], with_fields: bool) -> str:
     if call["op"] == "abort":
         return f"an abort of {'a new job' if call['id'] in own_ids else call['id']}"
-    job = call["job"] if call["op"] == "enqueue" else call["trigger"]["job"]
-    return f"{job['name']}({json_of(call['args'])})" if with_fields else job["name"]
+    name = job_name_of(call)
+    return f"{name}({json_of(call['args'])})" if with_fields else name
 
 
 def _listed(submits: Counter[str]) -> str:

@@ -24,9 +24,9 @@ def new_receipt() -> str:
     return _time_prefix(time.time()) + os.urandom(10).hex()
 
 
-def resolve_doubts(store: Store, database: str, tables: Tables) -> bool:
-    """Tells Redis whether the transactions of steps in doubt committed. True if it told of any."""
-    give_up_at, has_resolved = time.monotonic() + _SECONDS_FOR_A_ROUND, False
+def resolve_doubts(store: Store, database: str, tables: Tables) -> None:
+    """Tells Redis whether the transactions of steps in doubt committed."""
+    give_up_at = time.monotonic() + _SECONDS_FOR_A_ROUND
     for receipt in store.receipts.in_doubt(database):
         try:
             is_committed = tables.has_committed(receipt)
@@ -35,10 +35,8 @@ def resolve_doubts(store: Store, database: str, tables: Tables) -> bool:
         else:
             if job_id := store.receipts.resolve(receipt, is_committed):
                 log(logging.INFO, "step.resolved", job_id=job_id, committed=is_committed)
-                has_resolved = True
         if time.monotonic() > give_up_at:
             break
-    return has_resolved
 
 
 def trim(store: Store, tables: Tables) -> bool:

@@ -82,6 +82,10 @@ Call = EnqueueCall | ScheduleCall | AbortCall
 Seen = dict[str, Any]
 
 
+def job_name_of(call: EnqueueCall | ScheduleCall) -> str:
+    return (call["job"] if call["op"] == "enqueue" else call["trigger"]["job"])["name"]
+
+
 class JobStore:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

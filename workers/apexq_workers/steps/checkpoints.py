@@ -26,7 +26,7 @@ class PendingCheckpoint:
     def save_job(self) -> None:
         """This may refuse the checkpoint, so it comes before anything is committed."""
         method = self._method
-        require_size(self._saved["value"], "The checkpoint's values", method.job_bytes)
+        require_size(self._saved["value"], "The checkpoint's values", method.fields.job_bytes)
         self._fields = method.fields.save_into(self._saved)
         if method.writer:
             self._saved["written"] = method.writer.flush_for_checkpoint()

@@ -73,10 +73,14 @@ class Fields:
                     return {"remark": why}
         return {}
 
+    @property
+    def job_bytes(self) -> float:
+        """The most that fields, a result or a checkpoint may take."""
+        return self._app.store.overview.limits().job_bytes
+
     def to_keep(self) -> str:
-        job_bytes = self._app.store.overview.limits().job_bytes
         stored = self._definition.fields.dump(self.job)
-        require_size(stored, f"The fields of {self._definition.name}", job_bytes)
+        require_size(stored, f"The fields of {self._definition.name}", self.job_bytes)
         return stored
 
     def _changed_private(self) -> str | None:

@@ -33,7 +33,7 @@ class Method:
     """Making one raises on a worker that is older or newer than the job's producer."""
 
     def __init__(self, app: App, token: str, claim: Claim) -> None:
-        self._app, self._claim, name = app, claim, claim.name
+        self._claim, name = claim, claim.name
         self.definition: Definition = app.registry.get(name) or app.registry.named(name)
         definition, saved = self.definition, last_saved(claim) if claim.checkpoint else None
         try:
@@ -100,7 +100,7 @@ class Method:
             return {}
         try:
             as_json = result_json(value)  # first and once, since it may use up an iterator
-            require_size(as_json, "Its values", self.job_bytes)
+            require_size(as_json, "Its values", self.fields.job_bytes)
             outcome = Outcome() if claim.chunk else Outcome(result=as_json)
             if is_read_later:
                 codec = definition.chunk_result if claim.chunk else definition.result
@@ -123,7 +123,3 @@ class Method:
     def _remark(self, event: str, text: str) -> Outcome:
         log(logging.WARNING, event, job_id=self._claim.job_id, why=text[:500])
         return {"remark": storable(text[:500])}
-
-    @property
-    def job_bytes(self) -> float:
-        return self._app.store.overview.limits().job_bytes

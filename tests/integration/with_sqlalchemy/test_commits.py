@@ -1,150 +1,34 @@
 """Guarantee 8 in the Harness. tests/acceptance/test_exactly_once.py kills real processes."""
 
-import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
-from multiprocessing.pool import ThreadPool
-from types import SimpleNamespace
+from contextlib import contextmanager, suppress
 
 import pytest
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, scoped_session, sessionmaker
+from sqlalchemy.orm import sessionmaker
 
 import apexq
 from apexq import (
-    App,
     Batchable,
     Checkpoint,
-    DuplicateName,
-    InvalidJob,
-    InvalidSettings,
     InvalidState,
-    Queueable,
     Retry,
 )
 from apexq.databases import receipts
 from apexq.sqlalchemy import Database
-from apexq.store.local_server import free_port
-from apexq.store.turns import TurnStore
-from apexq_testkit import make_context
-from apexq_workers.steps.transactions import Transactions
 from tests.support.audit import audit
-from tests.support.databases import KINDS, database, for_asyncio
+from tests.support.databases import KINDS
+from tests.support.notes import (
+    Base,
+    Note,
+    assert_charged_once,
+    cut,
+    nothing,
+    on_a_thread,
+    on_each,
+    on_sqlite,
+)
 from tests.support.waiting import finished
-
-on_sqlite = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
-on_each = pytest.mark.parametrize("url", KINDS, indirect=True)
-
-
-class Base(DeclarativeBase):
-    pass
-
-
-class Note(Base):
-    __tablename__ = "notes"
-    id: Mapped[int] = mapped_column(primary_key=True)
-    text: Mapped[str] = mapped_column(sa.String(50))
-
-
-@pytest.fixture(scope="module")
-def servers():
-    with ExitStack() as running:
-        yield cache(lambda kind: running.enter_context(database(kind)))
-
-
-@pytest.fixture
-def url(request, servers):
-    return servers(request.param)
-
-
-@pytest.fixture
-def Session(url):
-    is_sqlite = url.get_backend_name() == "sqlite"
-    engine = sa.create_engine(url, connect_args={"timeout": 0.1} if is_sqlite else {})
-    for metadata in (Base.metadata, Database.metadata):
-        metadata.drop_all(engine)
-        metadata.create_all(engine)
-    yield sessionmaker(engine)
-    assert engine.pool.checkedout() == 0
-    engine.dispose()
-
-
-@pytest.fixture
-def AsyncSession(url):
-    return async_sessionmaker(create_async_engine(for_asyncio(url)))
-
-
-@pytest.fixture
-def db(app, Session, AsyncSession):
-    return Database(app, Session, AsyncSession)
-
-
-@pytest.fixture
-def rows(Session):
-    def read(table="notes", column="text"):
-        with Session() as session:
-            return sorted(session.scalars(sa.text(f"SELECT {column} FROM {table}")))
-
-    return read
-
-
-@pytest.fixture
-def at(monkeypatch):
-    """Lists of things to do, one for each commit: once it is `prepared`, and once `committed`."""
-    moments = SimpleNamespace(prepared=[], committed=[])
-    prepare, note_committed = TurnStore.prepare, Transactions._note_committed
-
-    def prepare_and_act(*arguments):
-        prepare(*arguments)
-        if moments.prepared:
-            moments.prepared.pop(0)()
-
-    def act_and_note(self):
-        if moments.committed:
-            moments.committed.pop(0)()
-        note_committed(self)
-
-    monkeypatch.setattr(TurnStore, "prepare", prepare_and_act)
-    monkeypatch.setattr(Transactions, "_note_committed", act_and_note)
-    return moments
-
-
-def cut():
-    raise ConnectionError("the connection was cut")
-
-
-def nothing(): ...
-
-
-@pytest.fixture(params=["plain", "async"])
-def Charge(request, app, db, work):
-    def effects(ctx):
-        app.enqueue(work.job("receipt"))
-        ctx.count("charged")
-        return "paid"
-
-    class Charge(Queueable):
-        def execute(self, ctx):
-            db.session.add(Note(text="payment"))
-            return effects(ctx)
-
-    class AsyncCharge(Queueable):
-        async def execute(self, ctx):
-            db.async_session.add(Note(text="payment"))
-            return effects(ctx)
-
-    return app.job(name="Charge", retries=1)(Charge if request.param == "plain" else AsyncCharge)
-
-
-def assert_charged_once(job, rows, ran):
-    assert (job.result, job.counts, rows(), ran) == (
-        "paid",
-        {"charged": 1},
-        ["payment"],
-        ["receipt"],
-    )
 
 
 @on_each
@@ -223,18 +107,12 @@ def test_a_step_is_in_doubt_for_as_long_as_its_transaction_is_open(
         )
         audit(stored)
 
-    at.prepared.append(lambda: _on_a_thread(freeze))
+    at.prepared.append(lambda: on_a_thread(freeze))
     harness.drain()
     job, in_doubt, processing = seen
     assert (job.status, "A beat will find out" in job.extended_status) == ("Processing", True)
     assert (in_doubt.steps, in_doubt.database, processing) == (1, "default", 1)
     assert_charged_once(app.jobs.get(job_id), rows, ran)
-
-
-def _on_a_thread(work):
-    """One that is no part of the step."""
-    with ThreadPool(1) as daemons:
-        daemons.apply(work)
 
 
 @on_each
@@ -444,63 +322,9 @@ def test_old_receipts_are_deleted_unless_a_step_needs_them(
     assert trim() == 3
     monkeypatch.setattr(receipts, "KEPT_SECONDS", -1)
     left = []
-    at.committed.append(lambda: _on_a_thread(lambda: left.append(trim())))
+    at.committed.append(lambda: on_a_thread(lambda: left.append(trim())))
     finished(harness, app.enqueue(Charge()))
     assert (left, trim()) == ([1], 0)
-
-
-@on_each
-def test_a_job_exists_if_and_only_if_its_session_commits(
-    app, harness, db, Session, work, rows, ran
-):
-    with suppress(KeyError), Session.begin() as session:
-        db.enqueue_on_commit(session, work.job("rolled back"))
-        session.flush()
-        raise KeyError
-    with Session.begin() as session:
-        with pytest.raises(InvalidJob):
-            db.enqueue_on_commit(session, work.job(), delay="soon")
-        with suppress(KeyError), session.begin_nested():
-            db.enqueue_on_commit(session, work.job("in a savepoint"))
-            session.flush()
-            raise KeyError
-        job_id = db.enqueue_on_commit(session, work.job("é😀" * 20_000))
-        assert not app.jobs.count()
-    assert ([job.id for job in app.jobs.list()], rows("apexq_outbox", "id")) == ([job_id], [])
-    harness.drain()
-    assert ran == ["é😀" * 20_000]
-
-
-@on_each
-def test_an_async_test_shares_its_engine_with_the_steps(app, harness, db, AsyncSession, rows):
-    @app.future
-    async def write():
-        db.async_session.add(Note(text="written"))
-
-    async def test():
-        for _ in range(2):
-            async with AsyncSession.begin() as session:
-                job_id = db.enqueue_on_commit(session, write.job())
-            assert (app.jobs.get(job_id).name, rows("apexq_outbox", "id")) == ("write", [])
-            await asyncio.to_thread(harness.drain)
-        await AsyncSession.kw["bind"].dispose()
-
-    asyncio.run(test())
-    assert rows() == ["written"] * 2
-
-
-@on_each
-def test_a_test_can_roll_everything_back(app, harness, Session, rows):
-    with Session.kw["bind"].connect() as connection:
-        connection.execute(sa.insert(Note).values(text="given"))
-        InTest = sessionmaker(connection, join_transaction_mode="create_savepoint")
-        db = Database(app, InTest)
-        write = app.future(name="write")(lambda: db.session.add(Note(text="written")))
-        with InTest.begin() as session:
-            job_id = db.enqueue_on_commit(session, write.job())
-        assert finished(harness, job_id).ok
-        assert connection.scalar(sa.select(sa.func.count(Note.id))) == 2
-    assert rows() == []
 
 
 @pytest.mark.parametrize("url", KINDS[1:], indirect=True)
@@ -526,122 +350,6 @@ def test_a_step_that_swallows_a_deadlock_does_not_succeed(app, harness, db, Sess
 
     job = finished(harness, write.enqueue())
     assert (job.error_type in ("InvalidState", "InternalError"), set(rows())) == (True, {""})
-
-
-@on_each
-@pytest.mark.parametrize("is_async", [False, True])
-def test_a_sweep_sends_a_batch_and_a_chain_that_were_left(
-    app, harness, Session, AsyncSession, work, ran, is_async
-):
-    db = Database(app, AsyncSession if is_async else Session)
-
-    @app.job
-    class Sum(Batchable[int]):
-        def start(self, ctx):
-            return range(5)
-
-        def execute(self, ctx, scope):
-            ran.append(len(scope))
-
-    # This session's commit is not the real one, so nothing may be sent at that time.
-    with Session.kw["bind"].begin() as connection, Session(bind=connection) as session:
-        first, [second, third] = db.chain_on_commit(session, work.job("a"), [work.job("b")] * 2)
-        batch = db.execute_batch_on_commit(session, Sum(), scope=3, delay="1s")
-        session.commit()
-        assert not app.jobs.count()
-    health = app.outbox_health()
-    assert (health.waiting, 0 <= health.oldest_seconds < 60) == (2, True)
-    harness.advance("1s")
-    assert all(app.jobs.get(each).ok for each in (first, second, third, batch))
-    assert (ran, app.outbox_health().waiting) == (["a", "b", "b", 3, 2], 0)
-
-
-@on_sqlite
-def test_inside_a_step_the_outbox_follows_the_steps_commit(app, harness, db, work, ran):
-    @app.future
-    def parent(text: str):
-        db.enqueue_on_commit(db.session, work.job(text))
-        assert text == "kept"
-
-    kept, _ = app.enqueue_many([parent.job("kept"), parent.job("dropped")])
-    harness.drain()
-    assert (ran, [job.parent_job_id for job in app.jobs.list(name="work")]) == (["kept"], [kept])
-
-
-@on_sqlite
-def test_a_commit_succeeds_without_redis(Session, rows):
-    app = App("crm", redis_url=f"redis://127.0.0.1:{free_port()}")
-    db, job = Database(app, Session), app.future(nothing).job()
-    with (scoped := scoped_session(Session)).begin():
-        db.enqueue_on_commit(scoped, job)
-    assert len(rows("apexq_outbox", "id")) == 1
-
-
-@on_sqlite
-def test_mistakes_in_setting_it_up_are_named(app, harness, db, Session, tmp_path):
-    engine, job = Session.kw["bind"], app.future(nothing).job()
-    elsewhere = sessionmaker(sa.create_engine(f"sqlite:///{tmp_path}/elsewhere"))
-    with pytest.raises(InvalidSettings, match=r"got Engine; expected a sessionmaker"):
-        Database(app, engine)
-    with pytest.raises(DuplicateName, match="name="):
-        Database(app, Session)
-    with pytest.raises(
-        InvalidSettings, match=r"lacks apexq_outbox and apexq_receipts.*create-tables"
-    ):
-        Database(app, elsewhere, name="empty").require_tables()
-    with pytest.raises(InvalidState, match="outside a step"):
-        db.session  # noqa: B018
-    with pytest.raises(InvalidState, match="expected the session"):
-        db.enqueue_on_commit(job, job)
-    with elsewhere() as session, pytest.raises(InvalidState, match="elsewhere; expected"):
-        db.enqueue_on_commit(session, job)
-
-    autocommit = sessionmaker(engine.execution_options(isolation_level="AUTOCOMMIT"))
-    unsafe = Database(app, autocommit, name="unsafe")
-    on_own_loop = app.future(name="loop")(lambda: asyncio.run(use_async_session()))
-
-    async def use_async_session():
-        db.async_session  # noqa: B018
-
-    write = app.future(name="write")(lambda: unsafe.session.add(Note(text="")))
-    assert "AUTOCOMMIT" in finished(harness, write.enqueue()).extended_status
-    with pytest.raises(InvalidSettings, match="autocommit"), autocommit.begin() as session:
-        db.enqueue_on_commit(session, job)
-    with pytest.raises(InvalidSettings, match="Use async_sessionmaker"):
-        Database(app, sessionmaker(class_=sa.ext.asyncio.AsyncSession))
-
-    @app.future
-    async def blocks():
-        db.session  # noqa: B018
-
-    assert "db.async_session" in finished(harness, blocks.enqueue()).extended_status
-    assert "`async def`" in finished(harness, on_own_loop.enqueue()).extended_status
-    with (
-        pytest.raises(sa.exc.OperationalError, match="create-tables"),
-        elsewhere.begin() as session,
-    ):
-        Database(app, elsewhere, name="bare").enqueue_on_commit(session, job)
-
-
-def test_a_database_in_memory_serves_a_test(app, harness):
-    engine = sa.create_engine("sqlite://", poolclass=sa.StaticPool)
-    db, Session = Database(app, maker := sessionmaker(engine)), maker
-    for metadata in (Base.metadata, db.metadata):
-        metadata.create_all(engine)
-    write = app.future(name="write")(lambda: db.session.add(Note(text="kept")))
-    with Session.begin() as session:
-        job_id = db.enqueue_on_commit(session, write.job())
-    assert finished(harness, job_id).ok
-    with Session() as session:
-        assert session.scalars(sa.select(Note.text)).all() == ["kept"]
-
-
-@on_sqlite
-def test_a_method_alone_puts_nothing_into_the_outbox(app, db, Session, work, rows):
-    ctx = make_context(submits=(submits := []))
-    with Session.begin() as session:
-        db.enqueue_on_commit(session, work.job(ctx.job_id))
-    assert (submits, rows("apexq_outbox", "id")) == ([work.job("job_test")], [])
 
 
 @on_sqlite
