@@ -1,4 +1,5 @@
 import signal
+import time
 
 import pytest
 
@@ -21,15 +22,28 @@ def test_the_promises_hold_through_a_minute_of_faults(tmp_path):
 
 def freeze_a_worker_in_mid_step(system, choices):
     worker = system.those("worker")[-1]  # the wide one, which takes most of them
-    with taking(worker.in_fault):
-        ids = system.app.enqueue_many([JobRef("Work", {"seconds": 2})] * 36)
+    ids = []
 
-        def attempts():
-            return [entry for entry in system.cluster.journal("ran") if entry["job_id"] in ids]
+    def attempts():
+        return [entry for entry in system.cluster.journal("ran") if entry["job_id"] in ids]
 
-        wait_for(lambda: any(entry["worker"] == worker.process.pid for entry in attempts()))
+    def is_frozen_in_mid_step():
+        """On a busy machine, its steps may have ended by the time that the signal is sent."""
+        worker.process.signal_all(signal.SIGCONT)
+        # The priority keeps a second attempt from waiting behind the producers' jobs.
+        batch = system.app.enqueue_many([JobRef("Work", {"seconds": 2})] * 12, priority=9)
+        ids.extend(batch)
+        wait_for(lambda: set(batch) <= {entry["job_id"] for entry in attempts()})
         worker.process.signal_all(signal.SIGSTOP)
+        frozen_at = time.monotonic()
+        return any(
+            entry["worker"] == worker.process.pid and frozen_at < entry["at"] + 1.5
+            for entry in attempts()
+        )
+
+    with taking(worker.in_fault):
         try:
+            wait_for(is_frozen_in_mid_step, timeout=60)
             wait_for(lambda: any(entry["attempt"] == 2 for entry in attempts()), timeout=60)
         finally:
             worker.process.signal_all(signal.SIGCONT)
