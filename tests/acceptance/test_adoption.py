@@ -234,6 +234,6 @@ def test_the_harness_keeps_celerys_tasks_from_the_broker():
 def test_a_producer_imports_no_integration(server):
     program = (
         f"import sys, apexq; apexq.App('crm', redis_url={server.url!r}).enqueue(apexq.JobRef('a'));"
-        "print([*sys.modules.keys() & {'celery', 'django', 'sentry_sdk', 'croniter'}])"
+        "print([*sys.modules.keys() & {'celery', 'django', 'sentry_sdk'}])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"

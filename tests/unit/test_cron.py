@@ -1,11 +1,13 @@
 import json
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
 from croniter import croniter
-from hypothesis import given, settings
+from cronsim import CronSim, CronSimError
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from apexq import Cron, CronError
@@ -192,14 +194,47 @@ def test_describe_says_it_in_english(expression, dialect, words):
         "5 4 * * sun",
         "0 12 * * mon#2",
         "0 0 * * L5",
+        "0 22-2/2 25-L * *",
+        "0 0 ? nov-feb fri-mon",
+        "0 0 * * 7-4/2",
     ],
 )
-def test_unix_cron_fires_when_croniter_says(expression):
+def test_unix_cron_takes_croniters_syntax(expression):
     cron, moment = Cron(expression, dialect="unix"), datetime(2027, 1, 1, tzinfo=UTC)
     reference = croniter(expression, moment)
     for _ in range(100):
         moment = cron.next_after(moment)
         assert moment == reference.get_next(datetime)
+
+
+def unix_field(low, high):
+    value, step = st.integers(low, high), st.sampled_from(["", "", "/1", "/2", "/3", "/7", "/100"])
+    span = st.tuples(value, value).map(lambda ends: f"{min(ends)}-{max(ends)}")
+    # For a step after a range of one value, cronsim differs from Vixie cron.
+    wide = span.filter(lambda text: len(set(text.split("-"))) == 2)
+    term = value.map(str) | span | st.tuples(st.just("*") | wide, step).map("".join)
+    return st.just("*") | st.lists(term, min_size=1, max_size=3).map(",".join)
+
+
+UNIX_FIELDS = [unix_field(*ends) for ends in [(0, 59), (0, 23), (1, 31), (1, 12), (0, 7)]]
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.tuples(*UNIX_FIELDS).map(" ".join), st.integers(0, 4 * 365))
+@example("0 5-5 * * *", 0)
+@example("0 0 * * 1-1", 0)
+@example("0 0 */2 * 1", 0)
+@example("0 0 1-31 * 1", 0)
+def test_unix_cron_fires_when_vixie_cron_does(expression, days):
+    moment = datetime(2027, 1, 1, tzinfo=UTC) + timedelta(days)
+    try:
+        reference = CronSim(expression, moment)
+    except CronSimError:  # such as for 30 February
+        assume(False)
+    cron = Cron(expression, dialect="unix")
+    for expected in islice(reference, 30):
+        assert (moment := cron.next_after(moment)) == expected
+    assert cron.describe()
 
 
 def test_unix_cron_has_the_same_rule_for_clock_changes():

@@ -28,6 +28,7 @@ class Field:
     legend: str = ""
     wraps: bool = True
     zero_is_high: bool = False
+    has_any_step: bool = False
 
     @property
     def size(self) -> int:
@@ -77,7 +78,7 @@ def _expand_term(field: Field, term: str) -> list[int]:
         last = first if match["first"] and not match["step"] else field.high
     step = int(match["step"] or 1)
     longest = max(field.size, field.high)
-    if not 1 <= step <= longest:
+    if step < 1 or (step > longest and not field.has_any_step):
         expected = f"a step from 1 to {longest}; for a longer interval use FixedRate"
         raise FieldError(field, term, expected)
 

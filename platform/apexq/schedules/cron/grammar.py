@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Literal, get_args
 
 from apexq.errors import CronError, did_you_mean
-from apexq.schedules.cron import fields
+from apexq.schedules.cron import fields, unix
 from apexq.schedules.cron.days import parse_days
 from apexq.schedules.cron.fields import FieldError, expand
 from apexq.schedules.cron.pattern import Pattern
@@ -46,19 +46,16 @@ def parse(expression: str, dialect: Dialect) -> Pattern:
                 f"Unknown cron macro {expression!r}; expected one of {', '.join(_MACROS)}."
                 + did_you_mean(expression, _MACROS)
             )
-        expression = _MACROS[expression.lower()]
-    elif dialect == "unix":
-        from apexq.schedules.cron import unix  # few programs need croniter, which is slow to import
-
-        return unix.read(expression)
+        expression, dialect = _MACROS[expression.lower()], "salesforce"
     parts = expression.upper().split()
     try:
         problem = _shape_problem(parts, dialect)
         if problem is None:
-            return _read(parts, dialect)
+            return unix.read(parts) if dialect == "unix" else _read(parts, dialect)
     except FieldError as error:
         problem = f"{error}."
-    raise CronError(f"Invalid cron expression {expression!r}: {problem}")
+    kind = "Unix cron" if dialect == "unix" else "cron"
+    raise CronError(f"Invalid {kind} expression {expression!r}: {problem}")
 
 
 def _read(parts: list[str], dialect: Dialect) -> Pattern:
@@ -76,6 +73,10 @@ def _read(parts: list[str], dialect: Dialect) -> Pattern:
 
 
 def _shape_problem(parts: list[str], dialect: Dialect) -> str | None:
+    if dialect == "unix":
+        return (
+            None if len(parts) == 5 else f"it has {len(parts)} fields; expected 5: {unix.LAYOUT}."
+        )
     if len(parts) not in ((6,) if dialect == "spring" else (6, 7)):
         layout = f"6: {_LAYOUT}" if dialect == "spring" else f"6 or 7: {_LAYOUT} [year]"
         problem = f"it has {len(parts)} fields; expected {layout}."

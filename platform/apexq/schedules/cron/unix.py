@@ -1,55 +1,73 @@
-"""Five-field Unix cron, as croniter reads it."""
+"""Five-field Unix cron. It fires when Vixie cron does, and adds L, L5 and 5#2."""
 
 import re
-from typing import Any
+from dataclasses import replace
 
-from croniter import CroniterError, croniter
-
-from apexq.errors import CronError
 from apexq.schedules.cron import fields
 from apexq.schedules.cron.days import BeforeLastDay, Date, Days, NthWeekday, Rule, Weekday
+from apexq.schedules.cron.fields import FieldError, expand
 from apexq.schedules.cron.pattern import Pattern
 
-_LAYOUT = "minute hour day-of-month month day-of-week"
+LAYOUT = "minute hour day-of-month month day-of-week"
+
+# Vixie cron takes a step of any length, so that */100 means only the first value.
+_MINUTE, _HOUR, _MONTH = (
+    replace(each, has_any_step=True) for each in (fields.MINUTE, fields.HOUR, fields.MONTH)
+)
+_DAY_OF_MONTH = replace(fields.DAY_OF_MONTH, legend="1 to 31, or L", has_any_step=True)
+_DAY_OF_WEEK = replace(
+    fields.SALESFORCE_DAY_OF_WEEK,
+    low=0,
+    high=6,
+    legend=fields.SPRING_DAY_OF_WEEK.legend,
+    has_any_step=True,
+)
+# Sunday is also 7. A range that wraps must not count it twice, so this is for one that ends at 7.
+_DAY_OF_WEEK_TO_7 = replace(_DAY_OF_WEEK, high=7)
 
 
-def read(expression: str) -> Pattern:
-    parts = expression.split()
-    try:
-        if len(parts) != 5:
-            raise CroniterError(f"it has {len(parts)} fields; expected 5: {_LAYOUT}.")
-        # croniter would pick another random time in each process, and expands 15W to plain 15.
-        if re.search(r"(?i)\b[HR]\b|\dW\b|\bW\d", expression):
-            raise CroniterError("H, R and W are not Unix cron; expected fixed times and days.")
-        expanded: Any = croniter.expand(expression)
-    except CroniterError as error:
-        raise CronError(f"Invalid Unix cron expression {expression!r}: {error}") from None
-    (minutes, hours, of_month, months, of_week), nth = expanded
+def read(parts: list[str]) -> Pattern:
+    minute, hour, of_month, month, of_week = parts
+    # If neither day field starts with a star, a day needs to match only one of them.
+    either_is_enough = not any(each.startswith(("*", "?")) for each in (of_month, of_week))
     return Pattern(
-        time_fields=("0", parts[0], parts[1]),
+        time_fields=("0", minute, hour),
         seconds=(0,),
-        minutes=_values(minutes, fields.MINUTE),
-        hours=_values(hours, fields.HOUR),
-        days=Days(_month_rules(of_month), _week_rules(of_week, nth), either_is_enough=True),
-        months=_values(months, fields.MONTH),
+        minutes=expand(_MINUTE, minute),
+        hours=expand(_HOUR, hour),
+        days=Days(
+            tuple(rule for term in _terms(of_month) for rule in _month_rules(term)),
+            tuple(rule for term in _terms(of_week) for rule in _week_rules(term)),
+            either_is_enough,
+        ),
+        months=expand(_MONTH, month),
         years=None,
     )
 
 
-def _values(expanded: list[Any], field: fields.Field) -> tuple[int, ...]:
-    return fields.expand(field, "*") if "*" in expanded else tuple(sorted(expanded))
+def _terms(text: str) -> list[str]:
+    return [] if text in ("*", "?") else text.split(",")
 
 
-def _month_rules(days: list[Any]) -> tuple[Rule, ...]:
-    return tuple(BeforeLastDay(0) if day == "l" else Date(day) for day in days if day != "*")
+def _month_rules(term: str) -> list[Rule]:
+    if term == "L":
+        return [BeforeLastDay(0)]
+    return list(map(Date, expand(_DAY_OF_MONTH, re.sub(r"-L\b", "-31", term))))
 
 
-def _week_rules(days: list[Any], nth: dict[int, set[Any]]) -> tuple[Rule, ...]:
-    """croniter counts from Sunday."""
-    if nth:
-        return tuple(
-            NthWeekday((day - 1) % 7, -1 if n == "l" else n - 1)
-            for day in sorted(nth)
-            for n in sorted(nth[day], key=str)
-        )
-    return tuple(map(Weekday, sorted((day - 1) % 7 for day in days if day != "*")))
+def _week_rules(term: str) -> list[Rule]:
+    days, has_nth, nth = term.partition("#")
+    if has_nth and nth not in ("1", "2", "3", "4", "5"):
+        raise FieldError(_DAY_OF_WEEK, term, "1 to 5 after #, such as MON#1 for the first Monday")
+    if has_nth:
+        return [NthWeekday(day, int(nth) - 1) for day in _weekdays(days)]
+    if re.fullmatch(r"L\d", term):
+        return [NthWeekday(day, -1) for day in _weekdays(term[1:])]
+    return list(map(Weekday, _weekdays(term)))
+
+
+def _weekdays(term: str) -> list[int]:
+    """Counted from Monday."""
+    term = re.sub(r"^7(-7)?\b", lambda sunday: sunday[0].replace("7", "0"), term)
+    field = _DAY_OF_WEEK_TO_7 if "-7" in term else _DAY_OF_WEEK
+    return sorted({(value - 1) % 7 for value in expand(field, term)})
