@@ -20,11 +20,11 @@ test: .venv/tools
 test-deploy: .venv/tools .tools/chart .tools/deploy
 	$(BIN)/python -m pytest --quiet tests/real_tools/test_*.py $(OPTIONS)
 
-# make chaos SECONDS=600 SEED=2
+# make chaos SECONDS=600 SEED=2, and with OPTIONS=--cluster on a Redis Cluster
 SECONDS ?= 120
 SEED ?= 1
 chaos: .venv/tools
-	$(BIN)/python -m tests.chaos --seconds $(SECONDS) --seed $(SEED)
+	$(BIN)/python -m tests.chaos --seconds $(SECONDS) --seed $(SEED) $(OPTIONS)
 
 # The same for guarantee 8. It needs PostgreSQL: make chaos-ledger ADAPTER=django FAULTS=100
 ADAPTER ?= sqlalchemy

@@ -1,23 +1,28 @@
 """An existing app's `beat_schedule`, as declared triggers that fire once across replicas.
 
-Celery builds each message as usual, but it is captured, for the script that fires to push it.
+Celery builds each message as usual. If the broker is the store, the message is captured, and the
+script that fires pushes it. For any other broker, see celery_sender.py.
 """
 
+import copy
 import json
 import logging
+import uuid
+from functools import cached_property
 from typing import Any
 
 from celery import beat
 from kombu.exceptions import OperationalError
 from kombu.utils.json import dumps
 
-from apexq import InvalidSettings, JobType, StoreUnavailable, names
+from apexq import App, InvalidSettings, JobType, StoreUnavailable, names
 from apexq.client.calls import Payload
 from apexq.client.declared import Declaration
+from apexq.integrations.celery import is_broker_the_store
 from apexq.integrations.celery_schedules import when_of
 from apexq.logs import EventLog
 from apexq.schedules.timings import AskedTiming, Timing, load_timing, timing_for
-from apexq.store.upkeep import CeleryMessage, DueTrigger, Fire
+from apexq.store.upkeep import CeleryMessage, DueTrigger, Fire, UnsentFire
 from apexq.times import MINUTE, SECOND, instant_ms, to_datetime
 
 log = EventLog("apexq.beat")
@@ -26,10 +31,17 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 100, 5 * MINUTE  # between asking a schedule a
 
 
 class CeleryEntries:
-    def __init__(self, scheduler: beat.Scheduler) -> None:
+    def __init__(self, app: App, scheduler: beat.Scheduler) -> None:
+        self._app = app
         self._scheduler: Any = scheduler
         self._producer: Any = None
+        self._has_fired = False
         self._captured: list[CeleryMessage] = []
+
+    @cached_property
+    def are_sent_by_the_script(self) -> bool:
+        app = self._app
+        return is_broker_the_store(app, app.celery) and not app.store.connection.is_on_cluster()
 
     def declarations(self) -> list[Declaration]:
         conf = self._scheduler.app.conf
@@ -51,12 +63,13 @@ class CeleryEntries:
 
     def complete(self, trigger: DueTrigger, fire: Fire) -> None:
         """Adds the messages. A time is missed if they cannot be made, as for another version's."""
-        name = trigger.record["name"]
+        name, is_captured = trigger.record["name"], self.are_sent_by_the_script
+        self._has_fired = True
         try:
             entry = self._entry(name, trigger.args)
             if isinstance(load_timing(trigger.timing), AskedTiming):
                 _ask(entry, trigger, fire)
-            if "time" in fire:
+            if "time" in fire and is_captured:
                 fire["messages"] = self._messages(entry)
         except Exception as error:
             self._producer = None
@@ -65,6 +78,25 @@ class CeleryEntries:
             log(logging.ERROR, "celery_entry.not_sent", name=name, error=repr(error))
             fire["missed"], fire["last_missed"] = fire.get("missed", 0) + 1, fire.pop("time")
 
+    def has_fired(self) -> bool:
+        """Whether any entry may have fired since this was last asked."""
+        has_fired, self._has_fired = self._has_fired, False
+        return has_fired
+
+    def send(self, fire: UnsentFire, producer: Any) -> None:
+        """It raises only if the broker is to blame, since that is worth another try."""
+        connection = producer.connection
+        try:
+            entry = copy.copy(self._entry(fire.name, fire.args))
+            # If the message is ever sent twice, both copies have this id.
+            task_id = uuid.uuid5(uuid.NAMESPACE_URL, f"{self._app.name}/{fire.name}/{fire.time}")
+            entry.options = {"task_id": str(task_id), **entry.options}
+            self._apply(entry, producer)
+        except Exception as error:
+            if isinstance(error.__context__, (OperationalError, *connection.connection_errors)):
+                raise
+            log(logging.ERROR, "celery_entry.not_sent", name=fire.name, error=repr(error))
+
     def _entry(self, name: str, stored: str) -> Any:
         """A task that was imported has all of its entry in its trigger's arguments."""
         if imported := json.loads(stored):
@@ -72,13 +104,17 @@ class CeleryEntries:
         return self._scheduler.schedule[name]
 
     def _messages(self, entry: Any) -> list[CeleryMessage]:
+        self._captured = []
+        self._apply(entry, self._capturing_producer())
+        return self._captured
+
+    def _apply(self, entry: Any, producer: Any) -> None:
         entry.options["retry"] = False  # a retry would reconnect, and no longer capture
-        self._captured, self._scheduler.last_error = [], None
+        self._scheduler.last_error = None
         # Not `apply_async`: Sentry Crons, for one, listens here. But this swallows errors.
-        self._scheduler.apply_entry(entry, producer=self._capturing_producer())
+        self._scheduler.apply_entry(entry, producer=producer)
         if self._scheduler.last_error:
             raise self._scheduler.last_error
-        return self._captured
 
     def _capturing_producer(self) -> Any:
         if self._producer is None:

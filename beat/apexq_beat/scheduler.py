@@ -15,6 +15,7 @@ from apexq.logs import EventLog
 from apexq.store.connection import patience
 from apexq_beat.beat import Beat
 from apexq_beat.celery_entries import CeleryEntries
+from apexq_beat.celery_sender import CelerySender
 from apexq_beat.declarations import Declarations
 from apexq_beat.sweeper import Sweeper
 
@@ -31,15 +32,17 @@ class Scheduler(beat.Scheduler):
         """Celery calls it for the scheduler that it runs, not for the one behind its banner."""
         self.merge_inplace(self.app.conf.beat_schedule)
         self.install_default_entries(self.schedule)
-        app, entries = app_of(self.app), CeleryEntries(self)
+        app = app_of(self.app)
+        self._entries = entries = CeleryEntries(app, self)
         try:
-            celery_setup.verify(app, self.app)
+            celery_setup.verify(self.app)
             declarations = Declarations(app, app.config, entries.declarations())
             declarations.refuse_an_emptied_file()
             self._beat = Beat(app, declarations, entries.complete)
         except ApexqError as error:
             raise SystemExit(f"Error: {error}") from None
         Sweeper.start_for(app)
+        self._sender = CelerySender(app, self._beat.id, entries.send)
         self._alarm, self._file = app.store.upkeep.alarm(), HeartbeatFile(app.settings)
 
     def apply_async(self, *args: Any, **kwargs: Any) -> Any:
@@ -72,11 +75,17 @@ class Scheduler(beat.Scheduler):
 
     def _tick(self, beat: Beat) -> float:
         try:
-            return beat.tick()
+            seconds = beat.tick()
         except UpgradePending:
             while not upgrading.is_store_ready(app_of(self.app)):
                 self._file.write(is_ready=True)  # or a rollout would never stop the old workers
             return 0
+        if not self._entries.are_sent_by_the_script:
+            if not self._sender.is_alive():
+                self._sender.start()
+            if self._entries.has_fired():
+                self._sender.look_now()
+        return seconds
 
     def close(self) -> None:
         if self._refusal:

@@ -22,7 +22,7 @@ def test_a_failing_a_doubled_and_a_lost_chunk_leave_exact_counts(cluster):
     wait_for(lambda: len(cluster.journal("chunk")) == 50)
     worker.kill()
 
-    raw.lpush("crm.batch", wait_for(lambda: raw.lindex("crm.batch", 0)))
+    raw.lpush("apexq:crm:wake:batch", wait_for(lambda: raw.lindex("apexq:crm:wake:batch", 0)))
     (cluster.directory / "go").touch()
     cluster.worker()
 
@@ -36,13 +36,12 @@ def test_a_failing_a_doubled_and_a_lost_chunk_leave_exact_counts(cluster):
     assert len(cluster.journal("finish")) == 1
 
 
-def test_each_queue_has_one_small_message_however_long_the_chain_and_large_the_batch(cluster):
+def test_each_queue_has_one_wake_however_long_the_chain_and_large_the_batch(cluster):
     app, raw = cluster.app, cluster.raw
     app.enqueue_many([cluster.jobs.Note(text="x" * 100_000)] * 3)
     counts = [10, 10, 10**6, 10, 10, 10]
     ids = app.chain(*(cluster.jobs.Numbers(count=count, quiet=True) for count in counts))
-    messages = raw.lrange("crm.batch", 0, -1) + raw.lrange("crm.queueable", 0, -1)
-    assert [len(message) < 500 for message in messages] == [True, True]
+    assert [raw.llen(f"apexq:crm:wake:{queue}") for queue in ("batch", "queueable")] == [1, 1]
 
     cluster.worker()
     jobs = [app.jobs.wait(job_id, timeout=120) for job_id in ids]

@@ -73,12 +73,12 @@ def test_a_long_job_and_a_long_delay_start_once_though_their_messages_are_double
     cluster.beat()
     long = app.enqueue(cluster.jobs.Note(text="long", gate="go"))
     delayed = app.enqueue(cluster.jobs.Note(text="delayed"), delay="8s")
-    message = raw.lindex("crm.queueable", 0)
-    raw.lpush("crm.queueable", message, message, message)
+    message = raw.lindex("apexq:crm:wake:queueable", 0)
+    raw.lpush("apexq:crm:wake:queueable", message, message, message)
     cluster.worker(concurrency=3)
 
     delayed_job = app.jobs.wait(delayed, timeout=60)  # by now, the long one is two leases old
-    raw.lpush("crm.queueable", message)
+    raw.lpush("apexq:crm:wake:queueable", message)
     (cluster.directory / "go").touch()
     assert app.jobs.wait(long, timeout=30).ok
     assert (delayed_job.started_at - delayed_job.created_at).total_seconds() >= 8
@@ -95,7 +95,7 @@ def test_a_message_that_a_frozen_worker_swallowed_goes_to_another(cluster):
         frozen.signal_all(signal.SIGSTOP)
         if cluster.raw.info("clients")["blocked_clients"]:
             job_id = cluster.app.enqueue(cluster.jobs.Note())
-            if not cluster.raw.llen("crm.queueable"):
+            if not cluster.raw.llen("apexq:crm:wake:queueable"):
                 return job_id
         frozen.signal_all(signal.SIGCONT)  # it was between two pops
         return None
@@ -236,7 +236,7 @@ def test_a_step_that_celery_forgot_on_losing_the_broker_keeps_its_lease(cluster)
     for child in worker.children():
         child.suspend()  # so the parent hands the task over, and does not hear that it has begun
     job_id = app.enqueue(Note(gate="go"))
-    wait_for(lambda: not cluster.raw.llen("crm.queueable"))
+    wait_for(lambda: not cluster.raw.llen("apexq:crm:wake:queueable"))
     cluster.raw.client_kill_filter(_type="normal")
     wait_for(lambda: worker.log.count("Connected to") == 2)
     worker.signal_all(signal.SIGCONT)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 
+import msgpack
 import pytest
 import redis
 
@@ -13,8 +14,10 @@ from apexq import App, JobRef, LimitExceeded, StoreUnavailable
 from apexq.store import scripts
 from apexq.store.local_server import THROWAWAY, LocalServer
 from apexq.store.suitability import judge
+from tests.support.cluster import Cluster
 from tests.support.proxy import Proxy
 from tests.support.sentinel import sentinel_group
+from tests.support.stored import Stored
 from tests.support.waiting import wait_for
 
 NOTE = JobRef("Note")
@@ -62,20 +65,85 @@ def test_killing_a_primary_whose_replica_lags_loses_no_acknowledged_job(pair, se
     assert bool(set(acknowledged) - kept) == loses
 
 
-def test_without_an_answer_it_warns_once_goes_on_and_waits_again_later(pair, caplog):
-    app, raw = App("crm", redis_url=pair.primary.url), redis.Redis.from_url(pair.primary.url)
+def hasty(server, **settings):
+    return App("crm", redis_url=server.url, redis_timeout="1s", **settings)
 
-    def waits():
-        raw.config_resetstat()
-        app.enqueue(NOTE)
-        return "cmdstat_wait" in raw.info("commandstats")
 
-    assert waits()
-    pair.link.go_silent()
-    assert [waits(), waits(), waits()] == [True, False, False]
-    assert caplog.text.count("event=store.unsafe") == 1
+def let_a_minute_pass(server):
+    stored = Stored(server.url)
+    known = stored.record("replicas")
+    known["missing_since"] -= 60_000
+    stored.binary.set("apexq:crm:replicas", msgpack.packb(known))
+
+
+def is_accepted(app):
+    with suppress(StoreUnavailable):
+        return app.enqueue(NOTE)
+
+
+def cut_off_the_replica(pair):
+    pair.link.is_blocked = True
     pair.link.cut()
-    wait_for(waits)
+    wait_for(lambda: not redis.Redis.from_url(pair.primary.url).info()["connected_slaves"])
+
+
+def test_a_failover_to_a_replica_that_was_cut_off_loses_no_submit_that_returned(pair):
+    running = hasty(pair.primary)
+    returned = [wait_for(lambda: is_accepted(running))]
+    cut_off_the_replica(pair)
+    for producer in (running, hasty(pair.primary)):  # the second has just started
+        with pytest.raises(StoreUnavailable, match=r"failover may be under way.* \d+ s more"):
+            producer.enqueue(NOTE)
+    pair.primary.process.kill()
+    redis.Redis.from_url(pair.replica.url).replicaof("NO", "ONE")
+    promoted = hasty(pair.replica)
+    returned.append(promoted.enqueue(NOTE))
+    assert [job.id for job in promoted.jobs.list()] == returned[::-1]
+
+
+def test_a_silent_replica_holds_up_only_submits_and_only_for_a_minute(pair, tmp_path, caplog):
+    app = hasty(pair.primary)
+    with Cluster(pair.primary.url, tmp_path) as cluster:
+        before = wait_for(lambda: is_accepted(app))
+        pair.link.is_blocked = True
+        pair.link.go_silent()
+        assert not is_accepted(app)
+        known = len(list(app.jobs.list()))
+        assert not is_accepted(hasty(pair.primary))
+        assert len(list(app.jobs.list())) == known  # it was refused before it was written
+        assert is_accepted(hasty(pair.primary, confirm_replicas=0))
+        cluster.beat()
+        cluster.worker()
+        assert app.jobs.wait(before, 60).ok
+
+        let_a_minute_pass(pair.primary)
+        wait_for(lambda: is_accepted(app))
+        doctor = cluster.apexq("doctor")
+        assert (doctor.wait(), "none confirms its writes" in doctor.log) == (1, True)
+        assert "event=store.unsafe" in caplog.text
+
+        pair.link.is_blocked = False
+        pair.link.cut()
+        wait_for(lambda: cluster.apexq("doctor").wait() == 0, 60)
+        cut_off_the_replica(pair)
+        assert not is_accepted(hasty(pair.primary))  # a new gap has a minute of its own
+
+
+def test_a_beat_notices_a_replica_though_nothing_is_submitted(pair, tmp_path):
+    with Cluster(pair.primary.url, tmp_path) as cluster:
+        cluster.beat()
+        wait_for(lambda: cluster.raw.exists("apexq:crm:replicas"))
+        cut_off_the_replica(pair)
+        assert not is_accepted(hasty(pair.primary))
+
+
+def test_a_primary_that_restarts_without_its_replica_is_not_taken_for_a_promoted_one(pair):
+    wait_for(lambda: is_accepted(hasty(pair.primary)))
+    pair.link.is_blocked = True
+    pair.primary.stop()
+    pair.primary.start()
+    with pytest.raises(StoreUnavailable, match="failover may be under way"):
+        hasty(pair.primary).enqueue(NOTE)
 
 
 @pytest.mark.needs("redis-sentinel")
@@ -111,7 +179,7 @@ def test_a_producer_that_finds_a_new_primary_waits_for_no_other(tmp_path, monkey
         after = app.enqueue(NOTE)
         assert not naps
         assert [job.id for job in app.jobs.list()] == [after, before]
-        assert "no replica any more" in caplog.text
+        assert "No replica confirms its writes any more" in caplog.text
 
 
 def test_confirm_replicas_refuses_instead(pair):
@@ -148,7 +216,7 @@ def test_a_server_that_evicts_volatile_keys_and_hides_its_memory(tmp_path, monke
     assert hide[0].encode() in library.source
     source = library.source.replace(*map(str.encode, hide))
     hiding = scripts.Library(source, library.functions, library.first_lines)
-    monkeypatch.setattr("apexq.store.connection.library", lambda: hiding)
+    monkeypatch.setattr("apexq.store.server.library", lambda: hiding)
     with LocalServer(tmp_path, options=options) as server:
         app, raw = App("crm", redis_url=server.url, limits=limits), redis.Redis.from_url(server.url)
         with pytest.raises(LimitExceeded, match="80%"):  # noqa: PT012

@@ -192,9 +192,8 @@ def test_a_temporary_refusal_is_retried_until_it_ends(server, cluster, code):
     [
         (("--maxmemory-policy", "allkeys-lru"), "set maxmemory-policy to noeviction"),
         (("--rename-command", "FCALL", ""), "lacks FUNCTION LOAD or FCALL"),
-        (("--cluster-enabled", "yes", "--cluster-port", str(free_port())), "run one primary"),
     ],
-    ids=["evicting", "no-functions", "cluster"],
+    ids=["evicting", "no-functions"],
 )
 def test_an_unsuitable_server_is_refused_at_start_with_the_fix(tmp_path, options, fix):
     server = LocalServer(tmp_path / "redis", options=[*THROWAWAY, *NO_CONFIG, *options])

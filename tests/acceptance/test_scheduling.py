@@ -112,20 +112,11 @@ def test_an_existing_app_keeps_its_tasks_and_its_schedule_fires_once(server, tmp
         assert app.usage().scheduled_jobs.used == 1
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"broker_url": "amqp://guest:s3cret@rabbit"}, "needs it to be Redis"),
-        ({"broker_url": "redis://:s3cret@localhost/1"}, "must be one Redis database"),
-        ({"beat_scheduler": "redbeat.RedBeatScheduler"}, "would never fire"),
-    ],
-)
-def test_an_existing_app_that_cannot_work_is_refused_with_the_reason(settings, message):
+def test_an_existing_app_with_another_scheduler_is_refused_with_the_reason():
     celery = Celery(set_as_current=False)
-    celery.conf.update(settings)
-    with pytest.raises(InvalidSettings, match=message) as refusal:
-        verify(App("crm", celery=celery, redis_url="redis://127.0.0.1/0"), celery)
-    assert "s3cret" not in str(refusal.value)
+    celery.conf.beat_scheduler = "redbeat.RedBeatScheduler"
+    with pytest.raises(InvalidSettings, match="would never fire"):
+        verify(App("crm", celery=celery).celery)
 
 
 def test_an_existing_app_keeps_its_settings_and_lends_its_broker():

@@ -1,6 +1,7 @@
 """Turns on real workers: bursts, Celery's ways of managing a pool, and sharing one."""
 
 import signal
+import sys
 from collections import Counter
 
 import pytest
@@ -76,7 +77,8 @@ def test_a_pool_restart_and_a_purge_lose_nothing(cluster):
     worker = cluster.worker()
     ids = app.enqueue_many([cluster.jobs.Note(gate="go")] * 50)
     wait_for(lambda: len(cluster.journal("began")) == 2)
-    wait_for(lambda: app.celery.connection_for_write().default_channel.queue_purge("crm.queueable"))
+    purge = [sys.executable, "-m", "celery", "-A", "restartable", "purge", "-f"]
+    assert cluster.spawn(*purge, "-Q", "crm.queueable").wait() == 0
     first_pool = worker.children()
     assert app.celery.control.pool_restart(reply=True, limit=1, timeout=30)
     (cluster.directory / "go").touch()
@@ -90,9 +92,9 @@ def test_a_pool_restart_and_a_purge_lose_nothing(cluster):
     assert_each_ran_once(cluster, ids)
 
 
-def test_a_purged_wake_is_replaced_without_a_beat(cluster):
+def test_a_lost_wake_is_replaced_without_a_beat(cluster):
     job_id = cluster.app.enqueue(cluster.jobs.Note())
-    assert cluster.raw.delete("crm.queueable")
+    assert cluster.raw.delete("apexq:crm:wake:queueable")
     cluster.worker()
     assert cluster.app.jobs.wait(job_id, timeout=30).ok
 

@@ -15,7 +15,7 @@ def test_a_stage_of_5000_with_a_doubled_a_lost_and_a_failed_job_goes_on_once(clu
     special = {1000: {"fails": True}, 4000: {"gate": "go"}}
     stage = [Square(number=number, **special.get(number, {})) for number in range(5000)]
     ids, last = app.chain(stage, cluster.jobs.Gather())
-    cluster.raw.lpush("crm.queueable", cluster.raw.lindex("crm.queueable", 0))
+    cluster.raw.lpush("apexq:crm:wake:queueable", cluster.raw.lindex("apexq:crm:wake:queueable", 0))
     proxy.lose_reply_to(ids[2000].encode())  # so its commit is sent, and its successor given, twice
     cluster.beat()
     worker = cluster.worker(APEXQ_REDIS_URL=proxy.url)

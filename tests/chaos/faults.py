@@ -167,7 +167,7 @@ def lose_replies(system, choices):
 
 
 def intercept_messages(system, copies):
-    lists = [f"crm.{queue}" for queue in ("batch", "queueable", "schedulable")]
+    lists = [f"apexq:crm:wake:{queue}" for queue in ("batch", "queueable", "schedulable")]
     with taking(system.redis_in_fault), system.cluster.raw as raw:
         for _ in range(3):
             if popped := raw.brpop(lists, timeout=0.5):

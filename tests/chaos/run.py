@@ -17,8 +17,6 @@ from apexq import FixedDelay, FixedRate, JobRef, LimitExceeded, QuotaExceeded
 from tests.chaos.checker import Findings, check
 from tests.chaos.faults import FAULTS, NoTarget
 from tests.chaos.system import System
-from tests.support.audit import audit
-from tests.support.stored import Stored
 from tests.support.waiting import wait_for
 
 OPEN = ["Holding", "Queued", "Preparing", "Processing"]
@@ -80,20 +78,25 @@ def run_in_a_new_folder(chaos, what):
 
 
 def run(
-    directory, seconds, seed, faults=tuple(FAULTS), mutation=None, pause=SECONDS_BETWEEN_FAULTS
+    directory,
+    seconds,
+    seed,
+    faults=FAULTS,
+    mutation=None,
+    pause=SECONDS_BETWEEN_FAULTS,
+    kind=System,
 ):
-    with System(directory, seed, seconds, mutation) as system:
+    with kind(directory, seed, seconds, mutation) as system:
         app = system.app
         wait_for(lambda: len(app.health().workers) == len(app.health().beats) == 3, 120)
         app.schedule("Cron", "* * * * * ?", JobRef("Tick"), overlap="allow", misfire="all")
         app.schedule("Rate", FixedRate("700ms"), JobRef("Tick", {"launches": True}))
         app.schedule("Delay", FixedDelay("300ms"), JobRef("Tick"))
 
-        chosen = {name: FAULTS[name] for name in faults}
-        applied = hit(system, random.Random(seed), chosen, pause, seconds)
+        applied = hit(system, random.Random(seed), faults, pause, seconds)
         try:
             _settle(system, patience=30 if mutation else 120)
-            audit(Stored(system.server.url))
+            system.audit()
         except (TimeoutError, AssertionError) as error:
             system.problems.append(repr(error))
         findings = check(app, system.cluster.journal(), system.starved, system.overfilled)

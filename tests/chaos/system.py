@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 
 from apexq import App
 from apexq.store.local_server import LocalServer
+from tests.support.audit import audit
 from tests.support.cluster import Cluster, Process
 from tests.support.proxy import Proxy
+from tests.support.stored import Stored
 
 LEASE_SECONDS = 3
 ROLES = ["beat"] * 3 + ["worker"] * 3 + ["producer"] * 2
@@ -30,7 +32,7 @@ class System:
     def __init__(self, directory, seed, seconds, mutation):
         self._seed, self._seconds, self._mutation = seed, seconds, mutation
         self._numbers = itertools.count()
-        self.server = LocalServer(directory / "redis")
+        self.server = self.make_server(directory / "redis")
         self.cluster = Cluster(self.server.url, directory, module=self.module)
         self.redis_in_fault, self.quota_in_fault = threading.Lock(), threading.Lock()
         self.problems, self.overfilled, self.starved = [], [], set()
@@ -44,16 +46,26 @@ class System:
             cleanup.callback(self.cluster.kill_all)
             self.app = App("crm", redis_url=self.server.url, config=self._toml)
             self.app.now()
-            self.members = [Member(role, Proxy(self.server.port)) for role in ROLES]
+            self.members = [Member(role, self.make_proxy()) for role in ROLES]
             self.those("worker")[-1].has_threads = True
             for member in self.members:
-                cleanup.callback(member.proxy.close)
+                if member.proxy:
+                    cleanup.callback(member.proxy.close)
                 self.start(member)
             self._cleanup = cleanup.pop_all()
         return self
 
     def __exit__(self, *exception):
         self._cleanup.close()
+
+    def make_server(self, directory):
+        return LocalServer(directory)
+
+    def make_proxy(self):
+        return Proxy(self.server.port)
+
+    def audit(self):
+        audit(Stored(self.server.url))
 
     def prepare(self, cleanup):
         """Starts whatever else the processes need."""
@@ -63,7 +75,7 @@ class System:
 
     def start(self, member, clock_skew=0):
         environment = {
-            "APEXQ_REDIS_URL": member.proxy.url,
+            "APEXQ_REDIS_URL": (member.proxy or self.server).url,
             "MUTATION": self._mutation or "",
             "CLOCK_SKEW": str(clock_skew or ""),
         }

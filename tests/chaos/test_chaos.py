@@ -5,8 +5,9 @@ import pytest
 
 from apexq import JobRef
 from tests.chaos import faults
-from tests.chaos.faults import FAULTS, taking
+from tests.chaos.faults import taking
 from tests.chaos.run import run
+from tests.chaos.sharded import OF_THE_CLUSTER, run_sharded
 from tests.support.waiting import wait_for
 
 
@@ -15,6 +16,13 @@ def test_the_promises_hold_through_a_minute_of_faults(tmp_path):
     report = run(tmp_path, seconds=60, seed=1)
     assert report.passed, report
     assert report.faults.total() >= 10
+
+
+@pytest.mark.slow
+def test_the_promises_hold_on_a_cluster(tmp_path):
+    report = run_sharded(tmp_path, seconds=25, seed=1)
+    assert report.passed, report
+    assert report.faults.keys() & {each.__name__ for each in OF_THE_CLUSTER}
 
 
 # A short run of random faults can miss a guard, so each of these is aimed at one.
@@ -81,8 +89,7 @@ def pause_batches_until_a_run_starves(system, choices):
         ("memory", faults.flood_the_memory, "overfilled"),
     ],
 )
-def test_the_checker_fails_without_a_guard(tmp_path, monkeypatch, guard, fault, finding):
-    monkeypatch.setitem(FAULTS, "aimed", (fault, 1))
-    report = run(tmp_path, seconds=4, seed=1, faults=["aimed"], mutation=guard)
+def test_the_checker_fails_without_a_guard(tmp_path, guard, fault, finding):
+    report = run(tmp_path, seconds=4, seed=1, faults={"aimed": (fault, 1)}, mutation=guard)
     assert getattr(report.findings, finding), report
     assert not report.passed

@@ -108,7 +108,7 @@ def test_a_missing_trigger_shows_as_an_error_and_can_be_replaced(app, harness, r
 @pytest.mark.parametrize(
     "key",
     [
-        "crm.queueable",
+        "apexq:crm:wake:queueable",
         *(ROOT + name for name in ("line:queueable:work:job:0:", "lanes:queueable", "backlog")),
         *(ROOT + name for name in ("unique", "names", "by-status:Queued/job:work", "ended:ok")),
     ],

@@ -223,8 +223,8 @@ class History(RuleBasedStateMachine):
 
     def begin_turn(self, take=1):
         if queue := app.store.turns.next_queue():
-            assert self.raw.llen(f"crm.{queue}")
-            self.raw.rpop(f"crm.{queue}")
+            assert self.raw.llen(f"apexq:crm:wake:{queue}")
+            self.raw.rpop(f"apexq:crm:wake:{queue}")
             self.turns.append(Turn(next(self.tokens), queue))
             self.exchange(self.turns[-1], [], take)
         return queue

@@ -344,13 +344,6 @@ def test_a_forked_child_ends_with_the_jobs_method(app, harness, ending, status):
     assert (job.ok, job.result, job.attempts) == (True, status, 1)
 
 
-def test_a_task_of_celerys_own_on_the_list_does_not_stand_for_a_wake(app, raw, work):
-    raw.lpush("crm.queueable", "another task")
-    app.enqueue_many([work.job()] * 2)
-    work.enqueue()
-    assert ["apexq.turn" in each for each in raw.lrange("crm.queueable", 0, -1)] == [True, False]
-
-
 def test_a_batch_that_a_deploy_makes_stateful_while_its_chunks_run_at_once_fails(app, harness):
     class Total(Batchable[int]):
         total: int = 0

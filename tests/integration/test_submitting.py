@@ -1,6 +1,4 @@
-import json
 import socket
-from base64 import b64decode
 from datetime import timedelta
 
 import pytest
@@ -9,7 +7,6 @@ from apexq import (
     App,
     Batchable,
     CronError,
-    DuplicateJob,
     DuplicateName,
     InvalidJob,
     JobRef,
@@ -22,8 +19,6 @@ from apexq import (
     WaitTimeout,
 )
 from apexq.store.local_server import free_port
-from apexq_workers.supervisor import TASK_NAME
-from tests.support.audit import audit
 from tests.support.stored import PERMANENT_KEYS, ROOT
 
 
@@ -172,81 +167,6 @@ def test_listing_is_newest_first_across_pages_names_and_filters(app, harness, Gr
     assert ids(name="other") == early[::3]
     with pytest.raises(InvalidJob, match="Did you mean 'Completed'"):
         app.jobs.list(status="complete")
-
-
-def test_the_message_that_lua_pushes_has_the_shape_of_celerys_own(server):
-    app = App("crm", redis_url=server.url)
-    app.enqueue(JobRef("Greet"))
-    client = app.celery.connection_for_write().default_channel.client
-    ours = json.loads(client.lindex("crm.queueable", 0))
-    app.celery.send_task(TASK_NAME, queue="crm.queueable")
-    theirs = json.loads(client.lindex("crm.queueable", 0))
-
-    assert json.loads(b64decode(theirs["body"]))[:2] == json.loads(ours["body"])[:2]
-    assert ours.keys() == theirs.keys()
-    for part in ("headers", "properties"):
-        assert {key: type(value) for key, value in ours[part].items()}.items() <= {
-            key: type(value) for key, value in theirs[part].items()
-        }.items()
-    for key in ("content-type", "content-encoding"):
-        assert ours[key] == theirs[key]
-    for key in ("task", "lang"):
-        assert ours["headers"][key] == theirs["headers"][key]
-    assert ours["properties"]["delivery_info"] == theirs["properties"]["delivery_info"]
-
-
-@pytest.mark.harness(limits={"transaction_calls": "unlimited"})
-@pytest.mark.parametrize("burst", [False, True])
-def test_long_and_short_fields_in_one_call_each_reach_their_own_job(app, harness, burst):
-    received = []
-
-    @app.job(burst=burst)
-    class Echo(Queueable):
-        text: str
-
-        def execute(self, ctx):
-            received.append(self.text)
-
-    texts = [f'{number} "é"\n' * (1, 80, 5000)[number % 3] for number in range(12)]
-    with app.transaction():
-        app.abort(app.enqueue(Echo(text="aborted" * 100)))
-        app.enqueue_many(Echo(text=text) for text in texts)
-    harness.drain()
-    assert received == texts
-
-    more_than_luas_stack_holds = app.enqueue_many([Echo(text="x" * 600)] * 8500)
-    assert app.jobs.get(more_than_luas_stack_holds[-1]).args == {"text": "x" * 600}
-
-
-@pytest.mark.parametrize("makes_checkpoint", [False, True])
-def test_a_job_that_holds_its_key_until_it_ends_can_enqueue_its_next_round(
-    app, harness, stored, makes_checkpoint
-):
-    key = {"unique_key": "k", "unique_until": "ended"}
-
-    @app.job
-    class Poll(Queueable):
-        rounds: int
-
-        def execute(self, ctx):
-            ctx.checkpoint("polled")
-            if self.rounds:
-                app.enqueue(Poll(rounds=self.rounds - 1), delay="1m", **key)
-                with pytest.raises(DuplicateJob):
-                    app.enqueue(Poll(rounds=0), **key)
-            if makes_checkpoint:
-                ctx.checkpoint("enqueued")
-
-    first = app.enqueue(Poll(rounds=2), **key)
-    harness.drain()
-    if makes_checkpoint:
-        assert "after the last checkpoint" in app.jobs.get(first).extended_status
-        return
-    with pytest.raises(DuplicateJob):
-        app.enqueue(Poll(rounds=0), **key)
-    audit(stored)
-    harness.advance("2m")
-    assert [job.ok for job in app.jobs.list()] == [True] * 3
 
 
 def test_names_that_no_job_has_any_more_are_forgotten(app, harness, raw):

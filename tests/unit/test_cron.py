@@ -233,7 +233,8 @@ def test_unix_cron_fires_when_vixie_cron_does(expression, days):
         assume(False)
     cron = Cron(expression, dialect="unix")
     for expected in islice(reference, 30):
-        assert (moment := cron.next_after(moment)) == expected
+        moment = cron.next_after(moment)
+        assert moment == expected
     assert cron.describe()
 
 

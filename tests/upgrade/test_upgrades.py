@@ -235,13 +235,14 @@ def test_every_record_is_the_same_though_a_new_process_does_each_page(cluster, u
     cluster.raw.lpush("crm.later", "a task of Celery's own")
     before = json.loads(upgrade.run("dump", **upgrade.old).stdout)
 
-    def do_a_page(reply):
+    def do_a_page():
         store = App("crm", redis_url=cluster.url).store
         with closing(store.connection.sockets):
-            return store.upkeep.rebuild(3000, dismissed="dismiss" in reply)
+            return store.upkeep.rebuild(3000)
 
-    pages, reply = 0, wait_for(lambda: "running" not in do_a_page({}) and {"shut out": True})
-    while "done" not in (reply := do_a_page(reply)):
+    wait_for(lambda: "running" not in do_a_page())
+    pages = 0
+    while "done" not in do_a_page():
         pages += 1
     after = json.loads(upgrade.run("dump").stdout)
     with closing(Stored(cluster.url)) as stored:
@@ -254,8 +255,7 @@ def test_every_record_is_the_same_though_a_new_process_does_each_page(cluster, u
         name for name, runs in last_runs.items() if runs and runs[0].job_id and runs[0].ok is False
     ]
     assert app.inspection.troubled_triggers().failing == sorted(failed)
-    messages = [each for each in cluster.raw.lrange("crm.later", 0, -1) if "apexq.turn" not in each]
-    assert messages == ["a task of Celery's own"]
+    assert cluster.raw.lrange("crm.later", 0, -1) == ["a task of Celery's own"]
     cluster.raw.delete("crm.later")
     assert {job.pop("is_running") for job in after["jobs"]} == {False}
     assert {error.pop("type_path") for each in after["errors"].values() for error in each} == {""}

@@ -1,10 +1,10 @@
 """Turns a Celery worker into an apexq worker."""
 
 import logging
+import threading
 from typing import Any
 
-from celery import bootsteps, signals
-from celery.exceptions import WorkerShutdown
+from celery import Task, bootsteps, signals
 from celery.worker import state
 
 from apexq import (
@@ -12,7 +12,6 @@ from apexq import (
     App,
     InvalidSettings,
     StoreUnavailable,
-    UnsuitableStore,
     upgrading,
 )
 from apexq.app import app_of
@@ -21,16 +20,18 @@ from apexq.integrations import celery as celery_setup
 from apexq.logs import EventLog
 from apexq.store import Store
 from apexq.store.connection import patience
-from apexq_workers import log_format
+from apexq_workers import consumer, log_format
 from apexq_workers.control import RemoteControl
 from apexq_workers.heartbeat import Heartbeat, queues_read
+from apexq_workers.messages import JobMessages
 from apexq_workers.prefork import pool_process, spawned
+from apexq_workers.prefork.pool_turn import TurnTaker
 from apexq_workers.prefork.supervisor import PoolSupervisor
 from apexq_workers.prefork.table import ROWS, TurnTable
-from apexq_workers.prefork.task import TurnTask
 from apexq_workers.steps import propagation
 from apexq_workers.steps.step import needs_processes
 from apexq_workers.supervisor import Supervisor
+from apexq_workers.wakes import WakeReader
 from apexq_workers.wide.supervisor import WideSupervisor
 
 log = EventLog("apexq.worker")
@@ -52,7 +53,7 @@ class StepWorker(bootsteps.StartStopStep):
             1 if pool == _SOLO else getattr(worker, "max_concurrency", None) or worker.concurrency
         )
         try:
-            celery_setup.verify(app, worker.app)
+            celery_setup.verify(worker.app)
             app.timetable.declarations(app.settings, app.config)
             app.registry.rules(app.settings)
             if queues := queues_read(app, worker):
@@ -66,6 +67,10 @@ class StepWorker(bootsteps.StartStopStep):
             raise SystemExit(f"Error: {error}") from None
 
         log_format.name_jobs()
+        consumer.extend(worker)
+        self._file = HeartbeatFile(app.settings)
+        self._messages = JobMessages(app, worker)
+        self._wakes = WakeReader(app, store, worker, self._supervisor)
         self._heartbeat = Heartbeat(app, store, worker, self._supervisor, concurrency)
         RemoteControl(app, self._supervisor, self._heartbeat)
         signals.worker_shutting_down.connect(self._stop_claiming)
@@ -73,22 +78,15 @@ class StepWorker(bootsteps.StartStopStep):
         signals.worker_shutdown.connect(self._stop_heartbeat)
 
     def start(self, worker: Any) -> None:
-        file = HeartbeatFile(self._app.settings)
-        while True:
-            state.maybe_shutdown()
-            try:
-                with patience(1):
-                    if upgrading.is_store_ready(self._app):
-                        break
-                file.write(is_ready=True)  # or a rollout would never stop the old workers
-            except StoreUnavailable as error:
-                log(logging.WARNING, "store.unavailable", error=str(error))
-                file.write(is_ready=False)
-            except UnsuitableStore as error:
-                log(logging.CRITICAL, "store.unsuitable", error=str(error))
-                raise WorkerShutdown(1) from None
+        _warn_of_surprises(self._app, worker)
         self._supervisor.start()
-        self._heartbeat.start()
+        self._messages.start()
+        if not self._begin_if_ready():  # the app's own Celery tasks need not wait for the store
+            state.maybe_shutdown()
+            threading.Thread(target=self._begin_once_ready, daemon=True).start()
+
+    def register_with_event_loop(self, worker: Any, hub: Any) -> None:
+        self._supervisor.on_pool_reset()
 
     def close(self, worker: Any) -> None:
         """Also comes for a shutdown by remote control, which sends no signal."""
@@ -99,6 +97,31 @@ class StepWorker(bootsteps.StartStopStep):
 
     def terminate(self, worker: Any) -> None:
         self._supervisor.shut_down(is_cold=True)
+
+    def _begin_once_ready(self) -> None:
+        while not (self._supervisor.is_stopping or self._begin_if_ready()):
+            pass
+
+    def _begin_if_ready(self) -> bool:
+        """Starts taking jobs, or else spends about a second on waiting or on an upgrade."""
+        try:
+            with patience(1):
+                is_ready = upgrading.is_store_ready(self._app)
+        except StoreUnavailable as error:
+            log(logging.WARNING, "store.unavailable", error=str(error))
+            self._file.write(is_ready=False)
+            return False
+        except Exception as error:
+            log(logging.CRITICAL, "store.unsuitable", error=str(error))
+            state.should_stop = 1  # type: ignore[assignment]
+            self._stop_claiming()
+            return False
+        if is_ready:
+            self._heartbeat.start()
+            self._wakes.start()
+        else:
+            self._file.write(is_ready=True)  # or a rollout would never stop the old workers
+        return is_ready
 
     def _stop_claiming(self, **_: object) -> None:
         self._supervisor.stop_claiming()
@@ -113,13 +136,32 @@ def _supervisor_for(app: App, store: Store, worker: Any, pool: str, concurrency:
         return WideSupervisor(app, store.turns, worker, concurrency)
     is_spawned = pool == _PREFORK and spawned.is_the_way_of(worker)
     table = spawned.arrange(app, worker) if is_spawned else TurnTable()
-    task = worker.app.register_task(TurnTask(app, worker.app, table, worker.hostname))
-    task.attach(worker, concurrency)
+    TurnTaker.current = TurnTaker(app, table, worker.hostname)
     if pool == _PREFORK:
         signals.worker_process_init.connect(pool_process.prepare)
     else:
         propagation.install()
+        signals.worker_shutdown.connect(TurnTaker.current.events.close)
     return PoolSupervisor(app, store.turns, worker, table, concurrency)
+
+
+def _warn_of_surprises(app: App, worker: Any) -> None:
+    """For an app that has just adopted apexq, and starts its workers as it always has."""
+    if not queues_read(app, worker):
+        queues = ",".join(f"{app.name}.{each}" for each in app.registry.queues)
+        advice = f"This worker runs no jobs. If it should, add {queues} to its --queues."
+        log(logging.WARNING, "worker.reads_no_job_queue", advice=advice)
+        return
+    own_bases = worker.app.Task.__mro__[: worker.app.Task.__mro__.index(Task)]
+    hooks = ("__call__", "before_start", "on_success", "on_failure", "on_retry", "after_return")
+    found = [name for name in hooks if any(name in vars(base) for base in own_bases)]
+    if found and not app.middleware:
+        advice = (
+            f"Jobs do not use the Celery app's base task, so its {', '.join(found)} will not run "
+            f"for them. If they need what it sets up, such as Flask's app context, pass a "
+            f"middleware to App."
+        )
+        log(logging.WARNING, "worker.base_task_unused", advice=advice)
 
 
 def _require_tables(app: App) -> None:

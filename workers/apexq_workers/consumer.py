@@ -1,16 +1,90 @@
-"""Celery's consumer, made to come back promptly from a loss of Redis, and to bear a full one."""
+"""What apexq adds to Celery's consumer, so that jobs go on whatever becomes of the broker."""
 
-import logging
+import os
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
+from celery.utils.imports import symbol_by_name
 from celery.worker import consumer, state
 
-from apexq.logs import EventLog
+_LARGEST_PREFETCH = 2**16 - 1  # AMQP's limit
 
-log = EventLog("apexq.worker")
+
+def extend(worker: Any) -> None:
+    """The worker's consumer will have these methods on top of its own."""
+    worker.consumer_cls = type("Consumer", (Consumer, symbol_by_name(worker.consumer_cls)), {})
+
+
+class Consumer(consumer.Consumer):
+    app: Any
+    hub: Any
+    controller: Any
+    amqheartbeat: float
+    connection_errors: tuple[type[Exception], ...]
+    channel_errors: tuple[type[Exception], ...]
+
+    def __init__(self, *args: Any, initial_prefetch_count: int, **kwargs: Any) -> None:
+        prefetch = min(initial_prefetch_count, _LARGEST_PREFETCH)
+        super().__init__(*args, initial_prefetch_count=prefetch, **kwargs)  # type: ignore[misc]
+        self._reader, self._writer = os.pipe()
+        os.set_blocking(self._writer, False)
+
+    def register_with_event_loop(self, hub: Any) -> None:
+        super().register_with_event_loop(hub)
+        hub.add_reader(self._reader, os.read, self._reader, 2**16)
+
+    def wake(self) -> None:
+        """From any thread. Without this, what it gave to `call_soon` could wait for a second."""
+        with suppress(BlockingIOError):
+            os.write(self._writer, b".")
+
+    def connect(self) -> Any:
+        """Celery's event loop also serves its pool, and normally stops while the broker is down."""
+        if not self.hub:
+            return super().connect()
+        connecting = Future[Any]()
+        threading.Thread(target=self._connect_for, args=(connecting,), daemon=True).start()
+        with suppress(TimeoutError):
+            connecting.exception(timeout=0.5)
+        if not connecting.done():
+            self._serve_the_pool_until(connecting.done)
+        connection = connecting.result()
+        connection.transport.register_with_event_loop(connection.connection, self.hub)
+        return connection
+
+    def ensure_connected(self, conn: Any) -> Any:
+        if conn.transport.driver_type == "redis":
+            conn.transport.Channel = _bearing_a_full_redis(conn.transport.Channel)
+        return super().ensure_connected(conn)
+
+    def on_connection_error_after_connected(self, exc: Exception) -> None:
+        """Celery 5.7.0 exits here if a Redis channel still holds a message, so close that first."""
+        connection: Any = self.connection
+        if connection.transport.driver_type == "redis" and (channel := connection._default_channel):
+            with suppress(*connection.connection_errors, *connection.channel_errors):
+                channel.close()
+        super().on_connection_error_after_connected(exc)
+
+    def _connect_for(self, connecting: Future[Any]) -> None:
+        try:
+            connecting.set_result(self.connection_for_read(heartbeat=self.amqheartbeat))
+        except BaseException as error:  # such as WorkerShutdown
+            connecting.set_exception(error)
+        self.wake()
+
+    def _serve_the_pool_until(self, is_done: Callable[[], bool]) -> None:
+        self.controller.register_with_event_loop(self.hub)
+        self.hub.add_reader(self._reader, os.read, self._reader, 2**16)
+        while not is_done():
+            # A callback may be left over from the connection that was lost.
+            with suppress(*self.connection_errors, *self.channel_errors):
+                for _ in self.hub.create_loop():
+                    state.maybe_shutdown()
+                    if is_done():
+                        break
 
 
 def _unless_full(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -25,7 +99,6 @@ def _unless_full(method: Callable[..., Any]) -> Callable[..., Any]:
     return tolerant
 
 
-@cache
 def _bearing_a_full_redis(channel: Any) -> Any:
     """A full Redis refuses kombu's bookkeeping, which a worker can do without while it drains."""
     qos = type(
@@ -33,30 +106,3 @@ def _bearing_a_full_redis(channel: Any) -> Any:
     )
     methods = {name: _unless_full(getattr(channel, name)) for name in ("_queue_bind", "_size")}
     return type("Channel", (channel,), {**methods, "QoS": qos})
-
-
-class Consumer(consumer.Consumer):
-    def ensure_connected(self, conn: Any) -> Any:
-        """Celery waits up to 30 s between tries, longer than a lease."""
-
-        def report(error: Exception, interval: float) -> None:
-            log(logging.WARNING, "broker.unavailable", error=str(error))
-
-        conn.transport.Channel = _bearing_a_full_redis(type(conn.transport).Channel)
-        conn = conn.ensure_connection(
-            report,
-            interval_start=0.25,
-            interval_step=0.25,
-            interval_max=2,
-            callback=state.maybe_shutdown,
-        )
-        self.first_connection_attempt = False
-        return conn
-
-    def on_connection_error_after_connected(self, exc: Exception) -> None:
-        """Celery 5.7.0 exits here if the channel still holds a message, so close that first."""
-        connection: Any = self.connection
-        if channel := connection._default_channel:
-            with suppress(*connection.connection_errors, *connection.channel_errors):
-                channel.close()
-        super().on_connection_error_after_connected(exc)

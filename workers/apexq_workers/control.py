@@ -1,4 +1,4 @@
-"""Celery's remote control knows no task by a step's id, so three of its commands are extended."""
+"""Extends Celery's remote control, so that it takes a step for a task."""
 
 import logging
 import threading
@@ -7,68 +7,92 @@ from contextlib import suppress
 from typing import Any
 
 from celery.utils.functional import maybe_list
-from celery.worker import control
+from celery.worker import control, state
+from celery.worker import heartbeat as celerys_heartbeat
 
-from apexq import App, NotFound
+from apexq import ApexqError, App, InvalidJob, NotFound, names
 from apexq.logs import EventLog
 from apexq.store.connection import patience
 from apexq.store.jobs import AbortCall
 from apexq_workers.events import job_id_of
 from apexq_workers.heartbeat import Heartbeat
-from apexq_workers.supervisor import TASK_NAME, RunningStep, Supervisor
+from apexq_workers.supervisor import RunningStep, Supervisor
 
 log = EventLog("apexq.worker")
 
-_PATIENCE_SECONDS = 60
+_PATIENCE_SECONDS = 90  # longer than submits are refused for a failover
 
 
 class RemoteControl:
-    """`active` lists steps. `revoke` aborts a step's job, and `terminate` also stops the step."""
+    """A command may name a step by its task id, or by its job's id."""
 
     def __init__(self, app: App, supervisor: Supervisor, heartbeat: Heartbeat) -> None:
         self._app, self._supervisor, self._heartbeat = app, supervisor, heartbeat
         commands: Any = control.Panel.data
         self._celerys = dict(commands)
-        commands.update(active=self._active, revoke=self._revoke, terminate=self._terminate)
+        commands.update(
+            active=self._active,
+            query_task=self._query_task,
+            revoke=self._revoke,
+            terminate=self._terminate,
+        )
+        # Celery's heartbeat events carry the length of this, which monitors show as "active".
+        vars(celerys_heartbeat)["active_requests"] = self
 
-    def _active(self, state: Any, **options: Any) -> list[dict[str, object]]:
-        tasks = self._celerys["active"](state, **options)
-        steps = [_as_task(step, state.hostname) for step in self._supervisor.running_steps()]
-        return [task for task in tasks if task["type"] != TASK_NAME] + steps
+    def __len__(self) -> int:
+        return len(state.active_requests) + len(self._supervisor.running_steps())
 
-    def _revoke(self, state: Any, task_id: Any, terminate: bool = False, **options: Any) -> Any:
-        task_ids = list(maybe_list(task_id) or ())
-        if steps := [each for each in task_ids if job_id_of(each)]:
-            # Not on the consumer's thread, which must not wait for Redis.
-            threading.Thread(target=self._abort, args=(steps, terminate), daemon=True).start()
-        if tasks := [each for each in task_ids if not job_id_of(each)]:
-            return self._celerys["revoke"](state, tasks, terminate, **options)
-        return {"ok": f"aborting the jobs of {', '.join(steps)}"}
+    def _active(self, worker: Any, **options: Any) -> list[dict[str, object]]:
+        steps = [self._as_task(step, worker) for step in self._supervisor.running_steps()]
+        return [*self._celerys["active"](worker, **options), *steps]
 
-    def _terminate(self, state: Any, **options: Any) -> Any:
-        return self._revoke(state, terminate=True, **options)
+    def _query_task(self, worker: Any, ids: Any, **options: Any) -> dict[str, object]:
+        found: dict[str, object] = self._celerys["query_task"](worker, ids, **options)
+        wanted = set(maybe_list(ids) or ())
+        for step in self._supervisor.running_steps():
+            for each in wanted & {step.task_id, job_id_of(step.task_id)}:
+                found[each] = "active", self._as_task(step, worker)
+        return found
 
-    def _abort(self, task_ids: list[str], stop: bool) -> None:
-        for task_id in task_ids:
-            job_id, reason = str(job_id_of(task_id)), "One of its steps was revoked."
-            with patience(_PATIENCE_SECONDS), suppress(NotFound):
-                abort = AbortCall(op="abort", id=job_id, reason=reason, stop=stop)
-                self._app.store.jobs.submit([abort])
-                log(logging.INFO, "step.revoked", job_id=job_id)
-        self._heartbeat.beat_now()
+    def _revoke(self, worker: Any, task_id: Any, terminate: bool = False, **options: Any) -> Any:
+        """Only the store knows whether an id is a job's, so Celery is told of those too."""
+        task_ids = list(map(str, maybe_list(task_id) or ()))
+        reply = {"ok": f"aborting the jobs of {', '.join(task_ids)}"}
+        if others := [each for each in task_ids if not job_id_of(each)]:
+            reply = self._celerys["revoke"](worker, others, terminate, **options)
+        job_ids = [job_id_of(each) or each for each in task_ids]
+        # Not on the consumer's thread, which must not wait for Redis.
+        threading.Thread(target=self._abort, args=(job_ids, terminate), daemon=True).start()
+        return reply
 
+    def _terminate(self, worker: Any, **options: Any) -> Any:
+        return self._revoke(worker, terminate=True, **options)
 
-def _as_task(step: RunningStep, hostname: str) -> dict[str, object]:
-    """In the form of Celery's `Request.info`."""
-    return {
-        "id": step.task_id,
-        "name": step.name,
-        "type": step.name,
-        "args": [],
-        "kwargs": {},
-        "hostname": hostname,
-        "time_start": time.time() - (time.monotonic() - step.began),
-        "acknowledged": True,
-        "delivery_info": {},
-        "worker_pid": step.pid,
-    }
+    def _abort(self, job_ids: list[str], stop: bool) -> None:
+        reason = "It was revoked through Celery."
+        for job_id in job_ids:
+            try:
+                with patience(_PATIENCE_SECONDS), suppress(InvalidJob, NotFound):
+                    abort = AbortCall(op="abort", id=names.job_id(job_id), reason=reason, stop=stop)
+                    self._app.store.jobs.submit([abort])
+                    log(logging.INFO, "step.revoked", job_id=job_id)
+            except ApexqError as error:
+                log.failure("revoke.failed", error, job_id=job_id)
+                return
+        if stop:
+            self._heartbeat.beat_now()
+
+    def _as_task(self, step: RunningStep, worker: Any) -> dict[str, object]:
+        """In the form of Celery's `Request.info`."""
+        return {
+            "id": step.task_id,
+            "name": step.name,
+            "type": step.name,
+            "args": [],
+            "kwargs": {},
+            "hostname": worker.hostname,
+            "time_start": time.time() - (time.monotonic() - step.began),
+            "acknowledged": True,
+            "delivery_info": {"exchange": "", "routing_key": f"{self._app.name}.{step.queue}"},
+            "worker_pid": step.pid,
+        }

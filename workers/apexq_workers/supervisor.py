@@ -1,15 +1,15 @@
 """What the heartbeat, remote control and shutdown need from a worker, whichever kind it is."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from apexq.store.turns import Renewal
-
-TASK_NAME = "apexq.turn"  # the Celery task that a wake names; see wakes.lua
 
 
 class RunningStep(NamedTuple):
     task_id: str
     name: str
+    queue: str
     pid: int
     began: float  # by the monotonic clock
 
@@ -19,6 +19,12 @@ class Supervisor(Protocol):
     def is_stopping(self) -> bool: ...
 
     def start(self) -> None: ...
+
+    def on_wake(self, queue: str, pass_on: Callable[[], None]) -> None:
+        """Takes work from the queue. `pass_on` leaves a wake for the other workers."""
+
+    def on_pool_reset(self) -> None:
+        """Celery has set up its event loop anew, having lost its broker."""
 
     def tokens(self) -> list[str]:
         """Those of the leases that are to be renewed."""

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 from apexq import ApexqError, App, InvalidJob, JobType, upgrading
 from apexq.client.inspection import StoredTrigger
+from apexq.integrations.celery import is_broker_the_store
 from apexq.jobs.values import explain
 from apexq.records import Health
 from apexq.schedules.timings import DelayTiming
@@ -44,7 +45,7 @@ class Finding:
 @json_option
 @pass_app
 def doctor(app: App, forget_damage: bool, repair: bool, as_json: bool) -> None:
-    """Check Redis, beats, workers, triggers and the quota. Exits 1 if a check fails."""
+    """Check Redis, the broker, beats, workers, triggers and the quota. Exits 1 if a check fails."""
     findings: list[Finding] = []
     if repair:
         upgrading.repair(app)
@@ -73,6 +74,7 @@ def _examine(app: App) -> Iterator[Finding]:
     except ApexqError as error:
         yield Finding("failed", "settings", str(error))
     yield from _outbox(app)
+    yield from _broker(app)
     yield from _redis(app)
     health, triggers = app.health(), list(app.inspection.triggers())
     yield from _damage(app)
@@ -106,6 +108,22 @@ def _outbox(app: App) -> Iterator[Finding]:
         yield Finding("ok", "outbox", f"{plural(outbox.waiting, 'job')} unsent.")
 
 
+def _broker(app: App) -> Iterator[Finding]:
+    if not app.is_adopting or is_broker_the_store(app, app.celery):
+        return
+    where = "Celery's broker"
+    try:
+        with app.celery.connection_for_write() as connection:
+            where += f" at {connection.as_uri().partition('?')[0]}"
+            connection.ensure_connection(max_retries=0)
+    except Exception as error:  # each transport has its own
+        yield Finding(
+            "failed", "broker", f"{where} is unavailable: {error}. Jobs go on without it."
+        )
+    else:
+        yield Finding("ok", "broker", f"{where} answers.")
+
+
 def _redis(app: App) -> Iterator[Finding]:
     report, fsync = app.inspection.server(), app.inspection.fsync_policy()
     warnings = list(report.warnings)
@@ -127,6 +145,13 @@ def _redis(app: App) -> Iterator[Finding]:
     )
     yield Finding("ok", "redis", f"Version {report.version} at {app.address}.{unseen}")
     yield from (Finding("warning", "redis", warning) for warning in warnings)
+    if app.inspection.are_replicas_missing():
+        yield Finding(
+            "failed",
+            "replicas",
+            "The primary has had a replica, and none confirms its writes now, so a failover would "
+            "lose them. Bring one back. If you removed them on purpose, set confirm_replicas = 0.",
+        )
 
 
 def _damage(app: App) -> Iterator[Finding]:

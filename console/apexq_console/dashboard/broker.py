@@ -1,4 +1,4 @@
-"""Flower's Broker page, with each queue's real backlog. Its list holds only a wake or two."""
+"""Flower's Broker page, with apexq's queues beside those that are on the broker."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,33 +6,65 @@ from typing import Any
 from flower.api.tasks import GetQueueLengths
 from flower.views.broker import BrokerView
 
+from apexq import App
+from apexq.logs import EventLog
 from apexq_console.dashboard.handler import off_the_loop
 
+log = EventLog("apexq.dashboard")
 
-class _WithBacklogs:
-    def __init__(self, handler: Any, flowers_broker: Any) -> None:
-        self._handler, self._flowers_broker = handler, flowers_broker
+Row = dict[str, object]
 
-    async def queues(self, names: Iterable[str]) -> list[dict[str, object]]:
-        app_name, health = await off_the_loop(self._handler, lambda app: (app.name, app.health()))
-        ours: dict[str, dict[str, object]] = {
-            f"{app_name}.{name}": {
-                "messages": queue.waiting,
-                "messages_ready": queue.waiting,
-                "messages_unacknowledged": queue.running,
-                "consumers": sum(name in worker.queues for worker in health.workers),
-            }
-            for name, queue in health.queues.items()
+
+class _Queues:
+    """It stands in for Flower's client of the broker, which knows only Redis and RabbitMQ."""
+
+    def __init__(self, handler: Any, rabbitmqs_api: Any) -> None:
+        self._handler, self._rabbitmqs_api = handler, rabbitmqs_api
+
+    async def queues(self, names: Iterable[str]) -> list[Row]:
+        rows = await off_the_loop(self._handler, _in_the_store)
+        others = [name for name in names if name not in {row["name"] for row in rows}]
+        if self._rabbitmqs_api:  # it knows more than the counts
+            return [*rows, *await self._rabbitmqs_api.queues(others)]
+        return rows + await off_the_loop(self._handler, lambda app: _on_the_broker(app, others))
+
+
+def _in_the_store(app: App) -> list[Row]:
+    health = app.health()
+    return [
+        {
+            "name": f"{app.name}.{name}",
+            "messages": queue.waiting,
+            "messages_ready": queue.waiting,
+            "messages_unacknowledged": queue.running,
+            "consumers": sum(name in worker.queues for worker in health.workers),
         }
-        others = await self._flowers_broker.queues([name for name in names if name not in ours])
-        return [*({"name": name, **figures} for name, figures in ours.items()), *others]
+        for name, queue in health.queues.items()
+    ]
+
+
+def _on_the_broker(app: App, names: list[str]) -> list[Row]:
+    try:
+        with app.celery.connection_for_read() as connection:
+            connection.ensure_connection(max_retries=0)
+            return [{"name": name, "messages": _length(connection, name)} for name in names]
+    except Exception as error:  # each transport has its own
+        log.failure("broker.unavailable", error)
+        return []
+
+
+def _length(connection: Any, name: str) -> int:
+    try:
+        return int(connection.default_channel.queue_declare(name, passive=True).message_count)
+    except connection.channel_errors:  # there is no such queue, as on Redis when it is empty
+        return 0
 
 
 class BrokerPage(BrokerView):  # type: ignore[misc]
-    def get_broker(self) -> _WithBacklogs:
-        return _WithBacklogs(self, super().get_broker())
+    def get_broker(self) -> _Queues:
+        return _Queues(self, self.application.options.broker_api and super().get_broker())
 
 
 class QueueLengths(GetQueueLengths):  # type: ignore[misc]
-    def get_broker(self) -> _WithBacklogs:
-        return _WithBacklogs(self, super().get_broker())
+    def get_broker(self) -> _Queues:
+        return _Queues(self, self.application.options.broker_api and super().get_broker())

@@ -24,7 +24,7 @@ def headers_for(
     own = dict(inherited)
     for hook in on_submit:
         hook(job, own)
-    stored, traced = _checked(own), dict(own)
+    stored, traced = stored_headers(own), dict(own)
     for tracer in tracers():
         tracer.inject(traced)
     if traced != own and len(with_traces := to_json(traced)) <= _MOST_BYTES:
@@ -34,7 +34,7 @@ def headers_for(
     return None if own == inherited else stored
 
 
-def _checked(headers: dict[str, str]) -> str:
+def stored_headers(headers: dict[str, str]) -> str:
     for name, value in headers.items():
         if not (isinstance(name, str) and isinstance(value, str)):
             raise InvalidJob(

@@ -41,6 +41,9 @@ class Inspection:
     def fsync_policy(self) -> str | None:
         return self._store().connection.fsync_policy()
 
+    def are_replicas_missing(self) -> bool:
+        return self._store().connection.are_replicas_missing()
+
     def damage(self) -> tuple[int, list[Damage]]:
         """How many reports of damage there are, and the latest."""
         return self._store().overview.damage()

@@ -18,20 +18,21 @@ if TYPE_CHECKING:
 
 SCHEDULER = "apexq_beat.scheduler:Scheduler"
 _BOOTSTEP = "apexq_workers.bootstep:StepWorker"
+_SUPPLIED = "apexq_supplied_the_broker"
 _OTHER_SCHEDULER = (
     "Celery's beat scheduler is {!r}, which would never fire apexq's triggers. Remove "
     "beat_scheduler and --scheduler. `apexq import-periodic-tasks` takes over django-celery-beat's."
 )
 
-# Set only where an existing app has not chosen for itself.
+# A worker that gave up on its broker would stop running jobs too. These are set only where an
+# existing app has not chosen for itself.
 _DEFAULTS = {
-    "worker_consumer": "apexq_workers.consumer:Consumer",
-    "worker_disable_prefetch": True,
-    "worker_cancel_long_running_tasks_on_connection_loss": False,
     "broker_connection_retry_on_startup": True,
     "broker_connection_max_retries": None,
     "broker_channel_error_retry": True,
+    "beat_scheduler": SCHEDULER,
 }
+_REDIS_OPTIONS = {"socket_timeout": 10, "socket_connect_timeout": 5, "socket_keepalive": True}
 
 
 class Owner(Protocol):
@@ -45,6 +46,21 @@ class Owner(Protocol):
     def address(self) -> RedisAddress: ...
 
 
+class JobRoutes:
+    """Sends a Celery message that names a job to that job's queue, which some worker must read."""
+
+    def __init__(self, app: Owner | None) -> None:
+        self._app = app
+
+    def __call__(self, name: str, *_: object, **__: object) -> str | None:
+        definition = self._app and self._app.registry.get(name)
+        return f"{self._app.name}.{definition.queue}" if self._app and definition else None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Celery pickles its settings for a spawned pool, and an App cannot be pickled."""
+        return JobRoutes, (None,)
+
+
 def address_in(settings: Settings) -> RedisAddress:
     return RedisAddress.parse(
         settings.redis_url.get_secret_value() if settings.redis_url else DEFAULT_URL,
@@ -54,15 +70,26 @@ def address_in(settings: Settings) -> RedisAddress:
 
 
 def address_of_adopted(settings: Settings, celery: "Celery") -> RedisAddress:
-    """The setting redis_url; without it, whatever kombu makes of the app's own settings."""
+    """The setting redis_url. Without it, a broker that is Redis, reached as kombu reaches it."""
+    broker = None if settings.redis_url else _redis_broker_of(celery)
+    if broker and _SUPPLIED not in celery.conf:
+        return _through_kombu(broker, celery)
+    return address_in(settings)
+
+
+def is_broker_the_store(app: Owner, celery: "Celery") -> bool:
+    broker = _redis_broker_of(celery)
+    return bool(broker and broker.is_same_database(app.address))
+
+
+def _redis_broker_of(celery: "Celery") -> RedisAddress | None:
+    """Only where it is, since how to connect is kombu's to say. None for any other kind."""
     conf = celery.conf
-    if settings.redis_url:
-        address = address_in(settings)
-    else:
-        address = _broker_address(celery, conf.broker_write_url)
-        address = replace(address, open_pool=partial(_kombus_pool, celery))
-    _require_broker_at(address, celery)
-    return replace(address, list_prefix=conf.broker_transport_options.get("global_keyprefix", ""))
+    url = conf.broker_write_url
+    if not _is_redis(url):
+        return None
+    without_options = re.sub(r"\?[^;]*", _only_the_database, _joined(url))
+    return RedisAddress.parse(without_options, conf.broker_transport_options.get("master_name"))
 
 
 def create(app: Owner) -> "Celery":
@@ -71,23 +98,21 @@ def create(app: Owner) -> "Celery":
     # A `shared_task` goes to the current app, which must stay the program's own if it has one.
     celery, url = Celery(app.name, set_as_current=not _others(_state)), app.address.broker_url
     celery.conf.update(
-        broker_url=url,
         broker_read_url=url,  # unlike broker_url, these win over another app's CELERY_BROKER_URL
         broker_write_url=url,
         task_default_queue=f"{app.name}.celery",
+        task_routes=[JobRoutes(app)],
         control_exchange=app.name,
         event_exchange=f"{app.name}.events",
         event_queue_prefix=f"{app.name}.events",
         result_expires=None,
         timezone=_zone_for_celery(app.settings.timezone),
         broker_transport_options={
-            **app.address.broker_options,
-            **{
-                f"{name}_key": f"{app.name}.{name}"
-                for name in ("unacked", "unacked_index", "unacked_mutex")
-            },
+            f"{name}_key": f"{app.name}.{name}"
+            for name in ("unacked", "unacked_index", "unacked_mutex")
         },
     )
+    _supply_the_broker(celery, app.address, app.name)
     return adopt(app, celery)
 
 
@@ -110,9 +135,8 @@ def owner_of(celery: "Celery") -> Owner:
     return owner
 
 
-def verify(app: Owner, celery: "Celery") -> None:
+def verify(celery: "Celery") -> None:
     """For a worker or a beat, as it starts."""
-    _require_broker_at(app.address, celery)
     if celery.conf.beat_scheduler != SCHEDULER:
         raise InvalidSettings(_OTHER_SCHEDULER.format(celery.conf.beat_scheduler))
 
@@ -146,28 +170,33 @@ def _others(state: Any) -> list["Celery"]:
 
 def _configure(sender: "Celery", **_: object) -> None:
     conf: Any = sender.conf
-    options = {"socket_timeout": 10, "socket_connect_timeout": 5, "socket_keepalive": True}
     if not conf.broker_write_url:
-        address = address_in(owner_of(sender).settings)
-        conf.broker_url = address.broker_url
-        options |= address.broker_options
-    conf.broker_transport_options = options | conf.broker_transport_options
-    conf.accept_content = sorted({*conf.accept_content, "json"})
-    for name, value in {**_DEFAULTS, "beat_scheduler": SCHEDULER}.items():
+        app = owner_of(sender)
+        _supply_the_broker(sender, address_in(app.settings), app.name)
+    if _is_redis(conf.broker_write_url):
+        conf.broker_transport_options = _REDIS_OPTIONS | conf.broker_transport_options
+    for name, value in _DEFAULTS.items():
         if not conf.value_set_for(name):
             conf[name] = value
 
 
-def _require_broker_at(address: RedisAddress, celery: "Celery") -> None:
-    """Scripts push Celery's messages themselves, so the broker must be the store."""
-    for url in (celery.conf.broker_read_url, celery.conf.broker_write_url):
-        broker = _broker_address(celery, url or "")
-        if not broker.is_same_database(address):
-            raise InvalidSettings(
-                f"Celery's broker is {broker}, and apexq's store is {address}. They must be "
-                f"one Redis database, so that a job and its message are written together. "
-                f"Set only redis_url or only the broker, or make them equal."
-            )
+def _supply_the_broker(celery: Any, address: RedisAddress, app_name: str) -> None:
+    from apexq.integrations.kombu import options_to_follow_the_slot
+
+    conf, options = celery.conf, address.broker_options
+    if address.may_be_cluster:
+        options |= options_to_follow_the_slot(address, app_name)
+    conf.broker_url, conf[_SUPPLIED] = address.broker_url, True
+    conf.broker_transport_options = options | conf.broker_transport_options
+
+
+def _is_redis(url: str | list[str] | None) -> bool:
+    schemes = ("redis://", "rediss://", "redis+socket://", "sentinel://")
+    return _joined(url or "").startswith(schemes)
+
+
+def _joined(url: str | list[str]) -> str:
+    return url if isinstance(url, str) else ";".join(url)
 
 
 def _require_our_scheduler(sender: Any, **_: object) -> None:
@@ -182,48 +211,23 @@ def _zone_for_celery(name: str) -> object:
     return name if isinstance(zone, ZoneInfo) else zone
 
 
-def _broker_address(celery: "Celery", url: str | list[str]) -> RedisAddress:
-    """Only where it is. How to connect is kombu's to say."""
-    url = url if isinstance(url, str) else ";".join(url)
-    scheme = url.partition("://")[0]
-    if not scheme.startswith(("redis", "sentinel")):
-        raise InvalidSettings(
-            f"Celery's broker is {scheme[:12]}://…, and apexq needs it to be Redis: a job and its "
-            f"message are written together. Move the broker, or let apexq make its own Celery app."
-        )
-    without_options = re.sub(r"\?[^;]*", _only_the_database, url)
-    return RedisAddress.parse(
-        without_options, celery.conf.broker_transport_options.get("master_name")
-    )
-
-
 def _only_the_database(query: re.Match[str]) -> str:
     return "?" + "".join(re.findall(r"\bvirtual_host=\d+", query[0]))
 
 
-def _kombus_pool(celery: "Celery", overrides: dict[str, Any]) -> Any:
-    """A pool of its own, made as kombu makes one: with its TLS, credentials and Sentinels."""
-    connection = celery.connection_for_write()
-    transport: Any = connection.transport
-    kombus = transport.Channel
+def _through_kombu(broker: RedisAddress, celery: "Celery") -> RedisAddress:
+    from apexq.integrations.kombu import pool_like
 
-    def parameters(channel: Any, asynchronous: bool = False) -> Any:
-        return kombus._connparams(channel, asynchronous) | overrides
-
-    return type("Channel", (kombus,), {"_connparams": parameters})(transport).pool
+    return replace(broker, open_pool=partial(pool_like, celery.connection_for_write))
 
 
 def _add_queues(instance: Any, **_: object) -> None:
     """Runs once the jobs are imported, and before `-Q` and `-X` choose among the queues."""
-    from kombu import Exchange, Queue
+    from apexq.integrations.kombu import queue_for
 
     celery = instance.app
     if "apexq" in vars(celery):
-        app = owner_of(celery)
-        # A wake needs no acknowledging. But that is what limits prefetch, and a task of the app's
-        # own that shares the queue may rely on it.
-        acks_late = any(task.acks_late for task in celery.tasks.values())
-        no_ack = bool(celery.conf.worker_disable_prefetch) and not acks_late
+        app, queues = owner_of(celery), celery.amqp.queues
         for name in (f"{app.name}.{queue}" for queue in app.registry.queues):
-            queue = Queue(name, Exchange(name), routing_key=name, no_ack=no_ack)
-            celery.amqp.queues.select_add(queue)
+            is_on_redis = _is_redis(celery.conf.broker_read_url)
+            queues.select_add(queues.get(name) or queue_for(name, is_on_redis))

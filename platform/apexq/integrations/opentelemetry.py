@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
+from functools import partial
 
 from opentelemetry import context, propagate, trace
+
+from apexq.integrations.tracing import Attributes, NoteError
 
 
 def is_in_use() -> bool:
@@ -16,12 +19,18 @@ def inject(headers: MutableMapping[str, str]) -> None:
 
 
 @contextmanager
-def span(name: str, headers: Mapping[str, str], about: Mapping[str, str | int]) -> Iterator[None]:
+def span(name: str, headers: Mapping[str, str], about: Attributes) -> Iterator[NoteError]:
+    # A step starts in an empty context. So if there is a span already, Celery's instrumentation has
+    # made it for this step, on hearing the signal task_prerun.
+    if (current := trace.get_current_span()).get_span_context().is_valid:
+        current.set_attributes(about)
+        yield partial(_note_error, current, True)
+        return
     token = context.attach(propagate.extract(headers, context.Context()))
     try:
-        tracer = trace.get_tracer("apexq")
-        with tracer.start_as_current_span(name, kind=trace.SpanKind.CONSUMER, attributes=about):
-            yield
+        start = trace.get_tracer("apexq").start_as_current_span
+        with start(name, kind=trace.SpanKind.CONSUMER, attributes=about) as current:
+            yield partial(_note_error, current, False)
     finally:
         context.detach(token)
 
@@ -31,7 +40,12 @@ def flush() -> None:
         force_flush(5000)
 
 
-def note_error(error: BaseException, is_final: bool) -> None:
-    current = trace.get_current_span()
-    current.record_exception(error)
-    current.set_status(trace.StatusCode.ERROR, type(error).__name__)
+def _note_error(
+    current: trace.Span, is_celerys: bool, error: BaseException, is_final: bool
+) -> None:
+    kind = type(error)
+    path = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+    current.set_attribute("error.type", path)
+    if not (is_celerys and is_final):  # or the instrumentation records it
+        current.record_exception(error)
+        current.set_status(trace.StatusCode.ERROR, kind.__name__)

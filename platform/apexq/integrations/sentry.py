@@ -1,4 +1,7 @@
-"""A step is a span of the trace that submitted its job, and its final error is one event."""
+"""A step is a span of the trace that submitted its job, and its final error is one event.
+
+Sentry's own Celery integration wraps the call of a task, which cannot hold a coroutine's step.
+"""
 
 from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
@@ -8,7 +11,7 @@ import sentry_sdk
 from sentry_sdk.integrations.logging import ignore_logger
 from sentry_sdk.utils import event_from_exception
 
-from apexq.integrations.tracing import STEP_LOGGER
+from apexq.integrations.tracing import STEP_LOGGER, Attributes, NoteError
 
 _sdk: Any = sentry_sdk  # its versions 2 and 3 differ
 _BAGGAGE = "sentry-baggage"  # OpenTelemetry has the plain name
@@ -27,12 +30,12 @@ def inject(headers: MutableMapping[str, str]) -> None:
 
 
 @contextmanager
-def span(name: str, headers: Mapping[str, str], about: Mapping[str, str | int]) -> Iterator[None]:
+def span(name: str, headers: Mapping[str, str], about: Attributes) -> Iterator[NoteError]:
     incoming = {"sentry-trace": headers.get("sentry-trace"), "baggage": headers.get(_BAGGAGE)}
     incoming = {key: value for key, value in incoming.items() if value}
     with _sdk.isolation_scope() as scope:
         scope.clear_breadcrumbs()
-        scope.set_tags(about)
+        scope.set_tags({key: about[key] for key in about if key.startswith("apexq.")})
         if hasattr(_sdk, "start_transaction"):
             scope.set_new_propagation_context()
             started = _sdk.start_transaction(
@@ -44,14 +47,14 @@ def span(name: str, headers: Mapping[str, str], about: Mapping[str, str | int]) 
                 name=name, attributes={"sentry.op": "queue.process", **about}, parent_span=None
             )
         with started:
-            yield
+            yield _note_error
 
 
 def flush() -> None:
     _sdk.flush()
 
 
-def note_error(error: BaseException, is_final: bool) -> None:
+def _note_error(error: BaseException, is_final: bool) -> None:
     if hasattr(current := _sdk.get_current_span(), "set_status"):
         current.set_status("internal_error")
     elif current:

@@ -1,13 +1,17 @@
-"""OpenTelemetry and Sentry, for a program that uses them. One that does not imports neither."""
+"""OpenTelemetry, Sentry and New Relic, for a program that uses them. No other imports them."""
 
 import sys
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from importlib import import_module
 from typing import Protocol, cast
 
 STEP_LOGGER = "apexq.worker.step"
+
+Attributes = Mapping[str, str | int]
+# It takes the step's error, and whether no retry will follow.
+NoteError = Callable[[BaseException, bool], None]
 
 
 class Tracer(Protocol):
@@ -16,21 +20,20 @@ class Tracer(Protocol):
     def is_in_use(self) -> bool: ...
     def inject(self, headers: MutableMapping[str, str]) -> None: ...
     def span(
-        self, name: str, headers: Mapping[str, str], about: Mapping[str, str | int]
-    ) -> AbstractContextManager[object]: ...
-    def note_error(self, error: BaseException, is_final: bool) -> None:
-        """It is called inside the step's span."""
-
+        self, name: str, headers: Mapping[str, str], about: Attributes
+    ) -> AbstractContextManager[NoteError]: ...
     def flush(self) -> None:
         """Exports what is buffered."""
 
 
 def tracers() -> list[Tracer]:
-    found = []
-    if "opentelemetry.trace" in sys.modules and _tracer("opentelemetry").is_in_use():
+    found, modules = [], sys.modules
+    if "opentelemetry.trace" in modules and _tracer("opentelemetry").is_in_use():
         found.append(_tracer("opentelemetry"))
-    if "sentry_sdk" in sys.modules and _tracer("sentry").is_in_use():
+    if "sentry_sdk" in modules and _tracer("sentry").is_in_use():
         found.append(_tracer("sentry"))
+    if "newrelic.api.application" in modules and _tracer("newrelic").is_in_use():
+        found.append(_tracer("newrelic"))
     return found
 
 

@@ -29,6 +29,8 @@ _SCHEMES = {
     "redis+socket": "unix",
 }
 
+Node = tuple[str, int]  # a host and a port
+
 
 def is_loopback(host: str) -> bool:
     return host.strip("[]") in ("127.0.0.1", "localhost", "::1")
@@ -37,7 +39,7 @@ def is_loopback(host: str) -> bool:
 @dataclass(frozen=True, kw_only=True)
 class RedisAddress:
     scheme: str
-    hosts: tuple[tuple[str, int], ...]
+    hosts: tuple[Node, ...]
     path: str
     database: int
     username: str | None
@@ -49,7 +51,6 @@ class RedisAddress:
     open_pool: Callable[[dict[str, Any]], redis.ConnectionPool] | None = field(
         default=None, repr=False
     )
-    list_prefix: str = ""  # what kombu puts before a queue's name: its global_keyprefix
 
     @classmethod
     def parse(
@@ -71,7 +72,7 @@ class RedisAddress:
 
     @classmethod
     def _parse(cls, url: str, master: str | None, sentinel_password: str | None) -> "RedisAddress":
-        urls = [urlsplit(each) for each in url.split(";")]
+        urls = [urlsplit(each.strip()) for each in url.split(";")]
         first = urls[0]
         scheme, query = _SCHEMES[first.scheme], dict(parse_qsl(first.query))
         in_path = "" if scheme == "unix" else first.path.strip("/")
@@ -79,7 +80,7 @@ class RedisAddress:
         password = query.pop("password", first.password and unquote(first.password))
         provider = query.pop("credential_provider", None)
         unknown = query.keys() - (_TLS_OPTIONS if scheme == "rediss" else ())
-        if unknown or first.fragment or (len(urls) > 1 and scheme != "sentinel"):
+        if unknown or first.fragment or (len(urls) > 1 and scheme == "unix"):
             raise ValueError
         if "ssl_cert_reqs" in query:  # Celery spells it CERT_REQUIRED
             query["ssl_cert_reqs"] = query["ssl_cert_reqs"].lower().removeprefix("cert_")
@@ -105,6 +106,10 @@ class RedisAddress:
     def is_loopback(self) -> bool:
         return self.scheme == "redis" and is_loopback(self.hosts[0][0])
 
+    @property
+    def may_be_cluster(self) -> bool:
+        return self.scheme in ("redis", "rediss") and not self.open_pool
+
     def is_same_database(self, other: "RedisAddress") -> bool:
         def place(address: RedisAddress) -> object:
             hosts = {("" if is_loopback(host) else host, port) for host, port in address.hosts}
@@ -122,7 +127,8 @@ class RedisAddress:
             {"credential_provider": self.credential_provider} if self.credential_provider else {}
         )
         query = urlencode(self.tls | provider)
-        return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
+        suffix = f"{'&' if '?' in url else '?'}{query}" if query else ""
+        return ";".join(each + suffix for each in url.split(";"))
 
     @property
     def broker_options(self) -> dict[str, Any]:
@@ -133,7 +139,8 @@ class RedisAddress:
             "sentinel_kwargs": {"password": self.sentinel_password, "socket_timeout": 1},
         }
 
-    def pool(self, timeout: float) -> redis.ConnectionPool:
+    def pool(self, timeout: float, node: Node | None = None) -> redis.ConnectionPool:
+        """`node` is one of a cluster, to connect to in place of the first that the URL names."""
         options: dict[str, Any] = {
             "protocol": 2,
             "socket_timeout": timeout,
@@ -158,7 +165,7 @@ class RedisAddress:
                 self.sentinel_master, **options
             ).connection_pool
             return pool
-        host, port = self.hosts[0]
+        host, port = node or self.hosts[0]
         kind = redis.SSLConnection if self.tls else redis.Connection
         options |= {"host": host, "port": port, **self.tls}
         if "ssl_check_hostname" in options:

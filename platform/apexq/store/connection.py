@@ -4,28 +4,26 @@ Every script is safe to send twice, so a call that fails with a temporary error 
 """
 
 import logging
-import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
-from functools import partial
-from operator import methodcaller
 from typing import Any, TypeVar
 
-import hiredis
 import redis
 from pydantic_core import from_json, to_json
-from redis.exceptions import MasterDownError, NoPermissionError, OutOfMemoryError, ReadOnlyError
+from redis.exceptions import NoPermissionError
 
 from apexq.errors import ScriptFailed, StoreUnavailable, UnsuitableStore, UpgradePending
 from apexq.logs import EventLog
 from apexq.settings.schema import Limits
+from apexq.store import failures
 from apexq.store.address import RedisAddress
+from apexq.store.cluster import Keyspace
 from apexq.store.refusals import error_for
-from apexq.store.replicas import Replicas, TooFewReplicas
+from apexq.store.replicas import Replicas
 from apexq.store.scripts import library
-from apexq.store.sockets import Sockets
+from apexq.store.server import Server
 from apexq.store.suitability import ServerReport, judge
 
 T = TypeVar("T")
@@ -34,32 +32,18 @@ Reply = dict[str, Any]
 # function of this type answers in the script's place. It returns None if the store has opened.
 IfClosed = Callable[[], Reply | None]
 
-pack_command: Callable[[Any], bytes] = hiredis.pack_command
-
-_read_reply = methodcaller("read_response")
-
 log = EventLog("apexq.store")
 
-_TEMPORARY_ERRORS = (
-    redis.ConnectionError,  # This includes LOADING, which a server answers while it starts.
-    redis.TimeoutError,
-    redis.InvalidResponse,
-    MasterDownError,
-    ReadOnlyError,
-    OutOfMemoryError,
-    TooFewReplicas,
-)
-# redis-py has no class for these error codes, so it leaves them at the start of the message.
-# It strips every code for which it has a class, so such a code would never match here.
-_TEMPORARY_REFUSALS = ("BUSY ", "MISCONF ", "NOREPLICAS ")
 # These scripts skip WAIT, because no caller is promised that their writes last. If a failover
 # loses such a write, it is made again or a later write replaces it.
 _UNREPORTED = frozenset(
     {
         *("check_in", "check_out", "declare", "fire", "note", "note_memory", "publish"),
-        *("recover", "release", "renew", "rewind", "trim"),
+        *("pass_on", "recover", "release", "renew", "rewind", "trim"),
     }
 )
+# The caller of these is told that its jobs are safe, so they are refused during a failover.
+_SUBMITS = frozenset({"transitions/submit", "setup/hold"})
 _patience: ContextVar[float | None] = ContextVar("apexq.patience", default=None)
 
 
@@ -104,11 +88,10 @@ class Connection:
         self.app_name, self.address = app_name, address
         # A socket gets half of the timeout. If it was dropped silently, there is then time left to
         # try again on a new one.
-        self.sockets = Sockets(address, timeout / 2)
-        ask = partial(self._send, b"INFO", b"replication")
-        self._replicas = Replicas(confirm_replicas, address, ask, reconnect=self.sockets.close)
-        self._wait_ms = b"%d" % min(1000, 400 * timeout)
-        self._timeout, self._limits, self._clock = timeout, limits, clock
+        self.server = Server(Keyspace(address, app_name), timeout / 2)
+        self.sockets = self.server.sockets
+        self._replicas = Replicas(self.server, confirm_replicas, int(min(1000, 400 * timeout)))
+        self.timeout, self._limits, self._clock = timeout, limits, clock
         # This identifies the store that was last checked. Each call sends it, so that a script can
         # notice that Redis has since been emptied or replaced, and ask for a new check.
         self.born: str | None = None
@@ -125,17 +108,17 @@ class Connection:
 
     def seed(self) -> Reply:
         """Initialise an empty store, and return its format and limits."""
-        limits, prefix = limits_for_lua(self._limits), self.address.list_prefix
-        return self.setup("seed", limits=limits, list_prefix=prefix, born=self.born)
+        return self.setup("seed", limits=limits_for_lua(self._limits), born=self.born)
 
     def check(self) -> ServerReport:
         """Raise if the server or its stored format is unsuitable. Initialise an empty store."""
         try:
-            report = judge(self._persist(self._send, b"INFO").decode())
+            info = self.persist(self.server.send, b"INFO").decode()
         except redis.ResponseError as error:  # For example, the URL's database does not exist.
             raise UnsuitableStore(
                 f"Redis at {self.address} answers: {error}. Check redis_url."
             ) from None
+        report = judge(info, self.address.may_be_cluster)
         if report.faults:
             raise UnsuitableStore(
                 f"Redis at {self.address} is unsuitable. {' '.join(report.faults)}"
@@ -151,10 +134,21 @@ class Connection:
     def fsync_policy(self) -> str | None:
         """The server's appendfsync setting, or None if the server does not allow CONFIG."""
         try:
-            setting: Any = self._send(b"CONFIG", b"GET", b"appendfsync")
+            setting: Any = self.server.send(b"CONFIG", b"GET", b"appendfsync")
         except redis.RedisError:
             return None
         return setting[1].decode() if setting else None
+
+    def is_on_cluster(self) -> bool:
+        return self.persist(self.server.keyspace.is_cluster, self.timeout / 2)
+
+    def are_replicas_missing(self) -> bool:
+        """True if the primary has had a replica, and none confirms a write now."""
+        self.setup("mark", must_last=True)
+        return self._replicas.are_missing
+
+    def watch_replicas(self) -> None:
+        self.persist(self._replicas.watch)
 
     def _require_format(self, found: Reply) -> None:
         holds = f"Redis at {self.address} holds {self.app_name!r}"
@@ -180,7 +174,7 @@ class Connection:
             reply := self._evaluate(script, args, must_last)
         ):
             try:
-                self.check() if if_closed else self._persist(self.check)
+                self.check() if if_closed else self.persist(self.check)
             except UpgradePending:
                 if not if_closed:
                     raise
@@ -188,7 +182,7 @@ class Connection:
                     reply = answer
                     break
         if reply.pop("wants_memory", False):
-            info = self._persist(self._send, b"INFO", b"memory").decode()
+            info = self.persist(self.server.send, b"INFO", b"memory").decode()
             self._evaluate("transitions/note_memory", {"info": info})
         if "refused" in reply:
             raise error_for(reply)
@@ -197,18 +191,13 @@ class Connection:
     def _evaluate(self, script: str, args: dict[str, Any], must_last: bool = False) -> Reply:
         args = present(**args) if None in args.values() else args.copy()
         attachments = args.pop("attachments", ())
-        command = (
-            b"FCALL",
-            library().functions[script],
-            b"0",
-            self.app_name,
-            to_json(args),
-            self.born or "",
-            b"%d" % self._clock() if self._clock else b"",
-            *attachments,
-        )
+        now = b"%d" % self._clock() if self._clock else b""
+        arguments = (to_json(args), self.born or "", now, *attachments)
         try:
-            answer = self._persist(self._call, command, must_last)
+            if must_last:
+                answer = self.persist(self._replicas.call, script, arguments, script in _SUBMITS)
+            else:
+                answer = self.persist(self.server.call, script, arguments)
         except redis.ResponseError as error:
             raise ScriptFailed(f"{script}.lua failed: {library().locate(str(error))}") from None
         if type(answer) is list:
@@ -221,45 +210,8 @@ class Connection:
                 log(logging.ERROR, "store.damaged", problem=problem)
         return reply
 
-    def _call(self, command: tuple[Any, ...], must_last: bool) -> Any:
-        replicas = must_last and self._replicas.to_wait_for()
-        try:
-            return self._send(*command, replicas=replicas)
-        except redis.ResponseError as error:
-            if str(error) != "Function not found" and not _is_unknown_command(error):
-                raise
-        try:
-            self._send(b"FUNCTION", b"LOAD", b"REPLACE", library().source)
-            return self._send(*command, replicas=replicas)
-        except redis.ResponseError as error:
-            if not _is_unknown_command(error):
-                raise
-        raise UnsuitableStore(
-            f"Redis at {self.address} is unsuitable. It lacks FUNCTION LOAD or FCALL; use Redis "
-            f"7.0 or later, or Valkey, on a service that allows them."
-        )
-
-    def _send(self, *command: bytes | str, replicas: int = 0) -> Any:
-        """Send one command, and wait until `replicas` replicas have confirmed its writes."""
-        request = pack_command(command)
-        if not replicas:
-            return self.sockets.send(request, _read_reply)
-        reply, confirmed = self.sockets.send(request + self._waiting(replicas), _read_confirmed)
-        if self._replicas.is_settled_by(confirmed):
-            return reply
-        return self._send(*command, replicas=self._replicas.to_wait_for())
-
-    def _waiting(self, replicas: int) -> bytes:
-        """The commands that follow a script to wait for the replicas.
-
-        WAIT covers only the writes made on its own connection. A script that is sent again on a new
-        connection writes nothing, so WAIT alone would confirm nothing. PUBLISH is replicated, so it
-        gives WAIT a write that comes after those of the first attempt.
-        """
-        mark = pack_command((b"PUBLISH", f"apexq:{self.app_name}:written", b""))
-        return mark + pack_command((b"WAIT", replicas, self._wait_ms))
-
-    def _persist(self, send: Callable[..., T], *args: object) -> T:
+    def persist(self, send: Callable[..., T], *args: object) -> T:
+        """Calls `send` again after each temporary error, until the caller's patience runs out."""
         started, pause = time.monotonic(), 0.01
         while True:
             try:
@@ -273,35 +225,16 @@ class Connection:
                 if self._is_out_of_patience(started, pause):
                     raise
             except redis.RedisError as error:
-                if not _is_temporary(error):
+                if not failures.is_temporary(error):
                     raise
                 if self._is_out_of_patience(started, pause):
-                    raise StoreUnavailable(
-                        f"Redis at {self.address} is unavailable: {str(error).rstrip('.')}. "
-                        + self._advice(error)
-                    ) from None
+                    raise StoreUnavailable(failures.explain(error, self.address)) from None
             time.sleep(pause)
             pause = min(2 * pause, 0.5)
 
-    def _advice(self, error: redis.RedisError) -> str:
-        if isinstance(error, TooFewReplicas):
-            return "Check its replicas, or lower that setting."
-        if isinstance(error, OutOfMemoryError):
-            return (
-                "Its memory is full, so it cannot load the function library that this release of "
-                "apexq needs. Raise maxmemory, or free memory by deleting other programs' keys."
-            )
-        if isinstance(error, MasterDownError | ReadOnlyError):
-            return (
-                "It is a replica, and apexq needs the primary. Wait for the failover to end, or "
-                "point redis_url at the primary."
-            )
-        start = " `apexq dev` starts one." if self.address.is_loopback else ""
-        return f"Check that it is running, and that redis_url is right.{start}"
-
     def _is_out_of_patience(self, started: float, pause: float) -> bool:
         patient_for = _patience.get()
-        limit = self._timeout if patient_for is None else patient_for
+        limit = self.timeout if patient_for is None else patient_for
         return time.monotonic() + pause - started > limit
 
 
@@ -309,35 +242,3 @@ def running_steps(reply: Mapping[str, Any]) -> str:
     """The steps of old workers that an upgrade waits for, in words."""
     more = reply["running"] - len(reply["steps"])
     return ", ".join(reply["steps"]) + (f" and {more:,} more" if more else "")
-
-
-def _is_temporary(error: redis.RedisError) -> bool:
-    return isinstance(error, _TEMPORARY_ERRORS) or str(error).startswith(_TEMPORARY_REFUSALS)
-
-
-def _is_unknown_command(error: redis.ResponseError) -> bool:
-    """True if the server lacks or forbids the command, which each service words differently.
-
-    An error that has its own class or a temporary code means something else, whatever its words.
-    For example, a full Redis answers "command not allowed when used memory > 'maxmemory'".
-    """
-    words = str(error).lower()
-    return (
-        type(error) is redis.ResponseError
-        and not _is_temporary(error)
-        and "user_function" not in words  # An error inside a script names its line this way.
-        and re.search("unknown (sub)?command|unsupported|not (support|allow|avail)", words)
-        is not None
-    )
-
-
-def _read_confirmed(link: Any) -> tuple[Any, int | None]:
-    """The reply, and how many replicas confirmed it; or None if the server does not allow WAIT."""
-    reply = link.read_response()
-    link.read_response()  # This is the reply to PUBLISH.
-    try:
-        return reply, int(link.read_response())
-    except redis.ResponseError as error:
-        # WAIT also fails on a server that has just become a replica. Then nothing was confirmed.
-        is_forbidden = _is_unknown_command(error) or isinstance(error, NoPermissionError)
-        return reply, None if is_forbidden else 0

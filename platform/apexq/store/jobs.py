@@ -45,6 +45,7 @@ class EnqueueCall(TypedDict):
     stage: NotRequired[str]
     new_stage: NotRequired[dict[str, Any]]  # a Stage of chain/stages.lua, with its first job
     awaits: NotRequired[bool]  # an earlier stage
+    failure: NotRequired[Mapping[str, object]]  # it is recorded as Failed, with this error
 
 
 class TriggerSpec(TypedDict):

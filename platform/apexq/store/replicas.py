@@ -1,144 +1,156 @@
 """Decides how many replicas must confirm a write, and what happens when too few of them do."""
 
 import logging
+import math
 import time
-from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import redis
+from pydantic_core import from_json
 
 from apexq.logs import EventLog
-from apexq.store.address import RedisAddress
+from apexq.store.failures import TooFewReplicas
+from apexq.store.server import Arguments, Server, plain
 from apexq.store.suitability import read_info
 
 log = EventLog("apexq.store")
 
-# The reply to INFO replication is trusted for this long.
+# What a process has seen of the replicas is trusted for this long.
 _LOOK_SECONDS = 1.0
 # The Sentinels get this long to name a new primary after a replica has gone missing.
-_FAILOVER_SECONDS = 2.0
-# Some servers do not report their replicas' offsets. There, a replica that lagged is assumed to
-# have caught up after this long.
-_BLIND_SECONDS = 10.0
+_SENTINEL_SECONDS = 2.0
+# Work that goes on without a replica waits only this long to see whether one is back.
+_BRIEF_WAIT_MS = 200
 
 
-class TooFewReplicas(redis.RedisError):
-    """This error is temporary, so it is retried like a connection error."""
+class _View(NamedTuple):
+    """Times are by the monotonic clock."""
+
+    expires: float = -math.inf
+    primary: str | None = None  # its replication id, which a failover or a restart changes
+    online: int | None = None  # None if the server does not say
+    # Set while the replicas that the store once had do not confirm. Submits are refused until then.
+    failover_until: float | None = None
+
+    @property
+    def confirms(self) -> bool:
+        return bool(self.online) and self.failover_until is None
 
 
 class Replicas:
-    """What one process knows about the primary's replicas.
+    """`required` is the setting confirm_replicas.
 
-    `required` is the setting confirm_replicas. `ask` returns the text of INFO replication.
-    `reconnect` closes the idle connections, so that the next call asks the Sentinels again.
-
-    A primary that Sentinel has replaced accepts writes for a while longer, and those writes are
-    lost. The only sign of this is that its replica has gone. So whenever a replica goes missing,
-    this class reconnects to find out whether there is a new primary.
+    A primary that is being replaced accepts writes for a while longer, and those writes are lost.
+    The only sign of this is that its replicas have stopped confirming them.
     """
 
-    def __init__(
-        self,
-        required: int | None,
-        address: RedisAddress,
-        ask: Callable[[], bytes],
-        reconnect: Callable[[], None],
-    ) -> None:
-        self._required, self._address = required, address
-        self._ask, self._reconnect = ask, reconnect
-        self._info: dict[str, str] = {}
-        self._next_look, self._had_any = 0.0, False
-        # While the replicas lag, this holds the offset that none had reached and the time of that
-        # failure. Unless confirm_replicas is set, writes do not wait until one has caught up.
-        self._behind: tuple[int, float] | None = None
-
-    def to_wait_for(self) -> int:
-        """How many replicas must confirm the next write.
-
-        It raises if fewer are connected than confirm_replicas asks for, so that a write which
-        cannot be confirmed is not made.
-        """
-        if self._required == 0:
-            return 0
-        if time.monotonic() >= self._next_look:
-            former = self._primary
-            self._look(afresh=bool(self._behind or (self._info and not self._had_any)))
-            # `_had_any` changes only after the check for a failover, so that other threads keep
-            # waiting for confirmations during that check.
-            if self._had_any and not self._connected and self._required is None:
-                self._follow_a_failover(former)
-                if not self._connected:
-                    self._warn("It has no replica any more")
-            self._had_any = self._connected > 0
-        if self._required is None:
-            return int(self._had_any and not self._behind)
-        if "connected_slaves" in self._info and self._connected < self._required:
-            self._next_look = 0
-            raise self._too_few(f"{self._connected} are connected")
-        return self._required
-
-    def is_settled_by(self, count: int | None) -> bool:
-        """True if the write is done, and False if it must be sent again.
-
-        `count` is how many replicas confirmed it, or None if the server does not allow WAIT.
-        """
-        if self._required and (count or 0) < self._required:
-            self._look(afresh=True)
-            raise self._too_few(f"{count or 0} confirmed the write")
-        if count is None:
-            self._warn("It does not allow WAIT")
-            self._required = 0
-        elif count == 0 and not (self._follow_a_failover(self._primary) and self._connected):
-            if not self._behind:
-                self._warn("No replica confirmed a write in time")
-            self._behind = int(self._info.get("master_repl_offset", 0)), time.monotonic()
-            self._had_any = self._connected > 0
-        return count != 0
+    def __init__(self, server: Server, required: int | None, wait_ms: int) -> None:
+        self._server, self._required, self._wait_ms = server, required, wait_ms
+        self._has_sentinels = server.keyspace.address.scheme == "sentinel"
+        self._view = _View()  # Threads share it, so it is only ever replaced as a whole.
 
     @property
-    def _connected(self) -> int:
-        return int(self._info.get("connected_slaves", 0))
+    def are_missing(self) -> bool:
+        return self._view.failover_until is not None
 
-    @property
-    def _primary(self) -> str | None:
-        """The primary's replication id, which changes after a failover or a restart."""
-        return self._info.get("master_replid")
+    def call(self, script: str, arguments: Arguments, is_submit: bool) -> Any:
+        """Runs a script whose writes are to outlive the primary."""
+        while wanted := self._required != 0 and self._to_wait_for(is_submit):
+            reply, count = self._server.call_and_wait(script, arguments, wanted, self._wait_ms)
+            if (count or 0) >= wanted:
+                return reply
+            if self._required:
+                self._view = _View()
+                raise self._too_few(f"{count or 0} confirmed the write")
+            if count is None:
+                self._warn("It does not allow WAIT")
+                self._required = 0
+                return reply
+            self._after_a_loss(self._view.primary, has_failed=True)
+        return self._server.call(script, arguments)
 
-    def _look(self, afresh: bool) -> None:
-        if afresh and self._address.scheme == "sentinel":
-            self._reconnect()
-        former, info = self._primary, read_info(self._ask().decode())
-        self._info = info
-        # Once `_next_look` has moved, other threads go by `_had_any` alone, so that comes first.
-        self._had_any = self._had_any or self._connected > 0
-        self._next_look = time.monotonic() + _LOOK_SECONDS
-        if (behind := self._behind) and (self._primary != former or _has_caught_up(info, *behind)):
-            self._behind = None
+    def watch(self) -> None:
+        """Keeps the store's memory of the replicas current while nothing is submitted."""
+        if self._required is None and time.monotonic() >= self._view.expires:
+            self._look(_BRIEF_WAIT_MS)
 
-    def _follow_a_failover(self, former: str | None) -> bool:
-        """True if a primary other than `former` now answers.
+    def _to_wait_for(self, is_submit: bool) -> int:
+        """It raises if a write that cannot be confirmed is not to be made."""
+        view, now = self._view, time.monotonic()
+        if now >= view.expires:
+            is_held = is_submit and now < (view.failover_until or 0)
+            former, view = view, self._look(self._wait_ms if is_held else _BRIEF_WAIT_MS)
+            if former.confirms and not view.confirms and not self._required:
+                view = self._after_a_loss(former.primary)
+        if self._required:
+            if view.online is not None and view.online < self._required:
+                self._view = _View()
+                raise self._too_few(f"{view.online} are connected")
+            return self._required
+        if view.failover_until is None:
+            return 1 if view.online else 0
+        if is_submit and (left := view.failover_until - time.monotonic()) > 0:
+            raise TooFewReplicas(
+                f"Its replicas have stopped confirming writes, so a failover may be under way. "
+                f"Submits are refused until one is back, or for {math.ceil(left)} s more"
+            )
+        return 0
 
-        The Sentinels announce a new primary a moment after they promote it, so this polls briefly.
-        """
-        deadline = time.monotonic() + _FAILOVER_SECONDS * (self._address.scheme == "sentinel")
-        self._look(afresh=True)
-        while self._primary == former and time.monotonic() < deadline:
+    def _after_a_loss(self, primary: str | None, has_failed: bool = False) -> _View:
+        """Sentinels name a new primary a moment after they promote it, so this polls briefly."""
+        deadline = time.monotonic() + _SENTINEL_SECONDS * self._has_sentinels
+        while self._info(afresh=True).get("master_replid") == primary:
+            if time.monotonic() >= deadline:
+                return self._look(0 if has_failed else _BRIEF_WAIT_MS)
             time.sleep(0.1)
-            self._look(afresh=True)
-        return self._primary != former
+        return self._look(_BRIEF_WAIT_MS)
+
+    def _look(self, wait_ms: int) -> _View:
+        """A missing replica gets `wait_ms` to confirm. That is zero if it has just failed to."""
+        former = self._view
+        info = self._info(afresh=not former.confirms)
+        view = _View(primary=info.get("master_replid"), online=_online_in(info))
+        if not self._required:
+            view = view._replace(failover_until=self._ask_the_store(view, info, wait_ms))
+        if view.failover_until is not None and former.failover_until is None:
+            self._warn("No replica confirms its writes any more")
+        self._view = view = view._replace(expires=time.monotonic() + _LOOK_SECONDS)
+        return view
+
+    def _ask_the_store(self, view: _View, info: dict[str, str], wait_ms: int) -> float | None:
+        has_replica = bool(view.online and wait_ms)
+        seen = {
+            "primary": view.primary or "",
+            "is_promoted": bool(info.get("master_replid2", "").strip("0")),
+            "has_replica": has_replica,
+        }
+        reply = from_json(self._server.call("setup/replicas", plain(seen)))
+        if reply and has_replica:
+            _, count = self._server.call_and_wait("setup/mark", plain({}), 1, wait_ms)
+            if count:
+                seen["has_confirmed"] = True
+                reply = from_json(self._server.call("setup/replicas", plain(seen)))
+        return time.monotonic() + reply["failover_for"] / 1000 if reply else None
+
+    def _info(self, afresh: bool) -> dict[str, str]:
+        if afresh and self._has_sentinels:
+            self._server.sockets.close()  # A new connection asks them where the primary is.
+        return read_info(self._server.send(b"INFO", b"replication").decode())
 
     def _warn(self, problem: str) -> None:
         problem += ", so for now, losing the primary LOSES the latest writes."
-        log(logging.WARNING, "store.unsafe", redis=str(self._address), problem=problem)
+        address = str(self._server.keyspace.address)
+        log(logging.WARNING, "store.unsafe", redis=address, problem=problem)
 
     def _too_few(self, found: str) -> TooFewReplicas:
-        return TooFewReplicas(f"confirm_replicas is {self._required}, and {found}")
+        return TooFewReplicas(
+            f"confirm_replicas is {self._required}, and {found}. Check its replicas, or lower that "
+            f"setting"
+        )
 
 
-def _has_caught_up(info: dict[str, str], offset: int, since: float) -> bool:
-    lines = (
-        info.get(f"slave{number}", "") for number in range(int(info.get("connected_slaves", 0)))
-    )
-    replicas = [dict(each.partition("=")[::2] for each in line.split(",")) for line in lines]
-    if offsets := [int(each["offset"]) for each in replicas if "offset" in each]:
-        return max(offsets) >= offset
-    return time.monotonic() - since > _BLIND_SECONDS
+def _online_in(info: dict[str, str]) -> int | None:
+    """A replica that is still copying the data does not count, and neither does a backup tool."""
+    if "connected_slaves" not in info:
+        return None
+    lines = (info.get(f"slave{number}") for number in range(int(info["connected_slaves"])))
+    return sum(line is None or "state=online" in line for line in lines)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import redis
 
-from apexq.store.address import RedisAddress
+from apexq.store.cluster import Keyspace
 
 T = TypeVar("T")
 
@@ -21,8 +21,8 @@ class Sockets:
     to the time of a submit.
     """
 
-    def __init__(self, address: RedisAddress, timeout: float) -> None:
-        self._address, self._timeout = address, timeout
+    def __init__(self, keyspace: Keyspace, timeout: float) -> None:
+        self._keyspace, self._timeout = keyspace, timeout
         self._pool: redis.ConnectionPool | None = None
         self._idle: list[Any] = []
         self._locks: Iterator[threading.Lock] | None = None
@@ -36,7 +36,7 @@ class Sockets:
         Creating it may wait for Redis. It is not a `cached_property`, because on Python 3.11 that
         would hold a lock during the wait.
         """
-        self._pool = self._pool or self._address.pool(self._timeout)
+        self._pool = self._pool or self._keyspace.pool(self._timeout)
         return self._pool
 
     def limit_to(self, count: int) -> None:

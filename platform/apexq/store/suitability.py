@@ -18,15 +18,19 @@ def read_info(text: str) -> dict[str, str]:
     return dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
 
 
-def judge(info_text: str) -> ServerReport:
+def mode_in(info: dict[str, str]) -> str | None:
+    return info.get("redis_mode") or info.get("server_mode")
+
+
+def judge(info_text: str, may_be_cluster: bool = True) -> ServerReport:
     info = read_info(info_text)
     version, policy = info.get("redis_version", "0"), info.get("maxmemory_policy", "noeviction")
-    mode = info.get("redis_mode") or info.get("server_mode")
+    mode = mode_in(info)
     faults, warnings = [], []
     if int(version.partition(".")[0]) < 7:
         faults.append(f"It is version {version}; upgrade to Redis 7.0 or later, or to Valkey.")
-    if mode == "cluster":
-        faults.append("It is a cluster, which Celery cannot use; run one primary, with Sentinel.")
+    if mode == "cluster" and not may_be_cluster:
+        faults.append("It is a cluster; name it in redis_url, with redis:// or rediss://.")
     elif mode == "sentinel":
         faults.append("It is a Sentinel; use a sentinel:// URL and set sentinel_master.")
     if policy.startswith("allkeys"):  # the others evict only keys with a TTL, and ours have none

@@ -19,6 +19,7 @@ class Claim:
     name: str
     kind: Literal["execute", "start", "chunk", "finish", "finalize"]
     fields: str
+    queue: str = ""
     attempt: int = 1
     chunk: int | None = None
     records: str | None = None
@@ -180,7 +181,7 @@ class TurnStore:
             )
         ):
             self.publish(definitions)
-        return self._parsed(reply, reply.get("attachments"))
+        return self._parsed(queue, reply, reply.get("attachments"))
 
     def exchange_wide(
         self,
@@ -195,7 +196,7 @@ class TurnStore:
         send = partial(self._connection.transition, "exchange_wide", exchanges=exchanges, **args)
         while "unpublished" in (reply := send()):
             self.publish(definitions)
-        replies = [self._parsed(each, reply.get("attachments")) for each in reply["replies"]]
+        replies = [self._parsed(queue, each, reply.get("attachments")) for each in reply["replies"]]
         return replies, reply["is_short"]
 
     # The next three raise InvalidState if the step is to stop, and LimitExceeded if Redis is full.
@@ -231,7 +232,6 @@ class TurnStore:
             tokens=tokens,
             lease=lease,
             definitions=definitions.digest,
-            list_prefix=self._connection.address.list_prefix,
         )
         if reply["unpublished"]:
             self.publish(definitions)
@@ -253,14 +253,17 @@ class TurnStore:
         """The queue whose next step has waited longest, if any has one that may start."""
         return self._connection.query("next_queue").get("queue")
 
-    def _parsed(self, reply: Reply, attachments: Sequence[bytes] | None) -> ExchangeReply:
+    def _parsed(
+        self, queue: str, reply: Reply, attachments: Sequence[bytes] | None
+    ) -> ExchangeReply:
         described = reply.get("claims", ())
         if attachments:
             for claim in described:
                 for part in ("fields", "records"):
                     if type(claim.get(part)) is int:
                         claim[part] = attachments[claim[part] - 1].decode()
-        claims, dropped = [Claim(**claim) for claim in described], reply.get("dropped", ())
+        claims = [Claim(**claim, queue=queue) for claim in described]
+        dropped = reply.get("dropped", ())
         return ExchangeReply(
             claims, dropped, "lost" in reply, "gone" in reply, self._connection.born
         )

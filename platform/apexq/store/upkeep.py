@@ -39,6 +39,14 @@ class CeleryMessage(TypedDict):
     body: str
 
 
+class UnsentFire(NamedTuple):
+    """See features/schedules/unsent.lua."""
+
+    name: str
+    time: int
+    args: str
+
+
 class Fire(TypedDict):
     """See fire.lua."""
 
@@ -65,6 +73,7 @@ class UpkeepStore:
         reply = self._connection.transition(
             "check_in", beat=beat, about=about, lock=lock, lease=lease
         )
+        self._connection.watch_replicas()
         return Tick(**reply)
 
     def check_out(self, beat_or_worker: str) -> None:
@@ -78,6 +87,11 @@ class UpkeepStore:
     def fire(self, beat: str, fires: Sequence[Fire]) -> list[str]:
         """Returns the ids of the jobs that it made."""
         return list(self._connection.transition("fire", beat=beat, fires=fires)["fired"])
+
+    def take_unsent(self, beat: str, sent: UnsentFire | None) -> UnsentFire | None:
+        done = sent and {"name": sent.name, "time": sent.time}
+        reply = self._connection.transition("take_unsent", beat=beat, sent=done)
+        return UnsentFire(**reply["next"]) if "next" in reply else None
 
     def release(self, everything: bool = False) -> bool:
         return bool(self._connection.transition("release", everything=everything)["more"])
@@ -111,9 +125,9 @@ class UpkeepStore:
         )
         return None if "lost" in reply else list(reply["clashes"])
 
-    def rebuild(self, lease: int, repair: bool = False, dismissed: bool = False) -> Reply:
+    def rebuild(self, lease: int, repair: bool = False) -> Reply:
         """Does one page of an upgrade, or of a repair. See setup/rebuild.lua for the reply."""
-        return self._connection.setup("rebuild", lease=lease, repair=repair, dismissed=dismissed)
+        return self._connection.setup("rebuild", lease=lease, repair=repair)
 
     def alarm(self) -> "Alarm":
         return Alarm(self._connection)
@@ -123,7 +137,6 @@ class Alarm:
     """A sleep that scripts can end early. Pub/sub, as Redis times blocking pops only to 100 ms."""
 
     def __init__(self, connection: Connection) -> None:
-        self._channel = f"apexq:{connection.app_name}:alarm"
         self._connection = connection
         self._pubsub: Any = None
 
@@ -133,7 +146,7 @@ class Alarm:
         try:
             if not self._pubsub:
                 self._pubsub = redis.Redis(connection_pool=self._connection.sockets.pool).pubsub()
-                self._pubsub.subscribe(self._channel)
+                self._pubsub.subscribe(self._connection.server.key("alarm"))
             while message := self._pubsub.get_message(timeout=max(deadline - time.monotonic(), 0)):
                 if holds_lock or message["data"] != b"due":
                     break

@@ -17,6 +17,7 @@ from apexq.times import SECOND
 from apexq_workers.prefork.limits import CHECK_SECONDS, Meter, Meters
 from apexq_workers.steps import subprocesses
 from apexq_workers.steps.event_loop import StepLoop
+from apexq_workers.steps.host import Listener
 from apexq_workers.steps.scope import REPEAT_SECONDS, StepScope, timed_out
 
 T = TypeVar("T")
@@ -37,6 +38,7 @@ class ProcessHost:
 
     is_wide = False
     redis_threads = None
+    listener: Listener | None = None
     longest_wait = math.inf  # in seconds, for those leftovers
 
     def __init__(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from celery import platforms, signals
 
 from apexq.integrations import tracing
+from apexq_workers.prefork.pool_turn import TurnTaker
 from apexq_workers.steps import propagation, subprocesses
 
 
@@ -15,6 +16,7 @@ def prepare(**_: object) -> None:
     propagation.install()
     subprocesses.mark_descendants()
     signals.worker_process_shutdown.connect(tracing.flush)
+    signals.worker_process_shutdown.connect(TurnTaker.current.events.close)
     # billiard poses as multiprocessing's current process, which as a daemon may have no children.
     own: Any = multiprocessing.current_process()
     key = vars(multiprocessing.process)["AuthenticationString"](own.authkey)

@@ -10,13 +10,12 @@ from typing import Any
 
 import billiard
 from celery import Celery, current_app, signals
-from celery.app import trace
 
 from apexq import App, InvalidSettings
 from apexq_workers import log_format
 from apexq_workers.prefork import pool_process
+from apexq_workers.prefork.pool_turn import TurnTaker
 from apexq_workers.prefork.table import TurnTable
-from apexq_workers.prefork.task import TurnTask
 
 _SETTING = "apexq_spawned"
 _SECONDS_TO_START = 60  # Celery allows 4, which is for a fork
@@ -56,9 +55,7 @@ def _set_up(**_: object) -> None:
     for module in modules:
         importlib.import_module(module)
     app = next(filter(None, (_app_in(module, name) for module in modules)))
-    task = celery.register_task(TurnTask(app, celery, TurnTable(Path(path)), hostname))
-    trace.setup_worker_optimizations(celery, hostname)
-    task.__trace__ = trace.build_tracer(task.name, task, celery.loader, hostname, app=celery)
+    TurnTaker.current = TurnTaker(app, TurnTable(Path(path)), hostname)
     log_format.name_jobs()
     pool_process.prepare()
 

@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -16,11 +17,12 @@ from apexq.logs import EventLog
 from apexq.store.turns import Outcome, Renewal, TurnStore
 from apexq.times import SECOND
 from apexq_workers import events
+from apexq_workers.prefork.dispatcher import Dispatcher
 from apexq_workers.prefork.table import StepEntry, TurnEntry, TurnTable
 from apexq_workers.steps import subprocesses
 from apexq_workers.steps.failures import failure_to_stop
 from apexq_workers.steps.scope import ABORTED, timed_out
-from apexq_workers.supervisor import TASK_NAME, RunningStep
+from apexq_workers.supervisor import RunningStep
 from apexq_workers.ticker import Ticker
 
 log = EventLog("apexq.worker")
@@ -34,11 +36,11 @@ class PoolSupervisor:
     ) -> None:
         self._app, self._worker, self._table, self._concurrency = app, worker, table, concurrency
         self._turns = turns
-        self._events = events.StepEvents(worker.app, worker.hostname)
+        self._events = events.StepEvents(app, worker.hostname)
         self._lease = app.settings.lease / SECOND
         self._due_to_stop: dict[str, tuple[Interruption, float]] = {}  # by task id: why, and when
         self._killed_for: dict[str, Outcome] = {}  # by token
-        self._tasks_begun = -1
+        self._dispatcher, self._turns_begun = Dispatcher(worker, table, concurrency), -1
 
     @property
     def is_stopping(self) -> bool:
@@ -47,6 +49,12 @@ class PoolSupervisor:
     def start(self) -> None:
         has_limits = any(definition.has_limits for definition in self._app.registry.everything)
         Ticker("apexq-supervisor", 0.1 if has_limits else self._lease / 10).add(self._watch)
+
+    def on_wake(self, queue: str, pass_on: Callable[[], None]) -> None:
+        self._dispatcher.start_turn(queue, pass_on)
+
+    def on_pool_reset(self) -> None:
+        self._dispatcher.forget_waiting_turn()
 
     def tokens(self) -> list[str]:
         return [turn.token for turn in self._table.turns() if turn.is_alive]
@@ -69,14 +77,16 @@ class PoolSupervisor:
                 self._clear_up_after(turn, renewal)
 
     def is_ignoring_wakes(self) -> bool:
-        begun_before, self._tasks_begun = self._tasks_begun, state.all_total_count[0]
-        other_tasks = sum(each.type != TASK_NAME for each in list(state.requests.values()))
-        has_room = self._table.count_turns() + other_tasks < self._concurrency
-        return has_room and self._tasks_begun == begun_before
+        begun_before, self._turns_begun = self._turns_begun, self._dispatcher.turns_begun
+        has_room = self._table.count_turns() + len(state.reserved_requests) < self._concurrency
+        return has_room and self._turns_begun == begun_before
 
     def running_steps(self) -> list[RunningStep]:
         steps = filter(None, map(self._table.step_of, self._table.turns()))
-        return [RunningStep(each.task_id, each.name, each.meter.pid, each.began) for each in steps]
+        return [
+            RunningStep(each.task_id, each.name, each.queue, each.meter.pid, each.began)
+            for each in steps
+        ]
 
     def stop_claiming(self) -> None:
         self._table.stop()
@@ -138,7 +148,6 @@ class PoolSupervisor:
             else:
                 lost = "WorkerLost('Its process died.')"
                 self._events.send("task-failed", step.task_id, name=step.name, exception=lost)
-            self._events.flush()
 
 
 def _is_to_stop(step: StepEntry, renewal: Renewal) -> bool:

@@ -1,7 +1,7 @@
 """Shared memory in which the turns of a worker tell its parent, and each other, what they run.
 
-Celery's own lists would not do. They know nothing of the steps within a turn, and on losing the
-broker they forget a task that a pool process has already begun.
+The pool's own records would not do. They know nothing of the steps within a turn, and on losing the
+broker they forget work that a pool process has already begun.
 """
 
 import itertools
@@ -24,7 +24,7 @@ ROWS = 4096
 _TURN = struct.Struct("q24s")  # the pid and the token
 _NUMBERS = struct.Struct("dqqdqq")  # the step's `began` and `timeout`, and its Meter
 _STOP = struct.Struct("d")  # the `began` of a step that the parent has asked to stop
-_STEP_BYTES = 1024  # the numbers, and then the step's ids and name as text
+_STEP_BYTES = 1280  # the numbers, and then the step's ids, name and queue as text
 _STEPS_AT = _TURN.size * ROWS
 _STOPS_AT = _STEPS_AT + _STEP_BYTES * ROWS
 _LIMITS_AT = _STOPS_AT + _STOP.size * ROWS  # a byte: the most turns that a suspect allows
@@ -51,6 +51,7 @@ class StepEntry(NamedTuple):
     task_id: str
     step_id: str
     name: str
+    queue: str
     began: float  # by the monotonic clock
     timeout: int
     meter: Meter
@@ -101,10 +102,10 @@ class TurnTable:
         began, timeout, *meter = _NUMBERS.unpack_from(entry)
         words = entry[_NUMBERS.size :].partition(b"\0")[0].decode(errors="replace").split(" ")
         # The turn may have been writing while this read.
-        is_whole = len(words) == 3 and entry == self._memory[start : start + _STEP_BYTES]
+        is_whole = len(words) == 4 and entry == self._memory[start : start + _STEP_BYTES]
         if not (is_whole and self.has(turn)):
             return None
-        return StepEntry(words[0], words[1], words[2], began, timeout, Meter(*meter))
+        return StepEntry(words[0], words[1], words[2], words[3], began, timeout, Meter(*meter))
 
     def ask_to_stop(self, turn: TurnEntry, step: StepEntry) -> None:
         _STOP.pack_into(self._memory, _STOPS_AT + turn.row * _STOP.size, step.began)
@@ -131,7 +132,7 @@ class TurnTable:
         self.clear(row)
 
     def show_step(self, row: int, words: str, began: float, timeout: int, meter: Meter) -> None:
-        """`words` has the step's task id, its id and its name, with spaces between them."""
+        """`words` has the step's task id, id, name and queue, with spaces between them."""
         entry = _NUMBERS.pack(began, timeout, *meter) + words.encode() + b"\0"
         start = _STEPS_AT + row * _STEP_BYTES
         self._memory[start : start + len(entry)] = entry

@@ -3,12 +3,19 @@
 from asyncio import AbstractEventLoop
 from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from apexq.jobs.definitions import Definition
 
 T = TypeVar("T")
 S = TypeVar("S", contravariant=True)
+
+
+class Listener(Protocol):
+    """It is called with the Step, in that step's own context."""
+
+    def began(self, step: Any) -> None: ...
+    def ended(self, step: Any) -> None: ...
 
 
 class Host(Protocol[S]):
@@ -25,6 +32,9 @@ class Host(Protocol[S]):
     @property
     def redis_threads(self) -> Executor | None:
         """Where coroutines wait for Redis; None for the loop's own executor."""
+
+    @property
+    def listener(self) -> Listener | None: ...
 
     def event_loop(self) -> AbstractEventLoop: ...
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
-from apexq.integrations.tracing import Tracer
+from apexq.integrations.tracing import NoteError, Tracer
 from apexq.logs import EventLog
 from apexq.store.connection import present
 from apexq.store.turns import Claim
@@ -13,21 +13,30 @@ log = EventLog("apexq.worker")
 
 
 class Spans:
-    def __init__(self, tracers: list[Tracer], claim: Claim, headers: Mapping[str, str]) -> None:
-        self._tracers, self._open = tracers, ExitStack()
+    def __init__(
+        self, tracers: list[Tracer], app_name: str, claim: Claim, headers: Mapping[str, str]
+    ) -> None:
+        self._open, self._error_notes = ExitStack(), list[NoteError]()
         known = present(
             job_id=claim.job_id, step=claim.label, attempt=claim.attempt, tenant=claim.tenant
         )
-        about = {f"apexq.{name}": value for name, value in known.items()}
+        about = {f"apexq.{name}": value for name, value in known.items()} | {
+            "messaging.system": "apexq",
+            "messaging.operation.name": "process",
+            "messaging.operation.type": "process",
+            "messaging.destination.name": f"{app_name}.{claim.queue}",
+            "messaging.message.id": claim.job_id,
+        }
         for tracer in tracers:
             with _harming_nothing():
-                self._open.enter_context(tracer.span(claim.name, headers, about))
+                span = tracer.span(claim.name, headers, about)
+                self._error_notes.append(self._open.enter_context(span))
 
     def close(self, error: BaseException | None, is_final: bool) -> None:
-        for tracer in self._tracers:
+        for note_error in self._error_notes:
             with _harming_nothing():
                 if error is not None:
-                    tracer.note_error(printable(error), is_final)
+                    note_error(printable(error), is_final)
         with _harming_nothing():
             self._open.close()
 

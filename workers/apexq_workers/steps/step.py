@@ -24,7 +24,7 @@ from apexq_workers.steps.context import context_for
 from apexq_workers.steps.endings import as_stopped, exit_status, outcome_of
 from apexq_workers.steps.event_loop import cancel_tasks
 from apexq_workers.steps.failures import failure
-from apexq_workers.steps.host import Host
+from apexq_workers.steps.host import Host, Listener
 from apexq_workers.steps.method import Method
 from apexq_workers.steps.middleware import Stack
 from apexq_workers.steps.notes import Notes
@@ -56,12 +56,26 @@ class Step:
         self._yielded: YieldedCheckpoints | None = None
         self._notes: Notes | None = None
         self._spans: Spans | None = None
+        self._listener: Listener | None = None
         self._stopped_early: Interruption | None = None
 
     @property
     def definition(self) -> Definition:
         """Only for a step that has begun."""
         return self._method.definition
+
+    @property
+    def has_failed_for_good(self) -> bool:
+        """True if it ended in an error that will not be retried."""
+        definition, outcome = self._app.registry.get(self.claim.name), self.outcome
+        has_retries = definition and self.claim.retried < definition.retries
+        return outcome["outcome"] == "error" and (outcome.get("final") or not has_retries)
+
+    def visible_fields(self) -> dict[str, object]:
+        """Those of its job that are not declared with `repr=False`, by their public names."""
+        job = self._method.job
+        fields = type(job).model_fields.items()
+        return {field.alias or name: getattr(job, name) for name, field in fields if field.repr}
 
     def run(self) -> None:
         """On this thread."""
@@ -193,8 +207,11 @@ class Step:
             return None
         transaction = Transaction(app.store, None, self._reason_for_no_children(), claim.seen)
         ctx = context_for(app, claim, transaction, self)
+        if listener := self.host.listener:  # before the tracers, which use any span that it starts
+            self._listener = listener
+            listener.began(self)
         if in_use := tracers():
-            self._spans = Spans(in_use, claim, ctx.headers)
+            self._spans = Spans(in_use, app.name, claim, ctx.headers)
         timeout = definition.start_timeout if claim.kind == "start" else definition.timeout
         self.scope = StepScope(app, self.host, ctx, transaction, timeout)
         if self._stopped_early:
@@ -236,7 +253,7 @@ class Step:
             if self._commits and (receipt := self._commits.last_receipt):
                 self.outcome["receipt"] = receipt
         self.seconds, self._commits = time.monotonic() - scope.began, None  # which breaks a cycle
-        if self._notes or self._spans:
+        if self._notes or self._spans or self._listener:
             self._finish_reporting()
 
     def _leave(self, scope: StepScope, has_failed: bool) -> None:
@@ -250,8 +267,12 @@ class Step:
             self._notes.stop_sending()
             self.outcome["notes"] = self._notes.unsent()
         if spans := self._spans:
-            self._spans, is_last_try = None, self.claim.retried >= self.definition.retries
-            spans.close(self.error, is_last_try or self.outcome.get("final", False))
+            self._spans = None
+            spans.close(self.error, self.has_failed_for_good)
+        if listener := self._listener:
+            self._listener = None
+            scope_of_caller.set(None)  # so that it can submit a job, even if the step has failed
+            listener.ended(self)
 
     def _reason_for_no_children(self) -> str | None:
         claim = self.claim

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -15,6 +16,7 @@ from apexq.store.turns import TurnStore
 from apexq_workers import crashers, events
 from apexq_workers.heartbeat import queues_read
 from apexq_workers.steps.step import Step
+from apexq_workers.task_signals import TaskSignals
 from apexq_workers.verdicts import log_verdict
 from apexq_workers.wide.host import WideHost
 from apexq_workers.wide.isolation import Isolation
@@ -34,7 +36,8 @@ class Feeder(threading.Thread):
         self._queues: dict[str, QueueLeases] = {}  # in the order of their turns
         self._queue_of: dict[Step, QueueLeases] = {}
         self._isolation = Isolation(self._turns, size, app.settings.lease)
-        self._events = events.StepEvents(worker.app, worker.hostname)
+        self._events = events.StepEvents(app, worker.hostname)
+        self._signals = TaskSignals(app, worker.hostname)
 
     # For other threads.
 
@@ -72,6 +75,7 @@ class Feeder(threading.Thread):
                 except Exception as error:  # this thread must outlive anything
                     log.failure("feeder.failed", error)
                     time.sleep(1)
+        self._events.close()
 
     def _read_inbox(self, wait: bool) -> None:
         timeout = WAKE_SECONDS if self._owes_wakes() else 1.0
@@ -120,7 +124,6 @@ class Feeder(threading.Thread):
         for step, verdict in exchanged.verdicts:
             log_verdict(step, verdict)
             self._events.ended(step, verdict)
-        self._events.flush()
 
     def _start_claims(self, queue: QueueLeases, exchanged: Exchanged) -> None:
         steps = [Step(self._app, self.host, token, claim) for token, claim in exchanged.claims]
@@ -134,11 +137,14 @@ class Feeder(threading.Thread):
             self._queue_of[step].ended.append(step)
         elif step := self._isolation.admit(len(self._queue_of)):
             self._start([step])
-            self._events.flush()
 
     def _start(self, steps: list[Step]) -> None:
+        if not steps:
+            return
+        self.host.listener = self._signals.if_heard()
         self.host.start_steps(steps)
-        if steps and events.are_enabled(self._worker.consumer.event_dispatcher):
+        events.count_for_stats(Counter(step.claim.name for step in steps))
+        if events.are_enabled(self._worker.consumer.event_dispatcher):
             for step in steps:
                 if self._app.registry.get(step.claim.name):
                     self._events.began(step.claim)

@@ -12,6 +12,7 @@ from apexq.jobs.definitions import Definition
 from apexq.logs import EventLog
 from apexq_workers.steps import middleware
 from apexq_workers.steps.event_loop import StepLoop
+from apexq_workers.steps.host import Listener
 from apexq_workers.steps.scope import StepScope
 from apexq_workers.steps.step import Step, clean_context
 
@@ -27,6 +28,7 @@ class WideHost:
 
     def __init__(self, app: App, size: int, on_end: Callable[[Step], None]) -> None:
         self.is_stopping = False
+        self.listener: Listener | None = None
         self.is_abandoned = False  # nothing more is committed, so the steps will run again
         self.running: set[Step] = set()
         self.lingering: set[Step] = set()  # those that were stopped, and may have leftovers

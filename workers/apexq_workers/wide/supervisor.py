@@ -26,7 +26,7 @@ from apexq_workers.steps.step import Step
 from apexq_workers.supervisor import RunningStep
 from apexq_workers.wide.feeder import Feeder
 from apexq_workers.wide.leftovers import watch_for_subprocesses
-from apexq_workers.wide.pool import Pool, WakeTask
+from apexq_workers.wide.pool import Pool
 from apexq_workers.wide.watchdog import Watchdog
 
 log = EventLog("apexq.worker")
@@ -38,12 +38,11 @@ _FAILURE = 1
 
 class WideSupervisor:
     def __init__(self, app: App, turns: TurnStore, worker: Any, size: int) -> None:
-        self._app, self._size, self._lease = app, size, app.settings.lease / SECOND
+        self._app, self._lease = app, app.settings.lease / SECOND
         self._feeder = Feeder(app, turns, worker, size)
         self._host = self._feeder.host
         self._has_had_a_wake = self._is_retiring = False
         worker.pool_cls = Pool
-        worker.app.register_task(WakeTask(self._on_wake))
 
     @property
     def is_stopping(self) -> bool:
@@ -61,6 +60,14 @@ class WideSupervisor:
         self._feeder.start()
         _soon(0, self._end_with_the_main_thread)
 
+    def on_wake(self, queue: str, pass_on: Callable[[], None]) -> None:
+        """The feeder leaves the next wake, along with an exchange."""
+        self._has_had_a_wake = True
+        self._feeder.wake(queue)
+
+    def on_pool_reset(self) -> None:
+        """No step uses Celery's pool."""
+
     def tokens(self) -> list[str]:
         return self._feeder.tokens()
 
@@ -73,7 +80,7 @@ class WideSupervisor:
 
     def is_ignoring_wakes(self) -> bool:
         has_had_a_wake, self._has_had_a_wake = self._has_had_a_wake, False
-        return not has_had_a_wake and len(state.reserved_requests) < self._size
+        return not has_had_a_wake
 
     def running_steps(self) -> list[RunningStep]:
         scopes = [
@@ -81,7 +88,8 @@ class WideSupervisor:
         ]
         pid = os.getpid()
         return [
-            RunningStep(task_id_of(each), each.name, pid, scope.began) for each, scope in scopes
+            RunningStep(task_id_of(each), each.name, each.queue, pid, scope.began)
+            for each, scope in scopes
         ]
 
     def stop_claiming(self) -> None:
@@ -102,10 +110,6 @@ class WideSupervisor:
         threading.main_thread().join()
         self.stop_claiming()
         self._host.close()
-
-    def _on_wake(self, celery_queue: str) -> None:
-        self._has_had_a_wake = True
-        self._feeder.wake(celery_queue.removeprefix(f"{self._app.name}."))
 
     def _retire(self, stuck: list[Step], held_up: list[Step]) -> None:
         """The worker finishes what it can. It then commits the rest, and exits at once."""

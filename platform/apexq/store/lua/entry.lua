@@ -1,9 +1,9 @@
 -- Runs one script as a Redis function.
 --
--- The arguments are the app's name, a JSON object of named arguments, the `born` stamp of the store
--- that the caller knows, and a time to use instead of Redis's (only the test kit sends one). The
--- reply is JSON. Long texts can follow the JSON in both directions as `attachments`, because Redis
--- would take three times as long to escape or parse them.
+-- The arguments are the app's name (in braces, on a cluster), a JSON object of named arguments, the
+-- `born` stamp of the store that the caller knows, and a time to use instead of Redis's (only the
+-- test kit sends one). The reply is JSON. Long texts can follow the JSON in both directions as
+-- `attachments`, because Redis would take three times as long to escape or parse them.
 --
 -- A script's file returns its function. It may also return a second one, which names the records
 -- that the script will read, so that one command can fetch them all.

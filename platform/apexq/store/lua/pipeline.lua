@@ -1,6 +1,7 @@
 -- The features, in order. Loading one plugs it into the core. A step passes the features' waits in
 -- this order, and hooks run in this order too.
 
+require('core.replicas') -- for its keys, which a rebuild must know
 require('features.stopping')
 require('features.unique')
 require('features.delay')

@@ -20,6 +20,7 @@ local steps = require('core.steps')
 ---@field headers? string
 ---@field max_depth? integer
 ---@field parent? string if the call was made in a step, but is sent apart from it
+---@field failure? table why it cannot run, for a caller that cannot be refused
 ---@field awaits? boolean it waits for other jobs first
 
 ---@class CallKind
@@ -63,6 +64,10 @@ function enqueue.check(request, seen)
 end
 
 function enqueue.apply(request, parent)
+  if request.failure then
+    request.is_refused = true
+    return lifecycle.fail(lifecycle.create(request, parent), 'execute', request.failure)
+  end
   steps.admit(lifecycle.create(request, parent))
 end
 

@@ -32,6 +32,7 @@ key.define_indexes({
 ---@field lease integer how long a lease lasts
 ---@field repairing_since? integer not set for an upgrade
 ---@field cursor? string of SCAN; nil once that has come to its end
+---@field process? string the one that gave the cursors
 ---@field keys? string[] those that SCAN gave, and that are yet to be visited
 ---@field within? string the cursor within the last of those
 
@@ -62,6 +63,12 @@ end
 ---@param progress Progress
 ---@param purpose? string for the report: what could not be done to such a key
 function rebuild.scan(progress, page_size, visit, purpose)
+  -- A cursor holds only for the Redis process that gave it, so after a restart or a failover the
+  -- scan begins again. The address of a built-in table tells one process from another.
+  if progress.process ~= tostring(string) then
+    progress.process, progress.cursor = tostring(string), '0'
+    progress.within = progress.within and '0'
+  end
   if not (progress.keys and progress.keys[1]) then
     local pattern = key.root .. '*'
     local found = redis.call('SCAN', progress.cursor or '0', 'MATCH', pattern, 'COUNT', page_size)

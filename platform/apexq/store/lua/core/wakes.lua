@@ -1,5 +1,5 @@
--- The Celery message that wakes a worker. It says only that its queue has work, so one message on
--- the list is enough: the worker that takes it leaves another, if work remains.
+-- A wake is the one entry of a queue's list, on which idle workers block. It says only that the
+-- queue has work: the worker that takes it leaves another, if work remains.
 
 local call = require('runtime.call')
 local db = require('runtime.db')
@@ -8,21 +8,12 @@ local rotation = require('core.rotation')
 local state = require('runtime.state')
 
 key.define_records({'queues'}) -- set of the queues that have ever had a ready step
+key.define_indexes({'wake:'}) -- list, by queue; store/wakes.py knows this name too
 
 local wakes = {}
 
--- Names are restricted to characters that need no escaping in JSON.
-local MESSAGE = '{"body":"[[],{},{}]","content-type":"application/json","content-encoding":"utf-8",'
-  .. '"headers":{"lang":"py","task":"apexq.turn","id":"%s"},'
-  .. '"properties":{"delivery_tag":"%s","delivery_info":{"exchange":"","routing_key":"%s"}}}'
-
-function wakes.list(queue)
-  return call.state.list_prefix .. call.app .. '.' .. queue
-end
-
--- The app's own Celery tasks may share the list, so this looks at what the message is.
 function wakes.is_pending(queue)
-  return (db.read('LINDEX', wakes.list(queue), '0') or ''):find('"apexq.turn"', 1, true) ~= nil
+  return db.read('LLEN', key.wake .. queue) > 0
 end
 
 -- Asks for a worker to be woken, if the queue still has ready steps when the script ends.
@@ -35,9 +26,7 @@ function wakes.send()
   if call.memo.to_wake and not call.state.rebuild then
     for queue in pairs(call.memo.to_wake) do
       if not (state.is_paused(queue) or wakes.is_pending(queue) or rotation.is_empty(queue)) then
-        local name = call.app .. '.' .. queue
-        local id = name .. '.' .. call.nonce()
-        db.write('LPUSH', wakes.list(queue), MESSAGE:format(id, id, name))
+        db.write('LPUSH', key.wake .. queue, '1')
       end
     end
   end

@@ -11,7 +11,6 @@ key.define_records({'state'})
 ---@class State
 ---@field format integer
 ---@field born string tells this store from an earlier one at the same address
----@field list_prefix string what kombu puts before the name of a list
 ---@field limits table<string, integer|boolean>
 ---@field paused table<string, true> by queue, or '*' for all of them
 ---@field paused_jobs table<string, true>

@@ -1,10 +1,9 @@
 -- Does one page of an upgrade or a repair. All the progress is in the store, so any process can go
 -- on where another was killed.
 --
--- In:  lease (ms); repair, to begin one; dismissed, once the caller has told the old workers to
---      stop consuming
+-- In:  lease (ms); repair, to begin one
 -- Out: done; or running and steps, how many steps of old workers it waits for, and some of them;
---      or dismiss, the old workers to tell and their queues; or phase, the one that is next
+--      or phase, the one that is next
 -- Twice: does the next page
 
 local call = require('runtime.call')
@@ -87,10 +86,6 @@ return function(args)
   local progress = state.change().rebuild
     or {phase = 'check', lease = args.lease, repairing_since = call.now}
   call.state.rebuild = progress
-  if progress.dismiss and not args.dismissed then
-    return {dismiss = progress.dismiss}
-  end
-  progress.dismiss = nil
   do_a_page(progress)
   if not progress.phase then
     call.state.rebuild = nil

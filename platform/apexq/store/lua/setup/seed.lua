@@ -1,6 +1,6 @@
 -- A process meets the store, and gives an empty one its state.
 --
--- In:  limits, list_prefix (kombu's global_keyprefix); born, if it has met a store here before
+-- In:  limits; born, if it has met a store here before
 -- Out: format, as stored; supported, the one that this release reads; born; limits; rebuilding;
 --      for an older format also running and steps, how many steps are running and some of them
 -- Twice: the state exists
@@ -20,7 +20,7 @@ return function(args)
   if not call.state then
     call.state = {
       format = state.FORMAT, born = call.nonce(), paused = {}, paused_jobs = {}, throttles = {},
-      limits = args.limits, list_prefix = args.list_prefix,
+      limits = args.limits,
     }
     state.change()
     if not db.exists(key.counters) then

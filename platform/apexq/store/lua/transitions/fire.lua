@@ -5,7 +5,7 @@
 --        time                      the fire time to run, if any
 --        missed, last_missed       times that will not run
 --        next, owed_until          its next fire time, and until when each passed time must run
---        messages                  for a Celery task: the lists and messages to push
+--        messages                  for a Celery task whose broker is this Redis: what to push
 --        first_asked               for one whose schedule is asked: what stands for its last run
 -- Out: fired (job ids)
 -- Twice: the revisions no longer match

@@ -1,10 +1,10 @@
 -- A worker's heartbeat: it is alive, and so are its leases. An expired lease that
 -- nobody has recovered is as good as any. It also replaces any wake that went missing.
 --
--- In:  worker (id), about (a Process), tokens, lease (ms), definitions (a digest), list_prefix
+-- In:  worker (id), about (a Process), tokens, lease (ms), definitions (a digest)
 -- Out: lost, the tokens whose steps must stop, since recovery took their lease
 --      stopping, the jobs whose steps must stop; see features/stopping.lua
---      has_backlog, if a message was waiting in one of its queues
+--      has_backlog, if a wake was waiting in one of its queues
 --      unpublished, if the store does not have its definitions
 -- Twice: the same
 
@@ -16,7 +16,6 @@ local key = require('runtime.keys')
 local leases = require('core.leases')
 local pressure = require('runtime.pressure')
 local processes = require('core.processes')
-local state = require('runtime.state')
 local stopping = require('features.stopping')
 local wakes = require('core.wakes')
 
@@ -24,9 +23,6 @@ return function(args)
   clock.note_report(args.lease)
   pressure.measure(0)
   processes.report(key.workers, args.worker, args.about)
-  if call.state.list_prefix ~= args.list_prefix then -- workers know best which lists they read
-    state.change().list_prefix = args.list_prefix
-  end
 
   local reply = {lost = {}, stopping = stopping.jobs(), has_backlog = false}
   reply.unpublished = not definitions.keep(args.definitions)

@@ -3,7 +3,6 @@
 local call = require('runtime.call')
 local db = require('runtime.db')
 local key = require('runtime.keys')
-local processes = require('core.processes')
 local state = require('runtime.state')
 local steps = require('core.steps')
 local wakes = require('core.wakes')
@@ -55,35 +54,20 @@ function handover.wait_for_old_workers(lease)
   return handover.running_steps(live_tokens(lease))
 end
 
--- By Celery's name for each old worker that is alive, the queues that it reads.
-local function old_workers()
-  local found = {}
-  for id, stored in pairs(db.as_table(db.read('HGETALL', key.workers))) do
-    local worker = decoded(stored)
-    if worker.seen and processes.silence(worker) <= (worker.silence or worker.lease / 2) then
-      found[id:match('^(.*):')] = worker.queues
-    end
-  end
-  return next(found) and found
-end
-
 local function rename(from, to)
   if db.exists(key.root .. from) then
     redis.call('RENAME', key.root .. from, key.root .. to)
   end
 end
 
--- In format 1 each step had a message of its own. Returns how many messages each queue's list has.
 local function leave_format_1()
-  local messages, queues = {}, db.read('HKEYS', key.queues)
+  local queues = db.read('HKEYS', key.queues)
   db.delete(key.queues)
   for _, queue in ipairs(queues) do
-    messages[queue] = db.read('LLEN', wakes.list(queue))
     db.write('SADD', key.queues, queue)
   end
   rename('flex', 'old-flex')
   db.delete(key.lock)
-  return messages
 end
 
 local function leave_format_2()
@@ -91,7 +75,16 @@ local function leave_format_2()
     db.write('SADD', key.queues, field:match('^[^:]*'))
   end
   rename('gates', 'throttles')
-  return call.state.upgrade and call.state.upgrade.messages or {} -- it may not have finished
+end
+
+-- The old releases woke their workers with Celery messages. Returns how many each list has.
+local function count_messages()
+  local counts = {}
+  for _, queue in ipairs(wakes.queues()) do
+    local list = call.state.list_prefix .. call.app .. '.' .. queue
+    counts[list] = db.read('LLEN', list)
+  end
+  return counts
 end
 
 -- From here on the format is the new one, which old processes refuse. The steps that they were
@@ -99,8 +92,12 @@ end
 -- do.
 function handover.shut_out_old_processes()
   local old = call.state
-  local progress = {dismiss = old_workers()}
-  progress.messages = old.format == 1 and leave_format_1() or leave_format_2()
+  if old.format == 1 then
+    leave_format_1()
+  else
+    leave_format_2()
+  end
+  local progress = {messages = count_messages()}
   local totals = old.format == 1 and old or db.record({}, key.counters) or {}
   db.put({
     fires = totals.fires or 0, lateness = totals.lateness or 0,
@@ -111,7 +108,7 @@ function handover.shut_out_old_processes()
   end
   old.paused['*'] = old.paused['*'] == true or nil
   call.state = {
-    format = state.FORMAT, born = call.nonce(), list_prefix = old.list_prefix, limits = old.limits,
+    format = state.FORMAT, born = call.nonce(), limits = old.limits,
     paused = old.paused, paused_jobs = old.paused_jobs or {}, throttles = old.throttles or {},
     declared = old.declared, pressure = old.pressure, rewinding = old.rewinding,
   }
@@ -119,21 +116,21 @@ function handover.shut_out_old_processes()
   return progress
 end
 
--- Takes one page of format 1's messages off a list. Celery's own tasks, which may share the list,
--- are put back. True if there may be more.
----@param left table<string, integer> by queue, how many messages are yet to be looked at
+-- Takes one page of the old messages off a list. Celery's own tasks, which may share the list, are
+-- put back. True if there may be more.
+---@param left table<string, integer> by list, how many messages are yet to be looked at
 function handover.drop_old_messages(left)
-  local queue, count = next(left)
-  if not queue then
+  local list, count = next(left)
+  if not list then
     return false
   end
   local page = math.min(count, 5 * call.PAGE)
-  for _, message in ipairs(page > 0 and redis.call('RPOP', wakes.list(queue), page) or {}) do
-    if not message:find('"task":"apexq.step"', 1, true) then
-      db.write('LPUSH', wakes.list(queue), message)
+  for _, message in ipairs(page > 0 and redis.call('RPOP', list, page) or {}) do
+    if not (message:find('"task":"apexq%.step"') or message:find('"task":"apexq%.turn"')) then
+      db.write('LPUSH', list, message)
     end
   end
-  left[queue] = count > page and count - page or nil
+  left[list] = count > page and count - page or nil
   return true
 end
 

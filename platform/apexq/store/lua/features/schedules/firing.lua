@@ -10,6 +10,7 @@ local pressure = require('runtime.pressure')
 local runs = require('features.schedules.runs')
 local steps = require('core.steps')
 local triggers = require('features.schedules.triggers')
+local unsent = require('features.schedules.unsent')
 
 key.define_records({'fires'}) -- how many there have been, and how late the last one and all were
 
@@ -36,8 +37,11 @@ local function run(trigger, arguments, fire)
   end
   count_fire(trigger, fire.time)
   if trigger.celery then
-    for _, message in ipairs(fire.messages) do
+    for _, message in ipairs(fire.messages or {}) do
       db.write('LPUSH', message.list, message.body)
+    end
+    if not fire.messages then
+      unsent.add(trigger, arguments, fire.time)
     end
     history.append(trigger.name, {scheduled_for = fire.time, ended = call.now})
     return nil
@@ -68,6 +72,7 @@ function firing.advance(trigger, arguments, fire)
     trigger.blocked = true
     return nil
   end
+  overlaps = overlaps or fire.time and trigger.celery and not fire.messages and unsent.has(trigger)
   if fire.time and not overlaps then
     pressure.measure(#arguments + pressure.BYTES_PER_JOB)
     local mark = memory_mark(trigger, fire)
