@@ -43,7 +43,8 @@ def test_work_and_celerys_tools_follow_a_failover_and_a_resharding(shards, tmp_p
             ticks = len(cluster.journal("tick"))
             wait_for(lambda: len(cluster.journal("tick")) > ticks + 2, 60)
             client = App("crm", redis_url=shards.url).celery
-            wait_for(lambda: client.control.ping(timeout=2, limit=1), 60)
+            with client.connection_for_write() as fresh:
+                wait_for(lambda: client.control.ping(timeout=2, limit=1, connection=fresh), 60)
             task_id = client.send_task("Note").id
             wait_for(lambda: task_id in [each["job_id"] for each in cluster.journal("ended")], 60)
             seen = len(flower.json("/api/tasks"))

@@ -68,6 +68,12 @@ class Consumer(consumer.Consumer):
                 channel.close()
         super().on_connection_error_after_connected(exc)
 
+    def add_task_queue(self, queue: str, *args: Any, **kwargs: Any) -> None:
+        """Before 5.7, Celery does not note that it now reads a queue which it already knew."""
+        super().add_task_queue(queue, *args, **kwargs)
+        queues = self.app.amqp.queues
+        queues.select_add(queues[queue])
+
     def _connect_for(self, connecting: Future[Any]) -> None:
         try:
             connecting.set_result(self.connection_for_read(heartbeat=self.amqheartbeat))
