@@ -78,6 +78,8 @@ worker:
   concurrency: 2
   # Above 0, one process that runs so many steps at once instead, for jobs that wait on I/O.
   threads: 0
+  # Queues of an adopted Celery app that these workers read too, such as [celery].
+  celeryQueues: []
   # The longest that a step runs, or goes between checkpoints.
   # A pod that is stopping gets this and a minute more.
   longestStepSeconds: 600

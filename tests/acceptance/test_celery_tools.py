@@ -46,6 +46,7 @@ LISTENING = """
 
         async def execute(self, ctx):
             await asyncio.sleep(0.05)
+            assert not current_task
             if self.how == "later" and ctx.attempt == 1:
                 raise Retry(after="10ms")
             return {"how": self.how} if self.how != "badly" else 1 / 0
@@ -62,6 +63,9 @@ LISTENING = """
 
     for name in ("prerun", "postrun", "success", "retry", "failure"):
         getattr(signals, f"task_{name}").connect(listen)
+
+    for name in ("task_received", "before_task_publish", "task_revoked"):
+        getattr(signals, name).connect(lambda **_: write("other", name="unexpected"), weak=False)
 
     @signals.task_failure.connect
     def alert(**_):
@@ -206,6 +210,20 @@ def test_a_worker_that_keeps_its_queues_says_so_and_can_be_given_one_later(shop)
     wait_for(lambda: list(shop.app.jobs.list()))
     assert shop.client.control.add_consumer("crm.queueable", reply=True, limit=1, timeout=30)
     assert shop.app.jobs.wait(job_id, 30).ok
+
+
+def test_a_worker_reads_the_queues_that_it_is_given_and_no_others(shop):
+    shop.worker("--queues", "batch", "--celery-queues", "ad-hoc")
+    assert {each["name"] for each in ask(shop, "active_queues")} == {"crm.batch", "ad-hoc"}
+    shop.client.send_task("Note", queue="ad-hoc")
+    wait_for(lambda: shop.app.health().queues["queueable"].waiting)
+    excluding = shop.celery("worker", "-c", "1", "-X", "crm.batch,crm.mail", "-n", "other")
+    wait_for(lambda: shop.journal("ended") and excluding.is_running)
+    queues = sorted(sorted(each.queues) for each in shop.app.health().workers)
+    assert [("batch" in each, "queueable" in each) for each in queues] == [
+        (True, False),
+        (False, True),
+    ]
 
 
 FLASK = """

@@ -188,6 +188,15 @@ def test_a_mistyped_or_contradictory_value_fails_with_its_name(values, name):
     assert name in result.stderr
 
 
+def test_workers_can_read_an_adopted_apps_own_queues_too():
+    values = {
+        "worker": {"celeryQueues": ["celery"]},
+        "queues": {"batch": {"celeryQueues": ["mail"]}},
+    }
+    rendered = str(render({**EVERYTHING, **values}))
+    assert "'batch', '--concurrency', '2', '--celery-queues', 'celery,mail'" in rendered
+
+
 def test_a_queue_can_have_threads_and_scales_by_them():
     values = {**EVERYTHING, "queues": {"batch": {"threads": 200, "keda": {"enabled": True}}}}
     rendered = str(render(values))

@@ -13,6 +13,9 @@
 {{- $id := list $ $component }}
 {{- $size := toString ($worker.threads | default $worker.concurrency) }}
 {{- $args := list "apexq" "worker" "--queues" $queue (ternary "--concurrency" "--threads" (not $worker.threads)) $size }}
+{{- with $worker.celeryQueues }}
+{{- $args = concat $args (list "--celery-queues" (uniq . | join ",")) }}
+{{- end }}
 {{- $pod := dict "id" $id "values" $worker "args" $args "graceSeconds" (add $worker.longestStepSeconds 60) }}
 {{- if not $worker.keda.enabled }}
 {{- $_ := set $pod "replicas" $worker.replicas }}

@@ -24,6 +24,9 @@ concurrency = click.option(
 
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.option("--queues", "-Q", metavar="batch,…", help="Only these queues.  [default: all]")
+@click.option(
+    "--celery-queues", metavar="celery,…", help="With --queues, these of an adopted app's too."
+)
 @concurrency
 @click.option(
     "--threads", type=thread_count, help="Run so many steps at once in one process instead."
@@ -34,6 +37,7 @@ concurrency = click.option(
 def worker(
     app: App,
     queues: str | None,
+    celery_queues: str | None,
     concurrency: int | None,
     threads: int | None,
     loglevel: str,
@@ -52,7 +56,9 @@ def worker(
         arguments += ["--pool", "threads"]
     if queues:
         names = [_celery_queue(app, name.strip()) for name in queues.split(",") if name.strip()]
-        arguments += ["--queues", ",".join(names)]
+        arguments += ["--queues", ",".join(filter(None, [*names, celery_queues]))]
+    elif celery_queues:
+        raise click.UsageError("--celery-queues was given without --queues; expected both.")
     _run_celery(app, [*arguments, *celery_options])
 
 
