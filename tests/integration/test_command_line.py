@@ -137,7 +137,7 @@ def test_a_mistake_gets_one_message_and_a_failing_status(apexq, line, message):
         main, ["-A", "user_jobs", *shlex.split(line)], catch_exceptions=False
     )
     assert result.exit_code in (1, 2)
-    assert message in result.stderr
+    assert message in result.output
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_a_mistake_gets_one_message_and_a_failing_status(apexq, line, message):
     [("nowhere", "no module 'nowhere'"), ("json", "has no App"), ("../x.py", "expected a module")],
 )
 def test_an_app_that_cannot_be_found_is_named(target, message):
-    assert message in CliRunner().invoke(main, ["jobs", "-A", target]).stderr
+    assert message in CliRunner().invoke(main, ["jobs", "-A", target]).output
 
 
 def test_cron_explains_and_needs_no_app():

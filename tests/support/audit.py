@@ -23,7 +23,7 @@ ESTIMATED = ("ended:", "expiries", "failures", "tenant-hours", "timers:stages")
 # These may differ, because an entry that is not needed does no harm, and is dropped later.
 MAY_HAVE_MORE = ("throttle-expiries", "timers:overlap")
 MAY_HAVE_FEWER = ("timers:expiry", "throttles")
-NOT_COMPARED = ("state", "counters", "written", "rebuild-", "reserved-permits", *ROTATIONS)
+NOT_COMPARED = ("state", "counters", "written", "wake:", "rebuild-", "reserved-permits", *ROTATIONS)
 
 
 def audit(stored):

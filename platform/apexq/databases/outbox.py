@@ -4,6 +4,7 @@ A job has its id from the start, so sending a row twice makes one job. That is a
 first sender and any number of beats out of each other's way.
 """
 
+import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from datetime import UTC, datetime
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from apexq.client.collecting import collected, collector_for
 from apexq.client.producer import Producer
@@ -44,7 +45,7 @@ def put(app: Producer, database: str, submit: Callable[[], T], insert: Callable[
         ids = submit()
     if calls:
         app.mark_as_sent_later(calls)
-        insert(to_json(calls if len(calls) > 1 else calls[0], ensure_ascii=True).decode())
+        insert(json.dumps(calls if len(calls) > 1 else calls[0], separators=(",", ":")))
         if store := vars(app).get("store"):
             databases_used.setdefault(store, set()).add(database)
     return ids

@@ -67,7 +67,8 @@ def _hidden_part(value: object) -> str | None:
     if isinstance(value, Secret | SecretStr | SecretBytes):
         return f"a {type(value).__name__}"
     for name, field in getattr(type(value), "__pydantic_fields__", {}).items():
-        is_excluded = field.exclude or (field.exclude_if and field.exclude_if(getattr(value, name)))
+        exclude_if = getattr(field, "exclude_if", None)  # which is new in pydantic 2.12
+        is_excluded = field.exclude or (exclude_if and exclude_if(getattr(value, name)))
         if is_excluded and getattr(value, name) != field.get_default():
             return f"the excluded field {name!r}"
     parts = (_hidden_part(part) for _, part in details.parts_of(value))

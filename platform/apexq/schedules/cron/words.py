@@ -35,8 +35,8 @@ def describe(pattern: Pattern) -> str:
 
 def _time_field(field: Field, text: str, values: tuple[int, ...]) -> str:
     """A step that does not divide its field is no interval: 0/45 is at :00 and :45."""
-    if "*" in text.split(","):
-        return "*"
+    if "," in text and ("*" in text or "/" in text):  # which cron-descriptor cannot always read
+        return "*" if len(values) == field.size else ",".join(map(str, values))
     steps = [int(step) for step in re.findall(r"/(\d+)", text)]
     if any(field.size % step or step >= field.size for step in steps) and "-" not in text:
         return ",".join(map(str, values))
