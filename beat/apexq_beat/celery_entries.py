@@ -35,7 +35,7 @@ class CeleryEntries:
         self._app = app
         self._scheduler: Any = scheduler
         self._producer: Any = None
-        self._has_fired = False
+        self.has_fired = False  # the scheduler resets it
         self._captured: list[CeleryMessage] = []
 
     @cached_property
@@ -62,9 +62,9 @@ class CeleryEntries:
         ]
 
     def complete(self, trigger: DueTrigger, fire: Fire) -> None:
-        """Adds the messages. A time is missed if they cannot be made, as for another version's."""
+        """Adds the messages. The time is missed if this version of the app cannot make them."""
         name, is_captured = trigger.record["name"], self.are_sent_by_the_script
-        self._has_fired = True
+        self.has_fired = True
         try:
             entry = self._entry(name, trigger.args)
             if isinstance(load_timing(trigger.timing), AskedTiming):
@@ -78,24 +78,16 @@ class CeleryEntries:
             log(logging.ERROR, "celery_entry.not_sent", name=name, error=repr(error))
             fire["missed"], fire["last_missed"] = fire.get("missed", 0) + 1, fire.pop("time")
 
-    def has_fired(self) -> bool:
-        """Whether any entry may have fired since this was last asked."""
-        has_fired, self._has_fired = self._has_fired, False
-        return has_fired
-
     def send(self, fire: UnsentFire, producer: Any) -> None:
-        """It raises only if the broker is to blame, since that is worth another try."""
-        connection = producer.connection
         try:
             entry = copy.copy(self._entry(fire.name, fire.args))
-            # If the message is ever sent twice, both copies have this id.
-            task_id = uuid.uuid5(uuid.NAMESPACE_URL, f"{self._app.name}/{fire.name}/{fire.time}")
-            entry.options = {"task_id": str(task_id), **entry.options}
-            self._apply(entry, producer)
-        except Exception as error:
-            if isinstance(error.__context__, (OperationalError, *connection.connection_errors)):
-                raise
-            log(logging.ERROR, "celery_entry.not_sent", name=fire.name, error=repr(error))
+        except KeyError:
+            why = "It is no longer in beat_schedule."
+            return log(logging.ERROR, "celery_entry.not_sent", name=fire.name, error=why)
+        # If the message is ever sent twice, both copies have this id.
+        task_id = uuid.uuid5(uuid.NAMESPACE_URL, f"{self._app.name}/{fire.name}/{fire.time}")
+        entry.options = {"task_id": str(task_id), **entry.options}
+        return self._apply(entry, producer)
 
     def _entry(self, name: str, stored: str) -> Any:
         """A task that was imported has all of its entry in its trigger's arguments."""
@@ -111,7 +103,7 @@ class CeleryEntries:
     def _apply(self, entry: Any, producer: Any) -> None:
         entry.options["retry"] = False  # a retry would reconnect, and no longer capture
         self._scheduler.last_error = None
-        # Not `apply_async`: Sentry Crons, for one, listens here. But this swallows errors.
+        # Sentry Crons listens to `apply_entry`. That hides errors, so the scheduler keeps them.
         self._scheduler.apply_entry(entry, producer=producer)
         if self._scheduler.last_error:
             raise self._scheduler.last_error

@@ -19,7 +19,7 @@ _IDLE_SECONDS = 1
 class CelerySender(threading.Thread):
     """It has a thread of its own, so that a broker that is down keeps no job from firing.
 
-    `send` takes a fire and one of Celery's producers.
+    `send` takes a fire and one of Celery's producers. If it raises, it is tried again later.
     """
 
     def __init__(self, app: App, beat: str, send: Callable[[UnsentFire, Any], None]) -> None:
@@ -27,29 +27,44 @@ class CelerySender(threading.Thread):
         self._app, self._beat, self._send = app, beat, send
         self._has_fired = threading.Event()
         self._producer: Any = None
+        self._must_stop = False
 
     def look_now(self) -> None:
         self._has_fired.set()
 
+    def stop(self) -> None:
+        """A message that it has sent and not reported on would be sent again."""
+        self._must_stop = True
+        if self.is_alive():
+            self.look_now()
+            self.join(5)
+
     def run(self) -> None:
         with patience(math.inf):
-            while True:
+            while not self._must_stop:
                 self._has_fired.wait(_IDLE_SECONDS)
                 self._has_fired.clear()
                 try:
                     self._send_all()
                 except Exception as error:  # each transport has its own
                     log(logging.WARNING, "broker.unavailable", error=str(error))
-                    producer, self._producer = self._producer, None
-                    if producer:
-                        producer.connection.collect()
-                        self.look_now()  # the connection may only have gone stale
 
     def _send_all(self) -> None:
-        fire = None
-        while fire := self._app.store.upkeep.take_unsent(self._beat, sent=fire):
+        fire, is_sent = None, False
+        while fire := self._app.store.upkeep.take_unsent(self._beat, fire, is_sent):
             self._producer = self._producer or self._connect()
+            is_sent = self._try_to_send(fire)
+
+    def _try_to_send(self, fire: UnsentFire) -> bool:
+        try:
             self._send(fire, self._producer)
+        except Exception as error:
+            cause = repr(error.__context__ or error)  # Celery's own has two whole tracebacks
+            log(logging.WARNING, "celery_entry.not_sent", name=fire.name, error=cause)
+            producer, self._producer = self._producer, None
+            producer.connection.collect()
+            return False
+        return True
 
     def _connect(self) -> Any:
         celery: Any = self._app.celery

@@ -83,7 +83,8 @@ class Scheduler(beat.Scheduler):
         if not self._entries.are_sent_by_the_script:
             if not self._sender.is_alive():
                 self._sender.start()
-            if self._entries.has_fired():
+            if self._entries.has_fired:
+                self._entries.has_fired = False
                 self._sender.look_now()
         return seconds
 
@@ -91,5 +92,6 @@ class Scheduler(beat.Scheduler):
         if self._refusal:
             raise self._refusal  # Celery swallowed it in `tick`, and would exit with status 0
         if self._beat:
+            self._sender.stop()
             with suppress(ApexqError):
                 self._beat.stop()

@@ -64,7 +64,7 @@ LISTENING = """
     for name in ("prerun", "postrun", "success", "retry", "failure"):
         getattr(signals, f"task_{name}").connect(listen)
 
-    for name in ("task_received", "before_task_publish", "task_revoked"):
+    for name in ("task_received", "before_task_publish"):
         getattr(signals, name).connect(lambda **_: write("other", name="unexpected"), weak=False)
 
     @signals.task_failure.connect
@@ -105,9 +105,18 @@ def test_each_step_is_a_task_to_the_signals_and_a_turn_is_none(shop, pool):
     assert {each["name"] for each in shop.journal("other")} == {"Note"}
 
 
+REVOKED = """
+    from celery import signals
+
+    for each in (signals.task_revoked, signals.task_failure):
+        each.connect(lambda signal, **_: write(signal.name), weak=False)
+"""
+
+
 @POOLS
 def test_inspect_shows_steps_and_revoke_aborts_a_job(shop, pool):
     app, control = shop.app, shop.client.control
+    extend(shop, REVOKED)
     shop.worker(*pool, concurrency=None)
     assert all(app.jobs.wait(each, 30).ok for each in app.enqueue_many([shop.jobs.Quick()] * 7))
     running, delayed = (
@@ -138,6 +147,8 @@ def test_inspect_shows_steps_and_revoke_aborts_a_job(shop, pool):
     control.revoke(running, terminate=True)
     wait_for(lambda: not ask(shop, "active"))
     assert app.jobs.get(running).status == "Aborted"
+    wait_for(lambda: shop.journal("task_revoked"))
+    assert not shop.journal("task_failure")
 
 
 def listen_for_events(url):

@@ -24,7 +24,7 @@ def job_of(shop, result):
 
 def test_a_message_becomes_one_job_with_its_arguments_times_and_headers(shop):
     app, send = shop.app, shop.client.send_task
-    queued_before = send("shop.greet", ["Ann", 2], headers={"locale": "fr"})
+    queued_before = send("shop.greet", ["Ann", 2], headers={"locale": "fr", "try": 3})
     for _ in range(3):  # as when a broker delivers it again
         send("shop.greet", kwargs={"name": "Bo"}, task_id="the-same")
     later = send("Note", countdown=3600)
@@ -34,7 +34,8 @@ def test_a_message_becomes_one_job_with_its_arguments_times_and_headers(shop):
     shop.beat()
 
     job = job_of(shop, queued_before)
-    assert (job.id, job.ok, job.headers) == (queued_before.id, True, {"locale": "fr"})
+    assert (job.id, job.ok) == (queued_before.id, True)
+    assert job.headers == {"locale": "fr", "try": "3"}
     assert job_of(shop, batch).counts["records"] == 450
     assert job_of(shop, odd_id).ok
     assert job_of(shop, expired).status == "Aborted"
@@ -107,6 +108,16 @@ def test_an_entry_of_beat_schedule_whose_task_became_a_job_runs_it(server, tmp_p
         fires = shop.app.triggers.get("hello").times_triggered
         wait_for(lambda: len(shop.journal("greet")) >= fires)
         assert len(list(shop.app.jobs.list())) == fires
+
+
+def test_doctor_knows_what_an_entry_that_names_a_job_needs_and_costs(server, tmp_path):
+    entry = {"task": "shop.greet", "schedule": 60, "args": ["Ann", 2, 3]}
+    with Shop(server.url, server.url, tmp_path, beat_schedule={"hello": entry}) as shop:
+        shop.beat()
+        wait_for(lambda: list(shop.app.triggers.list()))
+        doctor = shop.apexq("doctor", "--json")
+        assert (doctor.wait(), "3 positional arguments" in doctor.log) == (1, True)
+        assert "cost about 1,44" in doctor.log
 
 
 def test_flowers_send_task_runs_a_job_on_a_worker_that_reads_only_its_queue(cluster):

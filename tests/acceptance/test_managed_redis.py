@@ -129,6 +129,16 @@ def test_a_silent_replica_holds_up_only_submits_and_only_for_a_minute(pair, tmp_
         assert not is_accepted(hasty(pair.primary))  # a new gap has a minute of its own
 
 
+def test_a_replica_that_is_back_counts_also_where_wait_is_forbidden(pair):
+    app = hasty(pair.primary)
+    wait_for(lambda: is_accepted(app))
+    cut_off_the_replica(pair)
+    assert not is_accepted(app)
+    redis.Redis.from_url(pair.primary.url).execute_command("ACL SETUSER default -wait")
+    pair.link.is_blocked = False
+    wait_for(lambda: not hasty(pair.primary).inspection.are_replicas_missing())
+
+
 def test_a_beat_notices_a_replica_though_nothing_is_submitted(pair, tmp_path):
     with Cluster(pair.primary.url, tmp_path) as cluster:
         cluster.beat()
@@ -137,9 +147,13 @@ def test_a_beat_notices_a_replica_though_nothing_is_submitted(pair, tmp_path):
         assert not is_accepted(hasty(pair.primary))
 
 
-def test_a_primary_that_restarts_without_its_replica_is_not_taken_for_a_promoted_one(pair):
+@pytest.mark.parametrize("is_from_a_snapshot", [False, True])
+def test_a_primary_that_restarts_alone_is_not_taken_for_a_promoted_one(pair, is_from_a_snapshot):
     wait_for(lambda: is_accepted(hasty(pair.primary)))
     pair.link.is_blocked = True
+    if is_from_a_snapshot:
+        redis.Redis.from_url(pair.primary.url).save()
+        pair.primary.options = []
     pair.primary.stop()
     pair.primary.start()
     with pytest.raises(StoreUnavailable, match="failover may be under way"):

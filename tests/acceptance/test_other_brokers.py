@@ -104,6 +104,50 @@ def test_each_kind_of_work_goes_on_while_the_others_server_is_down(open_shop, se
     assert all(process.is_running for process in processes)
 
 
+def test_jobs_go_on_while_the_broker_connects_and_then_refuses(server, tmp_path):
+    with (
+        LocalServer(tmp_path / "broker") as broker,
+        Shop(server.url, broker.url, tmp_path) as shop,
+    ):
+        worker, raw = shop.worker(), shop.raw.from_url(broker.url)
+        raw.config_set("min-replicas-to-write", 1)
+        raw.client_kill_filter(_type="normal")
+        wait_for(lambda: worker.log.count("NOREPLICAS") > 1)
+        assert all(shop.app.jobs.wait(shop.app.enqueue(shop.jobs.Note()), 30).ok for _ in range(3))
+
+
+def test_an_entry_that_the_broker_refuses_waits_and_holds_up_no_other(server, tmp_path):
+    entries = {
+        name: {"task": "ping", "schedule": 0.3, "args": [name], "options": {"queue": name}}
+        for name in "ab"
+    }
+    with (
+        LocalServer(tmp_path / "broker") as broker,
+        Shop(server.url, broker.url, tmp_path, beat_schedule=entries) as shop,
+    ):
+        raw = shop.raw.from_url(broker.url)
+        raw.set("a", "not a list")
+        beat = shop.beat()
+        wait_for(lambda: raw.llen("b") > 5)
+        assert 0 < beat.log.count("celery_entry.not_sent") < 100
+        assert shop.app.triggers.get("a").times_triggered == 1
+        raw.delete("a")
+        wait_for(lambda: raw.llen("a") > 1)
+
+
+def test_a_revoke_reaches_a_job_whose_message_waits_for_the_store(open_shop, server):
+    shop = open_shop()
+    worker = shop.worker()
+    server.stop()
+    first = shop.client.send_task("Note", countdown=3600).id
+    wait_for(lambda: "relay.waiting" in worker.log)
+    shop.client.control.revoke(first, reply=True, limit=1, timeout=30)
+    last = shop.client.send_task("Note").id
+    server.start()
+    wait_for(lambda: shop.journal("ended"))
+    assert [job.id for job in shop.app.jobs.list() if job.status != "Aborted"] == [last]
+
+
 def test_a_worker_starts_with_either_server_down(open_shop, server, broker):
     shop = open_shop()
     shop.client.send_task("ping")
@@ -145,10 +189,13 @@ def test_quorum_queues_work_and_rabbitmq_never_hears_of_apexqs_queues(server, tm
         RabbitMQ(tmp_path / "broker") as broker,
         Shop(server.url, broker.url, tmp_path, **quorum) as shop,
     ):
-        shop.worker("--threads", "20000", concurrency=None)  # more prefetch than AMQP allows
+        worker = shop.worker(
+            "--threads", "20000", concurrency=None
+        )  # more prefetch than AMQP allows
         shop.client.send_task("shop.greet", ["Ann"])
         shop.client.send_task("ping")
         wait_for(lambda: shop.journal("greet") and shop.journal("ping"))
+        assert "direct exchange" not in worker.log
         with shop.client.connection_for_read() as connection:
             for name in ("crm.batch", "crm.queueable"):
                 with pytest.raises(connection.channel_errors, match="NOT_FOUND"):
@@ -179,6 +226,10 @@ def test_the_store_is_redis_url_and_else_a_broker_that_is_redis(server):
     assert address("amqp://rabbit") == "redis://127.0.0.1:6379/0"
     assert address("redis://cache/3") == "redis://cache:6379/3"
     assert address("redis://cache/3", redis_url=server.url) == server.url
+    late = Celery(set_as_current=False)
+    app = App("crm", celery=late)
+    late.conf.update(timezone=late.conf.timezone, broker_url="redis://cache/4")
+    assert str(app.address) == "redis://cache:6379/4"
     # A producer never needs the broker.
     celery = Celery(broker="sqs://", set_as_current=False)
     assert App("crm", celery=celery, redis_url=server.url).enqueue(JobRef("Note"))

@@ -89,6 +89,19 @@ def test_no_script_runs_while_the_slot_is_half_moved(shards):
     assert app.inspection.damage() == (0, [])
 
 
+def test_a_process_outlives_the_removal_of_the_only_node_that_its_url_names(shards):
+    named = next(node for node in shards.nodes[3:] if node not in shards.shard())
+    app = App("crm", redis_url=named.url)
+    app.now()
+    for node in shards.nodes:
+        if node is not named:
+            node.cluster("FORGET", named.id)
+    named.cluster("RESET")
+    for _ in range(8):  # each new connection asks the next node
+        app.store.connection.sockets.close()
+        assert app.enqueue(JobRef("Note"))
+
+
 def test_a_submit_that_is_sent_again_is_still_confirmed_by_the_replica(shards):
     app = App("crm", redis_url=shards.url, redis_timeout="1s")
     wait_for(lambda: app.enqueue(JobRef("Note"), job_id="same"))

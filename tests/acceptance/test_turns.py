@@ -153,6 +153,21 @@ def test_sigterm_ends_a_turn_after_its_running_step(cluster):
     assert (queue.running, queue.waiting) == (0, len(ids) - len(cluster.journal("tock")))
 
 
+@pytest.mark.parametrize(
+    "signals", [["SIGQUIT"], ["SIGTERM", "SIGQUIT"], ["SIGINT", "SIGINT"]], ids=" ".join
+)
+def test_a_cold_shutdown_does_not_wait_for_a_step(cluster, signals):
+    cluster.app.enqueue(cluster.jobs.Tick(seconds=600))
+    worker = cluster.worker()
+    wait_for(cluster.journal)
+    for name in signals[:-1]:
+        worker.popen.send_signal(getattr(signal, name))
+        wait_for(lambda: "Warm shutdown" in worker.log)
+    worker.popen.send_signal(getattr(signal, signals[-1]))
+    worker.wait(30)
+    assert not cluster.journal("tock")
+
+
 def test_a_flushed_redis_is_reported_in_the_logs_and_by_doctor(cluster):
     app, beat, worker = cluster.app, cluster.beat(), cluster.worker()
     app.enqueue(cluster.jobs.Note(gate="go"))

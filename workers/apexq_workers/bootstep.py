@@ -2,6 +2,8 @@
 
 import logging
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from celery import Task, bootsteps, signals
@@ -28,6 +30,7 @@ from apexq_workers.prefork import pool_process, spawned
 from apexq_workers.prefork.pool_turn import TurnTaker
 from apexq_workers.prefork.supervisor import PoolSupervisor
 from apexq_workers.prefork.table import ROWS, TurnTable
+from apexq_workers.relay import Relay
 from apexq_workers.steps import propagation
 from apexq_workers.steps.step import needs_processes
 from apexq_workers.supervisor import Supervisor
@@ -69,18 +72,21 @@ class StepWorker(bootsteps.StartStopStep):
         log_format.name_jobs()
         consumer.extend(worker)
         self._file = HeartbeatFile(app.settings)
-        self._messages = JobMessages(app, worker)
+        self._relay = Relay()
+        JobMessages(app, worker.app, self._relay).register_tasks()
         self._wakes = WakeReader(app, store, worker, self._supervisor)
         self._heartbeat = Heartbeat(app, store, worker, self._supervisor, concurrency)
-        RemoteControl(app, self._supervisor, self._heartbeat)
-        signals.worker_shutting_down.connect(self._stop_claiming)
+        RemoteControl(app, self._supervisor, self._heartbeat, self._relay)
+        signals.worker_shutting_down.connect(self._on_signal)
+        if wait := getattr(worker, "wait_for_soft_shutdown", None):  # since Celery 5.5
+            worker.wait_for_soft_shutdown = partial(self._begin_cold_shutdown, worker, wait)
         # Not in `stop`, which comes while the pool's steps may still be running.
         signals.worker_shutdown.connect(self._stop_heartbeat)
 
     def start(self, worker: Any) -> None:
         _warn_of_surprises(self._app, worker)
         self._supervisor.start()
-        self._messages.start()
+        self._relay.start()
         if not self._begin_if_ready():  # the app's own Celery tasks need not wait for the store
             state.maybe_shutdown()
             threading.Thread(target=self._begin_once_ready, daemon=True).start()
@@ -90,7 +96,7 @@ class StepWorker(bootsteps.StartStopStep):
 
     def close(self, worker: Any) -> None:
         """Also comes for a shutdown by remote control, which sends no signal."""
-        self._stop_claiming()
+        self._supervisor.stop_claiming()
 
     def stop(self, worker: Any) -> None:
         self._supervisor.shut_down(is_cold=False)
@@ -114,17 +120,28 @@ class StepWorker(bootsteps.StartStopStep):
         except Exception as error:
             log(logging.CRITICAL, "store.unsuitable", error=str(error))
             state.should_stop = 1  # type: ignore[assignment]
-            self._stop_claiming()
+            self._supervisor.stop_claiming()
             return False
         if is_ready:
             self._heartbeat.start()
             self._wakes.start()
         else:
-            self._file.write(is_ready=True)  # or a rollout would never stop the old workers
+            # The upgrade waits for the old workers, which a rollout stops once this one is ready.
+            self._file.write(is_ready=True)
         return is_ready
 
-    def _stop_claiming(self, **_: object) -> None:
+    def _on_signal(self, how: str, **_: object) -> None:
         self._supervisor.stop_claiming()
+        if how == "Cold":
+            self._supervisor.shut_down(is_cold=True)
+
+    def _begin_cold_shutdown(self, worker: Any, wait_softly: Callable[[], None]) -> None:
+        """After this, Celery ends its own tasks and waits for the pool, before any other hook."""
+        self._supervisor.stop_claiming()
+        if self._supervisor.running_steps():
+            worker.app.conf.worker_enable_soft_shutdown_on_idle = True
+        wait_softly()
+        self._supervisor.shut_down(is_cold=True)
 
     def _stop_heartbeat(self, **_: object) -> None:
         if self._heartbeat.is_alive():

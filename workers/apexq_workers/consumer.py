@@ -1,7 +1,9 @@
 """What apexq adds to Celery's consumer, so that jobs go on whatever becomes of the broker."""
 
+import math
 import os
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -11,6 +13,7 @@ from celery.utils.imports import symbol_by_name
 from celery.worker import consumer, state
 
 _LARGEST_PREFETCH = 2**16 - 1  # AMQP's limit
+_STEADY_SECONDS = 2
 
 
 def extend(worker: Any) -> None:
@@ -31,27 +34,34 @@ class Consumer(consumer.Consumer):
         super().__init__(*args, initial_prefetch_count=prefetch, **kwargs)  # type: ignore[misc]
         self._reader, self._writer = os.pipe()
         os.set_blocking(self._writer, False)
+        self._connected_at = -math.inf
 
     def register_with_event_loop(self, hub: Any) -> None:
         super().register_with_event_loop(hub)
         hub.add_reader(self._reader, os.read, self._reader, 2**16)
 
     def wake(self) -> None:
-        """From any thread. Without this, what it gave to `call_soon` could wait for a second."""
+        """For other threads. Before kombu 5.7, their `call_soon` could wait for a second."""
         with suppress(BlockingIOError):
             os.write(self._writer, b".")
 
     def connect(self) -> Any:
-        """Celery's event loop also serves its pool, and normally stops while the broker is down."""
+        """Connects on another thread, and meanwhile runs the event loop that serves the pool.
+
+        Celery itself stops that loop until it has connected and set up all its queues.
+        """
         if not self.hub:
             return super().connect()
+        now = time.monotonic()
+        if now - self._connected_at < _STEADY_SECONDS:  # the broker connects, and then refuses
+            self._serve_the_pool_until(lambda: time.monotonic() > now + 1)
         connecting = Future[Any]()
         threading.Thread(target=self._connect_for, args=(connecting,), daemon=True).start()
         with suppress(TimeoutError):
             connecting.exception(timeout=0.5)
         if not connecting.done():
             self._serve_the_pool_until(connecting.done)
-        connection = connecting.result()
+        connection, self._connected_at = connecting.result(), time.monotonic()
         connection.transport.register_with_event_loop(connection.connection, self.hub)
         return connection
 
@@ -61,14 +71,14 @@ class Consumer(consumer.Consumer):
         return super().ensure_connected(conn)
 
     def on_connection_error_after_connected(self, exc: Exception) -> None:
-        """Celery 5.7.0 exits here if a Redis channel still holds a message, so close that first."""
+        """Celery 5.7.0 exits if it cannot put a message back into the lost Redis as it closes."""
         connection: Any = self.connection
         if connection.transport.driver_type == "redis" and (channel := connection._default_channel):
             with suppress(*connection.connection_errors, *connection.channel_errors):
                 channel.close()
         super().on_connection_error_after_connected(exc)
 
-    def add_task_queue(self, queue: str, *args: Any, **kwargs: Any) -> None:
+    def add_task_queue(self, queue: Any, *args: Any, **kwargs: Any) -> Any:
         """Before 5.7, Celery does not note that it now reads a queue which it already knew."""
         super().add_task_queue(queue, *args, **kwargs)
         queues = self.app.amqp.queues
@@ -82,15 +92,20 @@ class Consumer(consumer.Consumer):
         self.wake()
 
     def _serve_the_pool_until(self, is_done: Callable[[], bool]) -> None:
-        self.controller.register_with_event_loop(self.hub)
-        self.hub.add_reader(self._reader, os.read, self._reader, 2**16)
+        hub = self.hub
+        earlier = {each.entry for each in hub.timer.queue}
+        self.controller.register_with_event_loop(hub)
+        timers = {each.entry for each in hub.timer.queue} - earlier
+        hub.add_reader(self._reader, os.read, self._reader, 2**16)
         while not is_done():
             # A callback may be left over from the connection that was lost.
             with suppress(*self.connection_errors, *self.channel_errors):
-                for _ in self.hub.create_loop():
+                for _ in hub.create_loop():
                     state.maybe_shutdown()
                     if is_done():
                         break
+        for timer in timers:  # Celery sets them again
+            timer.cancel()
 
 
 def _unless_full(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,32 +1,33 @@
 """Extends Celery's remote control, so that it takes a step for a task."""
 
 import logging
-import threading
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from celery.utils.functional import maybe_list
 from celery.worker import control, state
 from celery.worker import heartbeat as celerys_heartbeat
 
-from apexq import ApexqError, App, InvalidJob, NotFound, names
+from apexq import App, InvalidJob, NotFound, names
 from apexq.logs import EventLog
-from apexq.store.connection import patience
 from apexq.store.jobs import AbortCall
 from apexq_workers.events import job_id_of
 from apexq_workers.heartbeat import Heartbeat
+from apexq_workers.relay import Relay
 from apexq_workers.supervisor import RunningStep, Supervisor
 
 log = EventLog("apexq.worker")
-
-_PATIENCE_SECONDS = 90  # longer than submits are refused for a failover
 
 
 class RemoteControl:
     """A command may name a step by its task id, or by its job's id."""
 
-    def __init__(self, app: App, supervisor: Supervisor, heartbeat: Heartbeat) -> None:
+    def __init__(
+        self, app: App, supervisor: Supervisor, heartbeat: Heartbeat, relay: Relay
+    ) -> None:
+        self._relay = relay
         self._app, self._supervisor, self._heartbeat = app, supervisor, heartbeat
         commands: Any = control.Panel.data
         self._celerys = dict(commands)
@@ -36,7 +37,8 @@ class RemoteControl:
             revoke=self._revoke,
             terminate=self._terminate,
         )
-        # Celery's heartbeat events carry the length of this, which monitors show as "active".
+        # Monitors show the length of this global of Celery's as a worker's active tasks. So this
+        # object takes its place, and adds the steps in `__len__`.
         vars(celerys_heartbeat)["active_requests"] = self
 
     def __len__(self) -> int:
@@ -60,26 +62,19 @@ class RemoteControl:
         reply = {"ok": f"aborting the jobs of {', '.join(task_ids)}"}
         if others := [each for each in task_ids if not job_id_of(each)]:
             reply = self._celerys["revoke"](worker, others, terminate, **options)
-        job_ids = [job_id_of(each) or each for each in task_ids]
-        # Not on the consumer's thread, which must not wait for Redis.
-        threading.Thread(target=self._abort, args=(job_ids, terminate), daemon=True).start()
+        for each in task_ids:
+            self._relay.add(partial(self._abort, job_id_of(each) or each, terminate))
         return reply
 
     def _terminate(self, worker: Any, **options: Any) -> Any:
         return self._revoke(worker, terminate=True, **options)
 
-    def _abort(self, job_ids: list[str], stop: bool) -> None:
+    def _abort(self, job_id: str, stop: bool) -> None:
         reason = "It was revoked through Celery."
-        for job_id in job_ids:
-            try:
-                with patience(_PATIENCE_SECONDS), suppress(InvalidJob, NotFound):
-                    abort = AbortCall(op="abort", id=names.job_id(job_id), reason=reason, stop=stop)
-                    self._app.store.jobs.submit([abort])
-                    log(logging.INFO, "step.revoked", job_id=job_id)
-            except ApexqError as error:
-                log.failure("revoke.failed", error, job_id=job_id)
-                return
-        if stop:
+        with suppress(InvalidJob, NotFound):
+            abort = AbortCall(op="abort", id=names.job_id(job_id), reason=reason, stop=stop)
+            self._app.store.jobs.submit([abort])
+            log(logging.INFO, "step.revoked", job_id=job_id)
             self._heartbeat.beat_now()
 
     def _as_task(self, step: RunningStep, worker: Any) -> dict[str, object]:

@@ -2,13 +2,10 @@
 
 import hashlib
 import logging
-import math
-import threading
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from queue import SimpleQueue
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 from celery.app.task import Context
 from celery.exceptions import InvalidTaskError
@@ -22,76 +19,57 @@ from apexq.client import calls
 from apexq.client.headers import stored_headers
 from apexq.jobs.definitions import Definition
 from apexq.logs import EventLog
-from apexq.store.connection import patience
 from apexq.store.jobs import EnqueueCall
+from apexq_workers.relay import Relay
 from apexq_workers.steps.failures import failure
-from apexq_workers.task_signals import JobTask
+from apexq_workers.task_signals import JobTask, task_for
 
 log = EventLog("apexq.worker")
 
 _CELERYS_HEADERS = {"lang", "task", "meth", "argsrepr", "kwargsrepr", "compression", *dir(Context)}
+_CELERYS_HEADERS |= {"group_index", "ignore_result", "stamps", "replaced_task_nesting"}
+_MOST_BEYOND_PREFETCH = 10_000
 _NEEDS_A_RESULT = (
     "Its Celery message is part of a chain or a chord, or has a link, and the next task would not "
     "wait for the job. Use app.chain, or keep this step a Celery task."
 )
 
 
-class _Received(NamedTuple):
-    definition: Definition
-    request: Any  # a Context
-    acknowledge: Callable[[], None]
-
-
-class JobMessages(threading.Thread):
+class JobMessages:
     """A message is acknowledged once its job is stored. The store skips a repeat, by its id."""
 
-    def __init__(self, app: App, worker: Any) -> None:
-        super().__init__(name="apexq-messages", daemon=True)
-        self._app, self._celery = app, worker.app
-        self._inbox: SimpleQueue[_Received] = SimpleQueue()
-        for definition in app.registry:
+    def __init__(self, app: App, celery: Any, relay: Relay) -> None:
+        self._app, self._celery, self._relay = app, celery, relay
+
+    def register_tasks(self) -> None:
+        for definition in self._app.registry:
             if definition.name not in self._celery.tasks:  # a Celery task keeps its messages
                 self._celery.register_task(self._task_for(definition))
 
     def _task_for(self, definition: Definition) -> JobTask:
         def start_strategy(_: JobTask, app: Any, consumer: Any, **options: Any) -> Any:
-            def receive(message: Any, body: object, ack: Any, *_: object) -> None:
-                request, qos = _request_in(message), consumer.qos
+            return partial(self._receive, definition, consumer)
 
-                def acknowledge() -> None:
-                    qos.decrement_eventually()
-                    ack(get_logger(__name__), consumer.connection_errors)
-                    consumer.wake()
+        return task_for(definition, start_strategy=start_strategy)
 
-                # While the store is down, these must not use up the prefetch of Celery's own tasks.
-                qos.increment_eventually()
-                self._inbox.put(_Received(definition, request, acknowledge))
+    def _receive(
+        self, definition: Definition, consumer: Any, message: Any, _: object, ack: Any, *__: object
+    ) -> None:
+        request, qos = _request_in(message), consumer.qos
+        # While the store is down, these must not use up the prefetch of Celery's own tasks.
+        extra = int(self._relay.waiting < _MOST_BEYOND_PREFETCH)
+        qos.increment_eventually(extra)
 
-            return receive
-
-        members = {"name": definition.name, "start_strategy": start_strategy}
-        task: JobTask = type("JobTask", (JobTask,), members)()
-        return task
-
-    def run(self) -> None:
-        with patience(math.inf):
-            while True:
-                received = self._inbox.get()
-                while not self._try_to_settle(received):
-                    time.sleep(1)
-
-    def _try_to_settle(self, received: _Received) -> bool:
-        request = received.request
-        try:
+        def settle() -> None:
             if request.id not in state.revoked:
-                call, error = self._call_for(received.definition, request)
+                call, error = self._call_for(definition, request)
                 self._app.store.jobs.submit([call], accepted=True)
                 self._answer(request, call["id"], error)
-            received.acknowledge()
-        except Exception as error:  # such as a full Redis; this thread must outlive anything
-            log.failure("message.deferred", error, task_id=request.id)
-            return False
-        return True
+            qos.decrement_eventually(extra)
+            ack(get_logger(__name__), consumer.connection_errors)
+            consumer.wake()
+
+        self._relay.add(settle)
 
     def _call_for(
         self, definition: Definition, request: Any
@@ -101,7 +79,7 @@ class JobMessages(threading.Thread):
         try:
             if request.callbacks or request.chain or request.chord:
                 raise InvalidJob(_NEEDS_A_RESULT)
-            job = definition.build(_fields_in(definition, request))
+            job = definition.build(definition.fields_from_call(request.args, request.kwargs))
             payload = calls.payload(self._app.registry, job).within(limit)
             at, expires = self._time(request.eta), self._time(request.expires)
             call = calls.enqueue_call(payload, {"job_id": job_id, "at": at, "expires": expires})
@@ -110,7 +88,7 @@ class JobMessages(threading.Thread):
             call = calls.enqueue_call(payload, {"job_id": job_id})
             call["failure"] = failure(error) | {"traceback": ""}
             return call, error
-        with suppress(InvalidJob):  # headers that are too large must not keep the job from running
+        with suppress(ValueError):  # headers that are too large must not keep the job from running
             if headers := _custom(request.headers):
                 call["headers"] = stored_headers(headers)
         return call, None
@@ -121,6 +99,9 @@ class JobMessages(threading.Thread):
             log(logging.ERROR, "message.refused", **about, error=str(error))
         else:
             log(logging.INFO, "message.submitted", **about)
+            if request.errbacks:
+                advice = "It will not be called if the job fails. Use @app.on_error."
+                log(logging.WARNING, "message.link_error_ignored", **about, advice=advice)
         try:
             if error:
                 self._celery.backend.mark_as_failure(request.id, error, request=request)
@@ -156,26 +137,9 @@ def _job_id_for(task_id: str) -> str:
     return "job_" + hashlib.sha256(task_id.encode(errors="replace")).hexdigest()[:20]
 
 
-def _fields_in(definition: Definition, request: Any) -> dict[str, Any]:
-    """Positional arguments fill the job's fields in order."""
-    args, kwargs = request.args or (), request.kwargs or {}
-    if not (isinstance(args, list | tuple) and isinstance(kwargs, Mapping)):
-        raise InvalidJob("Its Celery message needs a list as args, and a mapping as kwargs.")
-    fields = [field.alias or name for name, field in definition.model.model_fields.items()]
-    if len(args) > len(fields):
-        raise InvalidJob(
-            f"Its Celery message has {len(args)} positional arguments, and {definition.name} takes "
-            f"{len(fields)}: {', '.join(fields) or 'none'}."
-        )
-    by_position = dict(zip(fields, args, strict=False))
-    if twice := by_position.keys() & kwargs:
-        raise InvalidJob(f"Its Celery message gives {min(twice)} both by position and by name.")
-    return {**by_position, **kwargs}
-
-
 def _fields_to_show(definition: Definition, request: Any, limit: float) -> str:
     try:
-        fields = _fields_in(definition, request)
+        fields = definition.fields_from_call(request.args, request.kwargs)
     except InvalidJob:
         fields = {"args": request.args, "kwargs": request.kwargs}
     with suppress(ValueError, InvalidJob, LimitExceeded):
@@ -188,7 +152,7 @@ def _custom(headers: Mapping[str, Any]) -> dict[str, str]:
     nested = headers.get("headers")  # where Datadog puts its own
     every = {**headers, **nested} if isinstance(nested, Mapping) else headers
     return {
-        name: value
+        name: value if isinstance(value, str) else to_json(value, fallback=repr).decode()
         for name, value in every.items()
-        if isinstance(value, str) and name not in _CELERYS_HEADERS
+        if value is not None and name not in _CELERYS_HEADERS
     }

@@ -12,17 +12,19 @@ from celery.app.task import Context
 from celery.exceptions import Retry
 from pydantic_core import from_json
 
-from apexq import App
+from apexq import App, StepTimeout
+from apexq.jobs.definitions import Definition
 from apexq.logs import EventLog
 from apexq_workers.events import task_id_of
 from apexq_workers.steps.failures import printable
+from apexq_workers.steps.scope import ABORTED
 from apexq_workers.steps.step import Step
 
 log = EventLog("apexq.worker")
 
 _SIGNALS: tuple[Any, ...] = (
     *(signals.task_prerun, signals.task_postrun),
-    *(signals.task_success, signals.task_retry, signals.task_failure),
+    *(signals.task_success, signals.task_retry, signals.task_failure, signals.task_revoked),
 )
 # Celery keeps a task's request by thread, but many steps can share a thread.
 _request: ContextVar[Context] = ContextVar("apexq.request")
@@ -41,6 +43,12 @@ class JobTask(Task):  # type: ignore[type-arg]
         """Celery requires this method."""
 
 
+def task_for(definition: Definition, **more: object) -> JobTask:
+    members = {"name": definition.name, "max_retries": definition.retries, **more}
+    task: JobTask = type("JobTask", (JobTask,), members)()
+    return task
+
+
 class TaskSignals:
     """A step calls `began` and `ended` in its own context, where a receiver may keep a span."""
 
@@ -55,7 +63,7 @@ class TaskSignals:
         return self if any(map(_is_for_steps, receivers)) else None
 
     def began(self, step: Step) -> None:
-        claim, task = step.claim, self._task_for(step.claim.name)
+        claim, task = step.claim, self._task_for(step.definition)
         headers = from_json(claim.headers or "{}")
         request: Any = Context(
             # Celery makes each custom header an attribute too, and OpenTelemetry looks there.
@@ -74,12 +82,16 @@ class TaskSignals:
         _send(signals.task_prerun, task, task=task, **_call_in(request))
 
     def ended(self, step: Step) -> None:
-        task, request = self._task_for(step.claim.name), _request.get()
+        task, request = self._task_for(step.definition), _request.get()
         error = step.error and printable(step.error)
         state: str
         if step.outcome["outcome"] == "success":
             state, value = states.SUCCESS, from_json(step.outcome.get("result", "null"))
             _send(signals.task_success, task, result=value, runtime=step.seconds)
+        elif isinstance(error, StepTimeout) and error.args == (ABORTED,):
+            state, value = states.REVOKED, error
+            how = {"terminated": True, "signum": None, "expired": False}
+            _send(signals.task_revoked, task, request=request, **how)
         elif error and step.has_failed_for_good:
             state, value = states.FAILURE, error
             about = {"exception": error, "traceback": error.__traceback__, "einfo": _info(error)}
@@ -91,12 +103,12 @@ class TaskSignals:
             )
         _send(signals.task_postrun, task, task=task, retval=value, state=state, **_call_in(request))
 
-    def _task_for(self, name: str) -> JobTask:
+    def _task_for(self, definition: Definition) -> JobTask:
         """The registered one if there is one, since a receiver may have named it as its sender."""
-        if name not in self._tasks:
+        if (name := definition.name) not in self._tasks:
             task = self._celery.tasks.get(name)
             if not isinstance(task, JobTask):
-                task = type("JobTask", (JobTask,), {"name": name})()
+                task = task_for(definition)
                 task.bind(self._celery)
             self._tasks.setdefault(name, task)
         return self._tasks[name]

@@ -59,7 +59,10 @@ class Syncing:
             yield True
         if clashes:
             self._retry_at = time.monotonic() + _CLASH_RETRY_SECONDS
-            self.clash = f"Triggers made by calls hold declared names: {', '.join(clashes)}."
+            self.clash = (
+                f"Triggers made by calls hold declared names: {', '.join(clashes)}. Abort those "
+                f"triggers, or rename the declarations."
+            )
             log(logging.ERROR, "declarations.clash", names=clashes)
         elif declare(digest=self._digest) is not None:
             self.clash = None

@@ -11,10 +11,10 @@ from pydantic_core import to_json
 
 from apexq import ApexqError, App, InvalidJob, JobType, upgrading
 from apexq.client.inspection import StoredTrigger
-from apexq.integrations.celery import is_broker_the_store
+from apexq.integrations.celery import is_broker_the_store, verify
 from apexq.jobs.values import explain
 from apexq.records import Health
-from apexq.schedules.timings import DelayTiming
+from apexq.schedules.timings import AskedTiming, DelayTiming
 from apexq.times import DAY, instant_ms
 from apexq_console.commands.output import json_option, print_json, print_table
 from apexq_console.loading import pass_app
@@ -66,6 +66,8 @@ def doctor(app: App, forget_damage: bool, repair: bool, as_json: bool) -> None:
 
 def _examine(app: App) -> Iterator[Finding]:
     try:
+        if app.is_adopting:
+            verify(app.celery)
         declared = app.timetable.declarations(app.settings, app.config)
         throttles = plural(len(app.registry.rules(app.settings)), "throttle")
         yield Finding(
@@ -240,8 +242,10 @@ def _runs(app: App) -> Iterator[Finding]:
 
 def _misfit(app: App, trigger: StoredTrigger) -> str | None:
     record = trigger.record
-    if record.error or trigger.is_celery_task:
+    if record.error:
         return record.error
+    if trigger.is_celery_task:
+        return _entrys_misfit(app, record.name)
     try:
         definition = app.registry.named(record.job_name)
         definition.fields.load(to_json(record.args).decode())
@@ -254,6 +258,17 @@ def _misfit(app: App, trigger: StoredTrigger) -> str | None:
     return None
 
 
+def _entrys_misfit(app: App, name: str) -> str | None:
+    """For an entry of beat_schedule whose task has become a job."""
+    entry = app.celery.conf.beat_schedule.get(name, {})
+    try:
+        if definition := app.registry.get(entry.get("task", "")):
+            definition.build(definition.fields_from_call(entry.get("args"), entry.get("kwargs")))
+    except InvalidJob as error:
+        return str(error)
+    return None
+
+
 def _quota(app: App, triggers: list[StoredTrigger]) -> Iterator[Finding]:
     quota = app.inspection.usage_totals().daily_executions
     limit = float("inf") if quota.limit is None else quota.limit
@@ -261,6 +276,7 @@ def _quota(app: App, triggers: list[StoredTrigger]) -> Iterator[Finding]:
     cost = sum(
         fires * _cost_of_run(app, each)
         for each in triggers
+        if not each.is_celery_task or app.registry.get(each.record.job_name)
         if (fires := _fires_in_a_day(each, now))
     )
     level: Level = "failed" if cost > limit else "warning" if cost > _NEARLY * limit else "ok"
@@ -274,7 +290,7 @@ def _quota(app: App, triggers: list[StoredTrigger]) -> Iterator[Finding]:
 
 
 def _fires_in_a_day(trigger: StoredTrigger, now: int) -> int:
-    if trigger.timing is None or trigger.is_paused or trigger.is_celery_task:
+    if trigger.timing is None or trigger.is_paused or isinstance(trigger.timing, AskedTiming):
         return 0
     first, last = max(trigger.next or now, now), min(now + DAY, trigger.end_at or now + DAY)
     if first > last:

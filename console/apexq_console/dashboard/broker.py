@@ -54,9 +54,11 @@ def _on_the_broker(app: App, names: list[str]) -> list[Row]:
 
 
 def _length(connection: Any, name: str) -> int:
+    # On Redis, declaring creates nothing, and a passive declare ignores the prefix of the keys.
+    is_passive = connection.transport.driver_type != "redis"
     try:
-        return int(connection.default_channel.queue_declare(name, passive=True).message_count)
-    except connection.channel_errors:  # there is no such queue, as on Redis when it is empty
+        return int(connection.default_channel.queue_declare(name, passive=is_passive).message_count)
+    except connection.channel_errors:  # there is no such queue
         return 0
 
 

@@ -30,6 +30,7 @@ def import_all(app: App, is_dry_run: bool) -> Iterator[Report]:
             "Expected an App that adopts your Celery app, with App(celery=…), and Django settings "
             "that still have django_celery_beat among their INSTALLED_APPS."
         )
+    app.celery.finalize()  # which runs the handlers that call add_periodic_task
     tasks = apps.get_model("django_celery_beat", "PeriodicTask")._default_manager
     for task in tasks.order_by("name"):
         try:

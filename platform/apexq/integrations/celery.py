@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 SCHEDULER = "apexq_beat.scheduler:Scheduler"
 _BOOTSTEP = "apexq_workers.bootstep:StepWorker"
-_SUPPLIED = "apexq_supplied_the_broker"
+# An attribute of the Celery app: the broker that apexq gave it, which the program may yet replace.
+_SUPPLIED = "apexq_broker_url"
 _OTHER_SCHEDULER = (
     "Celery's beat scheduler is {!r}, which would never fire apexq's triggers. Remove "
     "beat_scheduler and --scheduler. `apexq import-periodic-tasks` takes over django-celery-beat's."
@@ -72,7 +73,7 @@ def address_in(settings: Settings) -> RedisAddress:
 def address_of_adopted(settings: Settings, celery: "Celery") -> RedisAddress:
     """The setting redis_url. Without it, a broker that is Redis, reached as kombu reaches it."""
     broker = None if settings.redis_url else _redis_broker_of(celery)
-    if broker and _SUPPLIED not in celery.conf:
+    if broker and celery.conf.broker_write_url != vars(celery).get(_SUPPLIED):
         return _through_kombu(broker, celery)
     return address_in(settings)
 
@@ -118,8 +119,10 @@ def create(app: Owner) -> "Celery":
 
 def adopt(app: Owner, celery: "Celery") -> "Celery":
     """It reads none of Celery's settings, which would load them before the program is ready."""
-    from celery import signals
+    from celery import Celery, signals
 
+    if not isinstance(celery, Celery):
+        raise InvalidSettings(f"celery is {celery!r:.60}; expected your Celery app itself.")
     vars(celery)["apexq"] = app
     celery.steps["worker"].add(_BOOTSTEP)
     signals.celeryd_init.connect(_add_queues)
@@ -186,7 +189,7 @@ def _supply_the_broker(celery: Any, address: RedisAddress, app_name: str) -> Non
     conf, options = celery.conf, address.broker_options
     if address.may_be_cluster:
         options |= options_to_follow_the_slot(address, app_name)
-    conf.broker_url, conf[_SUPPLIED] = address.broker_url, True
+    conf.broker_url = vars(celery)[_SUPPLIED] = address.broker_url
     conf.broker_transport_options = options | conf.broker_transport_options
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import kombu
+from kombu.common import Broadcast
 from kombu.transport import redis as redis_transport
 
 from apexq.store.address import RedisAddress
@@ -14,8 +15,14 @@ _OPTION = "apexq_keyspace"
 _keyspaces: dict[str, Keyspace] = {}
 
 
-class _NotOnTheBroker(kombu.Queue):
-    """Celery lists and selects it like any queue, but never asks the broker about it."""
+class _NotOnTheBroker(Broadcast):
+    """Celery lists and selects it like any queue, but never asks the broker about it.
+
+    It is a Broadcast only so that Celery does not set it up for RabbitMQ's delayed delivery.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        kombu.Queue.__init__(self, *args, **kwargs)
 
     def declare(self, *_: Any, **__: Any) -> Any:
         return self.name
@@ -54,14 +61,16 @@ class _Channel(redis_transport.Channel):
     """
 
     def __init__(self, transport: Any, **kwargs: Any) -> None:
-        found = _keyspaces.get(transport.client.transport_options.get(_OPTION))
-        self._on_cluster = found if found and found.is_cluster(_TIMEOUT) else None
+        broker = transport.client
+        found = _keyspaces.get(broker.transport_options.get(_OPTION))
+        is_the_store = found and (broker.hostname, broker.port) in found.address.hosts
+        self._on_cluster = found if found and is_the_store and found.is_cluster(_TIMEOUT) else None
         if self._on_cluster:
             self.global_keyprefix = self._on_cluster.name(_TIMEOUT)
         super().__init__(transport, **kwargs)
 
     def _connparams(self, asynchronous: bool = False) -> dict[str, Any]:
-        found: dict[str, Any] = super()._connparams(asynchronous)
+        found: dict[str, Any] = super()._connparams(asynchronous)  # type: ignore[misc]
         if keyspace := self._on_cluster:
             found["connection_class"] = keyspace.following(found["connection_class"], _TIMEOUT)
         return found
@@ -70,9 +79,9 @@ class _Channel(redis_transport.Channel):
 def options_to_follow_the_slot(address: RedisAddress, app_name: str) -> dict[str, str]:
     """Transport options with which kombu also works if the Redis turns out to be a cluster.
 
-    kombu has no transport for one. A new kind would change the broker's URL for every monitor.
+    kombu has no transport for one. A new transport would need a URL that no monitor can read.
     """
     label = f"{app_name} at {address}"  # `celery inspect stats` shows it, so it has no password
     _keyspaces[label] = Keyspace(address, app_name)
-    redis_transport.Transport.Channel = _Channel  # type: ignore[misc]
+    redis_transport.Transport.Channel = _Channel
     return {_OPTION: label}

@@ -46,6 +46,6 @@ def _note_error(
     kind = type(error)
     path = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
     current.set_attribute("error.type", path)
-    if not (is_celerys and is_final):  # or the instrumentation records it
+    if not (is_celerys and is_final):  # Celery's instrumentation records a final error itself
         current.record_exception(error)
         current.set_status(trace.StatusCode.ERROR, kind.__name__)

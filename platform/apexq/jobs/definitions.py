@@ -175,6 +175,22 @@ class Definition:
         except ValidationError as error:
             raise invalid_fields(self.model, error) from None
 
+    def fields_from_call(self, args: object, kwargs: object) -> dict[str, Any]:
+        """For the arguments of a Celery task. The positional ones fill the fields in order."""
+        args, kwargs = args or (), kwargs or {}
+        if not (isinstance(args, list | tuple) and isinstance(kwargs, Mapping)):
+            raise InvalidJob("Its Celery message needs a list as args, and a mapping as kwargs.")
+        fields = [field.alias or name for name, field in self.model.model_fields.items()]
+        if len(args) > len(fields):
+            raise InvalidJob(
+                f"Its Celery message has {len(args)} positional arguments, and {self.name} takes "
+                f"{len(fields)}: {', '.join(fields) or 'none'}."
+            )
+        by_position = dict(zip(fields, args, strict=False))
+        if twice := by_position.keys() & kwargs:
+            raise InvalidJob(f"Its Celery message gives {min(twice)} both by position and by name.")
+        return {**by_position, **kwargs}
+
     def check_concurrency(self, concurrency: int) -> None:
         if self.stateful and concurrency > 1:
             raise InvalidJob(

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar
 
 from pydantic import ConfigDict, Field, PydanticUserError, create_model
 
@@ -69,6 +69,14 @@ class Future(Generic[P, R]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
+
+    if not TYPE_CHECKING:  # or type checkers would allow any attribute
+
+        def __getattr__(self, name):
+            hint = ""
+            if name in ("delay", "apply_async", "s", "si", "signature"):
+                hint = " It is not a Celery task: call its enqueue(…), or app.enqueue(its job(…))."
+            raise AttributeError(f"A future has no attribute {name!r}.{hint}")
 
     def __repr__(self) -> str:
         return f"<future {self.model.__name__}>"

@@ -32,6 +32,10 @@ _SCHEMES = {
 Node = tuple[str, int]  # a host and a port
 
 
+class _BadPart(ValueError):
+    """Its message names the part of a URL that is wrong, and has none of the URL's text."""
+
+
 def is_loopback(host: str) -> bool:
     return host.strip("[]") in ("127.0.0.1", "localhost", "::1")
 
@@ -58,13 +62,15 @@ class RedisAddress:
     ) -> "RedisAddress":
         try:
             address = cls._parse(url.strip(), sentinel_master, sentinel_password)
-        except (ValueError, KeyError):
+        except ValueError as error:
             # Neither the URL nor the parser's message is shown: both can hold the password.
+            cause = f", because of its {error}" if isinstance(error, _BadPart) else ""
             raise InvalidSettings(
-                "redis_url cannot be read. Expected redis://[[user]:password@]host[:port][/db], "
-                "the same with rediss:// or sentinel://, or unix:///path?db=0. Percent-encode any "
-                "/ ? # @ or ; in a password. The options are credential_provider and, for "
-                f"rediss://, {', '.join(_TLS_OPTIONS)}."
+                f"redis_url cannot be read{cause}. Expected "
+                "redis://[[user]:password@]host[:port][/db], the same with rediss:// or "
+                "sentinel://, or unix:///path?db=0. Percent-encode any / ? # @ or ; in a password. "
+                "The options are credential_provider and, for rediss://, "
+                f"{', '.join(_TLS_OPTIONS)}."
             ) from None
         if address.scheme == "sentinel" and not sentinel_master:
             raise InvalidSettings("A sentinel:// redis_url needs the setting sentinel_master.")
@@ -72,15 +78,20 @@ class RedisAddress:
 
     @classmethod
     def _parse(cls, url: str, master: str | None, sentinel_password: str | None) -> "RedisAddress":
-        urls = [urlsplit(each.strip()) for each in url.split(";")]
+        urls = [urlsplit(each.strip()) for each in url.strip(";").split(";")]
         first = urls[0]
+        if any(each.scheme not in _SCHEMES for each in urls):
+            raise _BadPart("scheme")
         scheme, query = _SCHEMES[first.scheme], dict(parse_qsl(first.query))
         in_path = "" if scheme == "unix" else first.path.strip("/")
-        database = int(query.pop("db", query.pop("virtual_host", in_path)) or 0)
+        database = query.pop("db", query.pop("virtual_host", in_path)) or "0"
+        if not database.isdigit():
+            raise _BadPart("database number")
         password = query.pop("password", first.password and unquote(first.password))
         provider = query.pop("credential_provider", None)
-        unknown = query.keys() - (_TLS_OPTIONS if scheme == "rediss" else ())
-        if unknown or first.fragment or (len(urls) > 1 and scheme == "unix"):
+        if query.keys() - (_TLS_OPTIONS if scheme == "rediss" else ()):
+            raise _BadPart("options")
+        if first.fragment or (len(urls) > 1 and scheme == "unix"):
             raise ValueError
         if "ssl_cert_reqs" in query:  # Celery spells it CERT_REQUIRED
             query["ssl_cert_reqs"] = query["ssl_cert_reqs"].lower().removeprefix("cert_")
@@ -89,7 +100,7 @@ class RedisAddress:
             scheme=scheme,
             hosts=tuple((each.hostname or "localhost", each.port or port) for each in urls),
             path=first.path if scheme == "unix" else "",
-            database=database,
+            database=int(database),
             username=unquote(first.username) if first.username else None,
             password=password or None,
             tls={"ssl_cert_reqs": "required", **query} if scheme == "rediss" else {},
@@ -153,7 +164,7 @@ class RedisAddress:
             return self.open_pool(options)
         options["db"] = self.database
         if self.credential_provider:
-            options["credential_provider"] = pkgutil.resolve_name(self.credential_provider)()
+            options["credential_provider"] = _credential_provider(self.credential_provider)
         else:
             options |= {"username": self.username, "password": self.password}
         if self.scheme == "unix":
@@ -179,3 +190,14 @@ class RedisAddress:
         return ";".join(
             f"{self.scheme}://{credentials}{host}:{port}/{self.database}" for host, port in hosts
         )
+
+
+def _credential_provider(name: str) -> object:
+    try:
+        kind = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InvalidSettings(
+            f"The credential_provider of redis_url is {name!r}; expected the dotted name of a "
+            f"class that can be imported. {error}"
+        ) from None
+    return kind()

@@ -78,10 +78,10 @@ class Keyspace:
             nodes = [(host.decode() if host else asked, port) for host, port, *_ in servers]
             owner = nodes[0] if first <= slot <= last else owner
             found += nodes
+        if not owner:  # the node may have left the cluster, so the others are not forgotten
+            raise SlotUnavailable(f"No node of the cluster serves slot {slot}")
         if set(found) != set(self._nodes):
             self._nodes = deque(dict.fromkeys(found))
-        if not owner:
-            raise SlotUnavailable(f"No node of the cluster serves slot {slot}")
         return owner
 
     def _ask_next_node(self, timeout: float, *command: str) -> tuple[Node, Any]:

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
@@ -18,8 +19,9 @@ log = EventLog("apexq.store")
 _LOOK_SECONDS = 1.0
 # The Sentinels get this long to name a new primary after a replica has gone missing.
 _SENTINEL_SECONDS = 2.0
-# Work that goes on without a replica waits only this long to see whether one is back.
-_BRIEF_WAIT_MS = 200
+# Work that goes on without a replica mostly waits only this long to see whether one is back. A slow
+# replica gets the full time every so often.
+_BRIEF_WAIT_MS, _FULL_WAIT_EVERY_SECONDS = 200, 10
 
 
 class _View(NamedTuple):
@@ -47,6 +49,7 @@ class Replicas:
         self._server, self._required, self._wait_ms = server, required, wait_ms
         self._has_sentinels = server.keyspace.address.scheme == "sentinel"
         self._view = _View()  # Threads share it, so it is only ever replaced as a whole.
+        self._next_full_wait = 0.0
 
     @property
     def are_missing(self) -> bool:
@@ -71,14 +74,16 @@ class Replicas:
     def watch(self) -> None:
         """Keeps the store's memory of the replicas current while nothing is submitted."""
         if self._required is None and time.monotonic() >= self._view.expires:
-            self._look(_BRIEF_WAIT_MS)
+            self._look()
 
     def _to_wait_for(self, is_submit: bool) -> int:
         """It raises if a write that cannot be confirmed is not to be made."""
         view, now = self._view, time.monotonic()
         if now >= view.expires:
-            is_held = is_submit and now < (view.failover_until or 0)
-            former, view = view, self._look(self._wait_ms if is_held else _BRIEF_WAIT_MS)
+            wait_ms = _BRIEF_WAIT_MS
+            if now >= self._next_full_wait or (is_submit and now < (view.failover_until or 0)):
+                wait_ms, self._next_full_wait = self._wait_ms, now + _FULL_WAIT_EVERY_SECONDS
+            former, view = view, self._look(wait_ms)
             if former.confirms and not view.confirms and not self._required:
                 view = self._after_a_loss(former.primary)
         if self._required:
@@ -91,50 +96,54 @@ class Replicas:
         if is_submit and (left := view.failover_until - time.monotonic()) > 0:
             raise TooFewReplicas(
                 f"Its replicas have stopped confirming writes, so a failover may be under way. "
-                f"Submits are refused until one is back, or for {math.ceil(left)} s more"
+                f"This submit may or may not last. Others fail until a replica is back, or for "
+                f"{math.ceil(left)} s more"
             )
         return 0
 
     def _after_a_loss(self, primary: str | None, has_failed: bool = False) -> _View:
         """Sentinels name a new primary a moment after they promote it, so this polls briefly."""
         deadline = time.monotonic() + _SENTINEL_SECONDS * self._has_sentinels
+        self._next_full_wait = deadline + _FULL_WAIT_EVERY_SECONDS
         while self._info(afresh=True).get("master_replid") == primary:
             if time.monotonic() >= deadline:
-                return self._look(0 if has_failed else _BRIEF_WAIT_MS)
+                return self._look(has_failed=has_failed)
             time.sleep(0.1)
-        return self._look(_BRIEF_WAIT_MS)
+        return self._look()
 
-    def _look(self, wait_ms: int) -> _View:
-        """A missing replica gets `wait_ms` to confirm. That is zero if it has just failed to."""
+    def _look(self, wait_ms: int = _BRIEF_WAIT_MS, has_failed: bool = False) -> _View:
+        """`has_failed` says that no replica confirmed the write which was just made."""
         former = self._view
         info = self._info(afresh=not former.confirms)
         view = _View(primary=info.get("master_replid"), online=_online_in(info))
         if not self._required:
-            view = view._replace(failover_until=self._ask_the_store(view, info, wait_ms))
+            seen = {
+                "primary": view.primary or "",
+                "is_promoted": _is_promoted(info),
+                "has_replica": bool(view.online),
+            }
+            until = self._report(seen | {"has_confirmed": False} if has_failed else seen)
+            if until and view.online and not has_failed and self._confirms_within(wait_ms):
+                until = self._report(seen | {"has_confirmed": True})
+            view = view._replace(failover_until=until)
         if view.failover_until is not None and former.failover_until is None:
             self._warn("No replica confirms its writes any more")
         self._view = view = view._replace(expires=time.monotonic() + _LOOK_SECONDS)
         return view
 
-    def _ask_the_store(self, view: _View, info: dict[str, str], wait_ms: int) -> float | None:
-        has_replica = bool(view.online and wait_ms)
-        seen = {
-            "primary": view.primary or "",
-            "is_promoted": bool(info.get("master_replid2", "").strip("0")),
-            "has_replica": has_replica,
-        }
+    def _report(self, seen: Mapping[str, object]) -> float | None:
+        """Returns until when a failover may be under way, if the replicas are missing."""
         reply = from_json(self._server.call("setup/replicas", plain(seen)))
-        if reply and has_replica:
-            _, count = self._server.call_and_wait("setup/mark", plain({}), 1, wait_ms)
-            if count:
-                seen["has_confirmed"] = True
-                reply = from_json(self._server.call("setup/replicas", plain(seen)))
         return time.monotonic() + reply["failover_for"] / 1000 if reply else None
+
+    def _confirms_within(self, wait_ms: int) -> bool:
+        """Where WAIT is forbidden, a replica that is online counts as back."""
+        return self._server.call_and_wait("setup/mark", plain({}), 1, wait_ms)[1] != 0
 
     def _info(self, afresh: bool) -> dict[str, str]:
         if afresh and self._has_sentinels:
             self._server.sockets.close()  # A new connection asks them where the primary is.
-        return read_info(self._server.send(b"INFO", b"replication").decode())
+        return read_info(self._server.send(b"INFO", b"replication", b"stats").decode())
 
     def _warn(self, problem: str) -> None:
         problem += ", so for now, losing the primary LOSES the latest writes."
@@ -146,6 +155,12 @@ class Replicas:
             f"confirm_replicas is {self._required}, and {found}. Check its replicas, or lower that "
             f"setting"
         )
+
+
+def _is_promoted(info: dict[str, str]) -> bool:
+    """A primary that restarts from a snapshot has a former id too, but has replicated nothing."""
+    has_a_former_id = bool(info.get("master_replid2", "").strip("0"))
+    return has_a_former_id and info.get("total_net_repl_input_bytes") != "0"
 
 
 def _online_in(info: dict[str, str]) -> int | None:

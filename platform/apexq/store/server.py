@@ -1,6 +1,6 @@
 """Sends one command or script to Redis, once. It raises redis-py's errors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import methodcaller
 from typing import Any
 
@@ -77,7 +77,7 @@ class Server:
         )
 
 
-def plain(args: dict[str, Any]) -> Arguments:
+def plain(args: Mapping[str, object]) -> Arguments:
     """For a setup script that goes by Redis's own clock."""
     return to_json(args), b"", b""
 

@@ -88,9 +88,9 @@ class UpkeepStore:
         """Returns the ids of the jobs that it made."""
         return list(self._connection.transition("fire", beat=beat, fires=fires)["fired"])
 
-    def take_unsent(self, beat: str, sent: UnsentFire | None) -> UnsentFire | None:
-        done = sent and {"name": sent.name, "time": sent.time}
-        reply = self._connection.transition("take_unsent", beat=beat, sent=done)
+    def take_unsent(self, beat: str, last: UnsentFire | None, is_sent: bool) -> UnsentFire | None:
+        report = last and {"name": last.name, "time": last.time, "is_sent": is_sent}
+        reply = self._connection.transition("take_unsent", beat=beat, last=report)
         return UnsentFire(**reply["next"]) if "next" in reply else None
 
     def release(self, everything: bool = False) -> bool:

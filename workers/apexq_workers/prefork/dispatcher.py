@@ -25,7 +25,7 @@ _NO_LIMIT = 10**9
 class Dispatcher:
     """A turn is not a Celery task, so no signal, event or tracer of Celery's ever sees one.
 
-    At most one turn waits for a process, and it takes every other one that comes free.
+    At most one turn waits for a process. When tasks are waiting too, turns and tasks alternate.
     """
 
     def __init__(self, worker: Any, table: TurnTable, concurrency: int) -> None:
@@ -39,7 +39,7 @@ class Dispatcher:
             self._let_the_autoscaler_count_turns()
 
     def start_turn(self, queue: str, pass_on: Callable[[], None]) -> None:
-        """Returns once a process has begun it. Meanwhile, other workers get the chance."""
+        """Returns once a process has begun it. If none is free, it wakes another worker too."""
         worker, began = self._worker, threading.Event()
         self._waiting = began
         line_up = partial(self._line_up, queue, began)
@@ -111,7 +111,8 @@ class Dispatcher:
         if self._worker.max_tasks_per_child:  # Celery counts turns, so each step must be one
             return 0
         if has_had_a_task or len(state.reserved_requests) > len(state.active_requests):
-            # The app's own tasks keep their share, since a turn takes no longer than they just did.
+            # The time since the last turn has gone to the app's own tasks. A turn that takes no
+            # longer than that leaves them their share.
             return min(TURN_SECONDS, time.monotonic() - self._turn_ended_at)
         return TURN_SECONDS
 

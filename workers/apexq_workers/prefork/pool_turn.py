@@ -9,6 +9,7 @@ from billiard.compat import mem_rss
 from apexq import App, StepTimeout
 from apexq.integrations import django
 from apexq.integrations.celery import leave_shared_tasks_to_their_app
+from apexq.logs import EventLog
 from apexq.store.turns import Claim
 from apexq_workers import crashers, events
 from apexq_workers.prefork.host import ProcessHost
@@ -20,6 +21,8 @@ from apexq_workers.steps.scope import ABORTED, StepScope
 from apexq_workers.steps.step import Step
 from apexq_workers.task_signals import TaskSignals
 from apexq_workers.verdicts import Verdict
+
+log = EventLog("apexq.worker")
 
 
 class Terms(NamedTuple):
@@ -64,6 +67,9 @@ def take_turn(queue: str, terms: Terms) -> Counter[str]:
     django.close_connections(only_broken=False)
     try:
         return TurnTaker.current.take(queue, terms)
+    except Exception as error:  # the parent gives up the turn's lease, and its steps run again
+        log.failure("turn.failed", error, queue=queue)
+        return Counter()
     finally:
         django.close_connections(only_broken=False)
 

@@ -92,7 +92,12 @@ class PoolSupervisor:
         self._table.stop()
 
     def shut_down(self, is_cold: bool) -> None:
-        """Celery's pool waits for the turns, or kills them."""
+        """Celery's pool waits for the turns that are left."""
+        for turn in self._table.turns() if is_cold else ():
+            if turn.is_alive and turn.pid != os.getpid():
+                step = self._table.step_of(turn)
+                subprocesses.kill(subprocesses.started_under(turn.pid, step.began) if step else ())
+                self._worker.pool.terminate_job(turn.pid, signal.SIGKILL)
 
     def _watch(self) -> None:
         known, running = set(self._due_to_stop), set()

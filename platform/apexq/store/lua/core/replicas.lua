@@ -13,18 +13,27 @@ key.define_indexes({'written'}) -- its value means nothing
 ---@field missing_since? integer set while no replica confirms writes
 local REPLICAS = {primary = 'string'}
 
-local FAILOVER = call.MINUTE -- for how long after that a failover may be under way
+-- For this long after the replicas have gone missing, a failover may be under way.
+local FAILOVER = call.MINUTE
+
+---@class SeenReplicas What a process has seen.
+---@field primary string its replication id
+---@field is_promoted boolean it has been a replica itself
+---@field has_replica boolean one is connected and has copied the data
+---@field has_confirmed? boolean whether one confirmed a write just now, if that was tried
 
 local replicas = {}
 
 -- Returns nil if no replica is missing. Otherwise it returns for how much longer a failover may be
 -- under way, which may be zero.
----@param seen {primary: string, is_promoted: boolean, has_replica: boolean, has_confirmed: boolean}
+---@param seen SeenReplicas
 function replicas.note(seen)
   local known = db.record(REPLICAS, key.replicas)
   if seen.has_confirmed or seen.has_replica and not (known and known.missing_since) then
-    db.put({primary = seen.primary}, key.replicas)
-    return nil
+    known = db.put({primary = seen.primary}, key.replicas)
+    if seen.has_confirmed ~= false then
+      return nil
+    end
   elseif not known then
     return nil
   end

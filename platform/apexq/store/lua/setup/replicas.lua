@@ -1,6 +1,6 @@
 -- A process says what it has seen of the primary's replicas.
 --
--- In:  primary, is_promoted, has_replica, has_confirmed; see core/replicas.lua
+-- In:  the fields of SeenReplicas, in core/replicas.lua
 -- Out: failover_for (ms), if the replicas are missing
 -- Twice: the same
 

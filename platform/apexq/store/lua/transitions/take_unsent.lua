@@ -1,6 +1,6 @@
--- A beat says which Celery message it has sent, and the holder of the lock takes the next.
+-- A beat reports on the last Celery message that it took, and the lock's holder takes another.
 --
--- In:  beat; sent, the name and time of the last one that it took
+-- In:  beat; last, with name, time and is_sent
 -- Out: next, with name, time and args, if there is one
 -- Twice: it gets one that it has taken again
 
@@ -8,8 +8,8 @@ local processes = require('core.processes')
 local unsent = require('features.schedules.unsent')
 
 return function(args)
-  if args.sent then
-    unsent.remove(args.sent.name, args.sent.time)
+  if args.last then
+    unsent.report(args.last.name, args.last.time, args.last.is_sent)
   end
   return {next = processes.lock_holder() == args.beat and unsent.take(args.beat) or nil}
 end

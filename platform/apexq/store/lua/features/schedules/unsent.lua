@@ -11,11 +11,11 @@ key.define_records({'unsent'}) -- hash: a trigger's name -> Unsent
 ---@field time integer the fire time
 ---@field args string the trigger's
 ---@field beat? string the one that is sending it
----@field taken? integer when that beat took it
+---@field free_at? integer until when it is left alone, because it was taken or has just failed
 local UNSENT = {time = 'number', args = 'string'}
 
--- After this long, a beat that took a message and never said that it sent it counts as dead.
-local SENDING = 30000
+-- After this long, a beat that took a message and never reported on it counts as dead.
+local SENDING, RETRY = 30000, 1000
 
 local unsent = {}
 
@@ -27,13 +27,21 @@ function unsent.add(trigger, arguments, time)
   db.put({time = time, args = arguments}, key.unsent, trigger.name)
 end
 
-function unsent.remove(name, time)
-  if (db.record(UNSENT, key.unsent, name) or {}).time == time then
-    db.put(nil, key.unsent, name)
+-- A beat has sent one, or has failed to.
+function unsent.report(name, time, is_sent)
+  local found = db.record(UNSENT, key.unsent, name)
+  if found and found.time == time then
+    found.beat, found.free_at = nil, call.now + RETRY
+    db.put(not is_sent and found or nil, key.unsent, name)
   end
 end
 
--- Returns one that no other beat is sending, with its trigger's name.
+local function is_free(found, beat)
+  local wait = (found.free_at or 0) - call.now
+  return found.beat == beat or wait <= 0 or wait > SENDING -- the clock may have been set back
+end
+
+-- Returns one that is to be sent now, with its trigger's name.
 function unsent.take(beat)
   local cursor
   repeat
@@ -41,9 +49,8 @@ function unsent.take(beat)
     page, cursor = db.scan('HSCAN', key.unsent, cursor, 10)
     for name in pairs(page) do
       local found = db.record(UNSENT, key.unsent, name)
-      local is_free = found and (found.beat or beat) == beat
-      if is_free or found and math.abs(call.now - found.taken) > SENDING then
-        found.beat, found.taken = beat, call.now
+      if found and is_free(found, beat) then
+        found.beat, found.free_at = beat, call.now + SENDING
         return {name = name, time = found.time, args = found.args}
       end
     end
