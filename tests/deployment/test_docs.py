@@ -57,7 +57,8 @@ def test_its_links_and_the_tests_that_it_names_exist(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            words = (re.sub(r"[^\w -]", "", heading.lower()) for heading in headings)
+            assert anchor in [each.replace(" ", "-") for each in words]
     tests = "".join(each.read_text() for each in ROOT.glob("tests/**/test_*.py"))
     assert [
         name for name in re.findall(r"`(test_\w+)…?`", text) if f"def {name}" not in tests
