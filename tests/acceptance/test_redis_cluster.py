@@ -30,8 +30,9 @@ def another_primary(shards):
 
 
 def test_work_and_celerys_tools_follow_a_failover_and_a_resharding(shards, tmp_path):
+    toml = 'redis_timeout = "60s"\nlimits.daily_executions = "unlimited"'
     # The URL names only a node of another shard.
-    with Cluster(another_primary(shards).url, tmp_path, toml='redis_timeout = "60s"') as cluster:
+    with Cluster(another_primary(shards).url, tmp_path, toml=toml) as cluster:
         app, processes = cluster.app, [cluster.beat(), cluster.worker("--task-events")]
         flower = Client(cluster.dashboard(FLOWER_BASIC_AUTH="ops:pw"), b"ops:pw")
         wait_for(lambda: flower.json("/api/workers?status=1"))
