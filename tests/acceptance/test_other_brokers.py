@@ -13,6 +13,8 @@ from tests.support.http import Client
 from tests.support.rabbitmq import RabbitMQ
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 RABBITMQ = pytest.param("rabbitmq", marks=[pytest.mark.needs("rabbitmq-server"), pytest.mark.slow])
 POOLS = {"processes": ("-c", "2"), "threads": ("--threads", "20")}
 OFTEN = {"often": {"task": "ping", "schedule": 0.3, "args": ["periodic"]}}

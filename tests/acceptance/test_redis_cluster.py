@@ -18,6 +18,8 @@ from tests.support.http import Client
 from tests.support.redis_cluster import RedisCluster
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def shards(tmp_path):

@@ -168,6 +168,16 @@ def test_a_cold_shutdown_does_not_wait_for_a_step(cluster, signals):
     assert not cluster.journal("tock")
 
 
+def test_a_cold_shutdown_does_not_wait_for_an_idle_process_that_is_stuck(cluster):
+    worker = cluster.worker()
+    cluster.app.jobs.wait(cluster.app.enqueue(cluster.jobs.Note()), timeout=30)
+    for child in worker.children():
+        child.suspend()
+    worker.popen.send_signal(signal.SIGQUIT)
+    worker.wait(30)
+    assert "Traceback" not in worker.log
+
+
 def test_a_flushed_redis_is_reported_in_the_logs_and_by_doctor(cluster):
     app, beat, worker = cluster.app, cluster.beat(), cluster.worker()
     app.enqueue(cluster.jobs.Note(gate="go"))

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,6 +27,8 @@ from apexq_workers.supervisor import RunningStep
 from apexq_workers.ticker import Ticker
 
 log = EventLog("apexq.worker")
+
+_SECONDS_TO_EXIT = 3
 
 
 class PoolSupervisor:
@@ -93,11 +96,25 @@ class PoolSupervisor:
 
     def shut_down(self, is_cold: bool) -> None:
         """Celery's pool waits for the turns that are left."""
-        for turn in self._table.turns() if is_cold else ():
+        if not is_cold:
+            return
+        for turn in self._table.turns():
             if turn.is_alive and turn.pid != os.getpid():
                 step = self._table.step_of(turn)
                 subprocesses.kill(subprocesses.started_under(turn.pid, step.began) if step else ())
                 self._worker.pool.terminate_job(turn.pid, signal.SIGKILL)
+        last_call = threading.Timer(_SECONDS_TO_EXIT, self._kill_idle_processes)
+        last_call.daemon = True
+        last_call.start()
+
+    def _kill_idle_processes(self) -> None:
+        """Celery waits for its pool in the signal's handler, perhaps halfway through reading a
+        message from a process. That process would wait 30 s for the rest to be read.
+        """
+        busy = {request.worker_pid for request in list(state.active_requests)}
+        for process in list(getattr(self._worker.pool._pool, "_pool", ())):
+            if process.pid not in busy:
+                self._worker.pool.terminate_job(process.pid, signal.SIGKILL)
 
     def _watch(self) -> None:
         known, running = set(self._due_to_stop), set()
