@@ -5,6 +5,7 @@ import sys
 import textwrap
 from itertools import pairwise
 
+import kombu
 import pytest
 import redis
 import trustme
@@ -187,16 +188,20 @@ def test_it_connects_however_celery_does(tmp_path):
         f"&ssl_check_hostname=false&credential_provider={__name__}.Credentials"
     )
     plain = f"redis://:w&rd@127.0.0.1:{port}/0"
+    takes_providers = kombu.VERSION >= (5, 6, 1)
     with LocalServer(tmp_path / "redis", options=options):
         for settings in (
             {"broker_url": plain, "broker_use_ssl": trusting},
             {"broker_url": plain, "broker_use_ssl": {"ssl_cert_reqs": "none"}},
-            {"broker_url": in_url},
+            *[{"broker_url": in_url}] * takes_providers,
         ):
             celery = Celery(set_as_current=False)
             celery.conf.update(settings)
             assert App("crm", celery=celery).enqueue(JobRef("Note"))
-        assert len(list(App("crm", redis_url=in_url).jobs.list())) == 3
+        assert len(list(App("crm", redis_url=in_url).jobs.list())) == 2 + takes_providers
+    if not takes_providers:
+        with pytest.raises(InvalidSettings, match=r"Install kombu 5\.6\.1"):
+            _ = App("crm", redis_url=in_url).celery
 
 
 def adopting(**settings):

@@ -94,8 +94,14 @@ def _redis_broker_of(celery: "Celery") -> RedisAddress | None:
 
 
 def create(app: Owner) -> "Celery":
-    from celery import Celery, _state  # a producer never needs them
+    import kombu  # a producer never needs these
+    from celery import Celery, _state
 
+    if app.address.credential_provider and kombu.VERSION < (5, 6, 1):  # type: ignore[attr-defined]
+        raise InvalidSettings(
+            "redis_url has a credential_provider, which the installed kombu cannot use. "
+            "Install kombu 5.6.1 or later."
+        )
     # A `shared_task` goes to the current app, which must stay the program's own if it has one.
     celery, url = Celery(app.name, set_as_current=not _others(_state)), app.address.broker_url
     celery.conf.update(
