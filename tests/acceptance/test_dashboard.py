@@ -5,6 +5,8 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+import pytest
+
 from tests.support.http import Client
 from tests.support.waiting import wait_for
 
@@ -117,6 +119,7 @@ def test_the_backlog_metric_is_exact_and_a_second_worker_gets_work_at_once(clust
     wait_for(lambda: client.metrics()["apexq_queue_running", "queueable"] == 4)
 
 
+@pytest.mark.slow
 def test_after_five_replacements_only_the_live_worker_shows(cluster):
     client = Client(cluster.dashboard())
 

@@ -26,6 +26,7 @@ def wait_for_a_checkpoint(cluster, job_id, attempt):
     wait_for(lambda: len(pages()) >= 2)
 
 
+@pytest.mark.slow
 def test_a_job_that_checkpoints_goes_through_ten_deploys_for_one_execution(cluster):
     app = cluster.app
     ids = app.enqueue_many([JobRef("Export"), JobRef("AsyncExport")])

@@ -2,6 +2,7 @@ import signal
 import sys
 
 import psutil
+import pytest
 
 from apexq import App, JobRef
 from apexq.store.local_server import free_port, is_listening
@@ -33,6 +34,7 @@ def test_dev_starts_a_redis_keeps_its_data_and_leaves_nothing_running(tmp_path):
             assert not is_listening("127.0.0.1", port)
 
 
+@pytest.mark.slow
 def test_the_demo_checks_its_own_result(tmp_path):
     with Cluster("redis://127.0.0.1:1", tmp_path) as cluster:
         demo = cluster.spawn(sys.executable, "-m", "shop.demo", PYTHONPATH=str(ROOT / "examples"))

@@ -229,6 +229,7 @@ def leave_out_what_the_new_rules_change(before, after, ids):
 
 
 @each_format
+@pytest.mark.slow
 def test_every_record_is_the_same_though_a_new_process_does_each_page(cluster, upgrade, format):
     upgrade.old_beat.kill()
     upgrade.old_worker.kill()
