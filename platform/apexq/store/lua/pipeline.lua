@@ -3,19 +3,23 @@
 
 require('core.replicas') -- for its keys, which a rebuild must know
 require('features.stopping')
-require('features.unique')
 require('features.delay')
-require('features.chain.signals')
+require('features.unique.keys')
+require('features.unique.duplicates')
+require('features.chain.progress')
 require('features.handlers') -- before runs, so that a finalizer joins a run before that can end
 require('features.schedules.runs')
 require('features.schedules.overlap')
 require('features.schedules.calls')
 require('features.schedules.firing')
 require('features.expiry')
+require('features.signals')
 require('features.batches.chunks')
 require('features.memory')
 require('features.batches.slots') -- the last wait, so that a batch takes a slot only to use it
 require('features.job_pause')
+require('features.tenant_pause')
+require('features.quota.tenants') -- before throttles, which reserve nothing for a stopped tenant
 require('features.throttles.gates')
 require('features.quota.gate')
 require('features.receipts')

@@ -4,6 +4,8 @@
 -- Checking a call changes nothing in the store. It notes in `seen` what the call would change, so
 -- that later calls of the same transaction are checked against that. The core's entry is
 -- 'id:<id>', for each id that the transaction creates. Python only passes `seen` along.
+--
+-- If something that exists will stand for a call, the check sets the call's `answer` to its id.
 
 local call = require('runtime.call')
 local hooks = require('core.hooks')
@@ -26,6 +28,7 @@ local steps = require('core.steps')
 ---@class CallKind
 ---@field check fun(request, seen): table? a refusal
 ---@field apply fun(request, parent?: Job)
+---@field adds_work? fun(request): boolean false if a full Redis is to take it
 ---@field conflict? fun(request, refusal, parent?: Job, step?: Step) see `calls.apply_accepted`
 
 local calls = {}
@@ -66,9 +69,10 @@ end
 function enqueue.apply(request, parent)
   if request.failure then
     request.is_refused = true
-    return lifecycle.fail(lifecycle.create(request, parent), 'execute', request.failure)
+    lifecycle.fail(lifecycle.create(request, parent), 'execute', request.failure)
+  elseif not (request.unique and hooks.ask('absorbs', request)) then
+    steps.admit(lifecycle.create(request, parent))
   end
-  steps.admit(lifecycle.create(request, parent))
 end
 
 function enqueue.conflict(request, refusal, parent)
@@ -86,6 +90,10 @@ function abort.check(request, seen)
   end
 end
 
+function abort.adds_work()
+  return false
+end
+
 function abort.apply(request)
   local job = jobs.get(request.id)
   if not hooks.ask('abort', request, job) and job and not job.ended then
@@ -98,6 +106,12 @@ calls.define('abort', abort)
 
 function calls.check(request, seen)
   return kinds[request.op].check(request, seen)
+end
+
+-- For a call that has been checked.
+function calls.adds_work(request)
+  local adds_work = kinds[request.op].adds_work
+  return not (request.is_repeat or request.answer) and (not adds_work or adds_work(request))
 end
 
 function calls.apply(request, parent)

@@ -158,7 +158,7 @@ local function take_from_next_line(lease, taken, most)
     end
   end
   if others_wait and #taken > before then
-    lines.end_turn(line)
+    lines.note_start(line)
   end
   return not is_complete and math.max(#ids, 1) or nil
 end

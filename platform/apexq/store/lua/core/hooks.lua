@@ -33,10 +33,15 @@ local NAMES = {
   'still_needed', -- (enough) asks: how many executions the work that is under way still needs
   'parked', -- (line, closed)
   'emptied', -- (line) it has lost its last step
-  'paused', -- () a queue or a job was paused or resumed
+  'paused', -- () a queue, a job or a tenant was paused or resumed, or a plan was changed
+  'is_stopped', -- (line) asks: true if it will start nothing for a while, whatever else is free
+  'plan_changed', -- (tenant, old, new)
+  'plan_indexed', -- (tenant, plan) adds a plan that is new or changed to the feature's indexes
 
   -- Requests.
   'check_enqueue', -- (request, seen) asks: a refusal
+  'absorbs', -- (request) asks: true if a job that exists takes the place of a new one
+  'replaced', -- (job, request, due) it has taken that request's fields and delay
   'check_abort', -- (request, seen, job?) asks: a refusal, or true if the feature knows the id
   'abort', -- (request, job?) asks: true if the feature has dealt with it
   'check_submit', -- (requests) asks: a refusal of a producer's jobs that are due now

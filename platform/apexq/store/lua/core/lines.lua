@@ -183,12 +183,13 @@ function lines.settle()
   memo.head = nil
 end
 
--- Sends a line's lane to the back, unless the claim has just taken the lane's last step.
-function lines.end_turn(line)
-  local head = call.memo.head
+-- A line has started a step while others wait. If that ends its lane's turn, the lane goes to the
+-- back, unless the claim has just taken its last step.
+function lines.note_start(line)
+  local head, has_had_turn = call.memo.head, rotation.count_step(line)
   local is_gone = head and head.is_all and head.left == 0 and not call.memo.arrivals
   lines.settle()
-  if not is_gone then
+  if has_had_turn and not is_gone then
     rotation.send_to_back(line.room, line)
   end
 end

@@ -18,6 +18,7 @@ local jobs = require('core.jobs')
 local key = require('runtime.keys')
 local leases = require('core.leases')
 local outcomes = require('core.outcomes')
+local plans = require('core.plans')
 local salvage = require('core.salvage')
 local steps = require('core.steps')
 
@@ -110,6 +111,8 @@ function rebuild.phases.clear(progress)
   end
   return has_more
 end
+
+rebuild.index_with('plans', plans.reindex)
 
 function rebuild.phases.index(progress)
   return rebuild.scan(progress, call.PAGE, function(name, cursor)

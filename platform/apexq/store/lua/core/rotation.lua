@@ -1,17 +1,24 @@
 -- Taking turns. A rotation is an ordered set of lanes, and a lane has the lines of one priority and
--- owner. Higher priorities come first. Within a priority, a lane goes to the back once it has been
--- served. Within a lane, the line with the oldest step comes first.
+-- owner. Higher priorities come first. Within a priority, a lane goes to the back once it has had
+-- its turn, which is one step or as many as its tenant's weight. Within a lane, the line with the
+-- oldest step comes first.
 --
 -- Each queue has a rotation. So does each closed gate, for the lines that are parked on it.
 
 local counters = require('core.counters')
 local db = require('runtime.db')
+local hooks = require('core.hooks')
 local key = require('runtime.keys')
+local plans = require('core.plans')
 
 key.define_indexes({
   'lanes:', -- <rotation> zset: lane by its place
   'lane:', -- <rotation>:<lane> zset: line by the order of its first step, or by an earlier order
+  'turns:', -- <tenant> hash: <queue>:<priority> -> how many steps it has had of an unfinished turn
 })
+
+---@class Plan
+---@field weight? integer
 
 -- What the last claim saw, so that the next need not read the rotation. Any change clears it.
 ---@class Counters
@@ -37,9 +44,17 @@ function rotation.lane_key(id, lane)
   return key.lane .. id .. ':' .. lane
 end
 
--- Adds a line. A new lane starts at the back, unless it brings a `place` that it had before.
+local function turn_of(line)
+  return key.turns .. line.tenant, line.room .. ':' .. line.priority
+end
+
+-- Adds a line. A new lane starts at the back, unless it brings a `place` that it had before. One
+-- that ran out of steps in mid-turn, as a batch does after each chunk, goes on with that turn.
 function rotation.join(id, line, order, place)
   forget_what_is_known()
+  if not place and plans.of(line.tenant).weight and db.text(turn_of(line)) then
+    place = db.as_text(0 - line.priority * PLACES_PER_PRIORITY)
+  end
   db.write('ZADD', rotation.lane_key(id, line.lane), 'LT', order, line.member)
   db.write('ZADD', key.lanes .. id, place and 'LT' or 'NX', place or last_place(line), line.lane)
 end
@@ -62,6 +77,21 @@ function rotation.leave(id, line, is_alone)
     db.write('ZREM', key.lanes .. id, line.lane)
   end
 end
+
+-- Notes that a lane has started a step while others waited. True if that ends its turn.
+function rotation.count_step(line)
+  local weight = plans.of(line.tenant).weight
+  if not weight then
+    return true
+  end
+  local steps = (db.text(turn_of(line)) or 0) + 1
+  db.put(steps < weight and db.as_text(steps) or nil, turn_of(line))
+  return steps >= weight
+end
+
+hooks.on('plan_changed', function(tenant)
+  db.delete(key.turns .. tenant)
+end)
 
 function rotation.send_to_back(id, line)
   db.write('ZADD', key.lanes .. id, 'XX', last_place(line), line.lane)

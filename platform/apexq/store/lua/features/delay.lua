@@ -30,6 +30,15 @@ local timer = timed_waits.define('delay', {
   end,
 })
 
+function delay.end_for(job)
+  for _, step in ipairs(steps.of(job)) do
+    if step.state == 'delay' then
+      step.due = nil
+      steps.admit(job, step)
+    end
+  end
+end
+
 -- Ends one page of delays early, for the test kit. True if there may be more.
 function delay.end_all()
   local page = db.page_up_to(timer.key(), '+inf')

@@ -56,6 +56,12 @@ hooks.on('created', function(job, request)
   end
 end)
 
+-- Its delay has begun again, which must not use up its time.
+hooks.on('replaced', function(job, request, due)
+  local lifetime = request.expires_in or job.lifetime
+  expire_at(job, request.expires_at or lifetime and due + lifetime)
+end)
+
 hooks.on_with('expires', 'moved', function(job, _, from, to)
   if to and from == 'running' and job.expires <= call.now then
     deferred.add(enforce_on_job, job.id)

@@ -2,6 +2,7 @@
 
 local call = require('runtime.call')
 local gates = require('core.gates')
+local hooks = require('core.hooks')
 local state = require('runtime.state')
 
 local job_pause = {}
@@ -29,5 +30,9 @@ gates.define({
     end
   end,
 })
+
+hooks.on('is_stopped', function(line)
+  return call.state.paused_jobs[line.name]
+end)
 
 return job_pause

@@ -6,6 +6,7 @@
 -- Twice: a trigger whose declaration is unchanged is left as it is
 
 local db = require('runtime.db')
+local gates = require('core.gates')
 local key = require('runtime.keys')
 local processes = require('core.processes')
 local schedule = require('features.schedules.calls')
@@ -48,6 +49,9 @@ return function(args)
     end
   end
   local changed = state.change()
+  if args.limits.tenant_daily_executions ~= changed.limits.tenant_daily_executions then
+    gates.review()
+  end
   changed.limits, changed.declared = args.limits, args.digest
   throttles.declare(args.throttles)
   return {clashes = clashes}

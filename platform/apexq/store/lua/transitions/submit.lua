@@ -2,7 +2,7 @@
 --
 -- In:  calls, whose args may be the number of an attachment; accepted, if they come from an
 --      outbox: only a full Redis refuses those, for now
--- Out: nothing, or the first refusal
+-- Out: answer, that of the first call if it has one; or the first refusal
 -- Twice: ids that exist are skipped
 
 local call = require('runtime.call')
@@ -18,9 +18,10 @@ local function refusal_of(requests)
     local refusal = calls.check(request, seen)
     if refusal then
       return refusal
-    elseif request.op ~= 'abort' and not request.is_repeat then
+    elseif calls.adds_work(request) then
       new_records = new_records + 1
-      if request.op == 'enqueue' and not request.awaits and calls.due(request) <= call.now then
+      local is_a_step = request.op == 'enqueue' and not (request.awaits or request.job.free)
+      if is_a_step and calls.due(request) <= call.now then
         request.job = options.with_definition(request.job, request.args)
         due_now[#due_now + 1] = request
       end
@@ -43,7 +44,7 @@ local function submit(args)
   for _, request in ipairs(args.calls) do
     calls.apply(request)
   end
-  return {}
+  return {answer = args.calls[1].answer}
 end
 
 local function records_read(args, names)

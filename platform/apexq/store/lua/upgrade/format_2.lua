@@ -88,7 +88,7 @@ end
 function format_2.tenant_use(zset, hour)
   local page = db.as_table(db.read('ZRANGE', zset, 0, call.PAGE - 1, 'WITHSCORES'))
   for tenant, executions in pairs(page) do
-    db.add(key.tenant_charges .. hour, tenant, tonumber(executions))
+    db.add(key.tenant_charges .. db.as_text(hour * 60 + 59), tenant, tonumber(executions))
     db.write('ZREM', zset, tenant)
   end
   return next(page) ~= nil

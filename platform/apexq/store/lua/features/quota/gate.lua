@@ -61,13 +61,16 @@ hooks.on('tick', function()
 end)
 
 local function fail_if_too_large(job)
-  local most = shares.ceiling(job.run)
+  local most, limit = shares.ceiling(job.run), 'limits.daily_executions'
+  if job.tenant and tenants.limit(job.tenant) < most then
+    most, limit = tenants.limit(job.tenant), "its tenant's quota"
+  elseif most < shares.ceiling(true) then
+    limit = limit .. ', less limits.kept_for_schedules'
+  end
   if not job.ended and job.total + 1 > most then
-    local message = 'The batch needs %d more executions, and may use %d a day at most '
-      .. '(limits.daily_executions%s). Raise the limit and retry the job, or submit it again '
-      .. 'with a larger scope.'
-    local less = most < shares.ceiling(true) and ', less limits.kept_for_schedules' or ''
-    message = message:format(job.total + 1, most, less)
+    local message = 'The batch needs %d more executions, and may use %d a day at most (%s). '
+      .. 'Raise the limit and retry the job, or submit it again with a larger scope.'
+    message = message:format(job.total + 1, most, limit)
     lifecycle.fail(job, 'start', {type = 'LimitExceeded', message = message})
   end
 end

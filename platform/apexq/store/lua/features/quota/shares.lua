@@ -32,8 +32,9 @@ local function count_ready_runs(most)
   for _, entry in ipairs(backlog.all()) do
     local line = entry.line
     if line.tier == 'run' then
-      local other_gates = backlog.rooms(lines.at(line.queue, line.lane, line.name .. ':free'))
-      if processes.is_served(line.queue) and not next(other_gates) then
+      local free_line = lines.at(line.queue, line.lane, line.name .. ':free')
+      local other_gates, is_per_tenant = backlog.rooms(free_line)
+      if processes.is_served(line.queue) and not (next(other_gates) or is_per_tenant) then
         free_to_start = free_to_start + entry.steps
       else
         held_up = held_up + entry.steps

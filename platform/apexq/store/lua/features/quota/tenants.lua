@@ -1,65 +1,155 @@
--- Each tenant's use of the quota, for operators. It is counted by the hour.
+-- Each tenant's use of the quota, and the gate of a tenant that has a quota of its own.
+--
+-- Charges are kept in buckets, each named by its last minute. A tenant with a quota has a bucket
+-- for each minute. Other tenants are counted only for operators, so an hour's bucket will do.
 
+local backlog = require('core.backlog')
 local call = require('runtime.call')
 local clock = require('core.clock')
 local counters = require('core.counters')
 local db = require('runtime.db')
+local gates = require('core.gates')
 local hooks = require('core.hooks')
 local key = require('runtime.keys')
+local ledger = require('features.quota.ledger')
+local plans = require('core.plans')
 local rebuild = require('core.rebuild')
+local state = require('runtime.state')
+local timers = require('core.timers')
 
-key.define_records({'tenant_charges:'}) -- <hour since the epoch> hash: tenant -> its executions
-key.define_indexes({
-  'tenant_use', -- zset: tenant by its executions in the last day
-  'tenant_hours', -- zset: hour by when it ends
-})
+key.define_records({'tenant_charges:'}) -- <minute since the epoch> hash: tenant -> its executions
+key.define_indexes({'tenant_use'}) -- zset: tenant by its executions in the last day
+
+---@class Plan
+---@field daily_executions? integer|'unlimited'
 
 ---@class Counters
----@field tenant_hour? integer the hour of the latest charge
+---@field tenant_buckets? table<string, true> those of this minute that have a timer
+---@field tenant_minute? integer
 
 local tenants = {}
 
-local function note_hour(hour)
-  db.write('ZADD', key.tenant_hours, (hour + 1) * call.HOUR, hour)
+local function gate_of(tenant)
+  return 'tenant-quota:' .. tenant
 end
+
+function tenants.limit(tenant)
+  local own = plans.of(tenant).daily_executions
+  return own == 'unlimited' and math.huge or own or state.limit('tenant_daily_executions')
+end
+
+function tenants.used(tenant)
+  return tonumber(db.read('ZSCORE', key.tenant_use, tenant)) or 0
+end
+
+local function room(tenant)
+  local limit = tenants.limit(tenant)
+  return limit < math.huge and math.max(limit - tenants.used(tenant), 0) or limit
+end
+
+local timer
+
+-- Takes off one page of a bucket that is a day old.
+timer = timers.define('tenant_charges', function(bucket)
+  local page = db.read('HRANDFIELD', key.tenant_charges .. bucket, call.PAGE, 'WITHVALUES')
+  for tenant, executions in pairs(db.as_table(page)) do
+    db.add_score(key.tenant_use, tenant, -executions)
+    db.write('HDEL', key.tenant_charges .. bucket, tenant)
+    gates.open(gate_of(tenant))
+  end
+  call.work_left = call.work_left - #page / 2
+  if #page == 2 * call.PAGE then
+    timer.set(bucket, call.now)
+  end
+end)
 
 function tenants.charge(tenant)
-  local hour, totals = math.floor(call.now / call.HOUR), counters.get()
-  if totals.tenant_hour ~= hour then
-    totals.tenant_hour = hour
-    note_hour(hour)
+  local minute, totals = math.floor(call.now / call.MINUTE), counters.get()
+  local last = tenants.limit(tenant) < math.huge and minute or minute - minute % 60 + 59
+  local bucket = db.as_text(last)
+  if totals.tenant_minute ~= minute then
+    totals.tenant_minute, totals.tenant_buckets = minute, {}
+  end
+  if not totals.tenant_buckets[bucket] then
+    totals.tenant_buckets[bucket] = true
+    timer.set(bucket, ledger.expiry(last))
   end
   db.add_score(key.tenant_use, tenant, 1)
-  db.add(key.tenant_charges .. db.as_text(hour), tenant, 1)
+  db.add(key.tenant_charges .. bucket, tenant, 1)
 end
 
--- Takes off one page of an hour that is a day old.
-hooks.on('trim', function()
-  local hour = db.first(key.tenant_hours, '-inf', call.now - call.DAY)
-  if hour then
-    local page = db.read('HRANDFIELD', key.tenant_charges .. hour, call.PAGE, 'WITHVALUES')
-    for tenant, executions in pairs(db.as_table(page)) do
-      db.add_score(key.tenant_use, tenant, -executions)
-      db.write('HDEL', key.tenant_charges .. hour, tenant)
+local function is_used_up(line)
+  return line.tenant and line.tier ~= 'free' and room(line.tenant) < 1
+end
+
+gates.define({
+  closed = function(line)
+    if is_used_up(line) then
+      return {gate = gate_of(line.tenant), opens_at = math.huge, wait = {reason = 'tenant_quota'}}
     end
-    if not page[1] then
-      db.write('ZREM', key.tenant_hours, hour)
+  end,
+  add_room = function(line, rooms)
+    if line.tenant and line.tier ~= 'free' then
+      rooms[gate_of(line.tenant)] = room(line.tenant)
     end
-    return true
+    return (counters.get().limiting_plans or call.state.limits.tenant_daily_executions) ~= nil
+  end,
+})
+
+hooks.on('is_stopped', is_used_up)
+
+hooks.on('plan_changed', function(tenant)
+  gates.open(gate_of(tenant))
+end)
+
+-- When the tenant will have so many more executions, if it starts nothing meanwhile.
+local function time_when_freed(tenant, executions)
+  for _, bucket in ipairs(db.read('ZRANGE', timer.key(), 0, 24 * 61)) do
+    executions = executions - (db.read('HGET', key.tenant_charges .. bucket, tenant) or 0)
+    if executions <= 0 then
+      return ledger.expiry(tonumber(bucket))
+    end
+  end
+  return ledger.expiry(math.floor(call.now / call.MINUTE))
+end
+
+-- As for the app's quota, what is left must cover the submit and the tenant's ready steps.
+hooks.on('check_submit', function(requests)
+  if not (counters.get().limiting_plans or call.state.limits.tenant_daily_executions) then
+    return nil
+  end
+  local submitted, needs = {}, {}
+  for _, request in ipairs(requests) do
+    local tenant = request.job.tenant
+    if tenant then
+      submitted[tenant] = (submitted[tenant] or 0) + 1
+      needs[tenant] = not request.hold and submitted[tenant] or needs[tenant]
+    end
+  end
+  for tenant, needed in pairs(needs) do
+    local limit, ahead = tenants.limit(tenant), backlog.of_tenant(tenant)
+    local lacking = limit < math.huge and tenants.used(tenant) + ahead + needed - limit or 0
+    if lacking > 0 then
+      return {
+        refused = 'quota', tenant = tenant, needed = needed, ahead = ahead, kept = 0,
+        used = tenants.used(tenant), limit = limit,
+        retry_at = needed <= limit and time_when_freed(tenant, lacking) or nil,
+      }
+    end
   end
 end)
 
 hooks.on('rewind', function()
-  return clock.bring_back(key.tenant_hours)
+  return clock.bring_back(timer.key(), call.now + call.DAY + call.HOUR)
 end)
 
 -- HSCAN repeats no field here, because nothing changes the hash during a rebuild.
-rebuild.index_with('tenant_charges', function(hour, cursor)
-  local page, next_cursor = db.scan('HSCAN', key.tenant_charges .. hour, cursor)
+rebuild.index_with('tenant_charges', function(bucket, cursor)
+  local page, next_cursor = db.scan('HSCAN', key.tenant_charges .. bucket, cursor)
   for tenant, executions in pairs(page) do
     db.add_score(key.tenant_use, tenant, tonumber(executions))
   end
-  note_hour(tonumber(hour))
+  timer.set(bucket, ledger.expiry(tonumber(bucket)))
   return next_cursor
 end)
 

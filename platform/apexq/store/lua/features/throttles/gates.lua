@@ -148,11 +148,11 @@ local function figures_of(name, rule, busiest_tenants)
       figures, least_room, theirs.tenant = theirs, room, busiest_tenants[i]
     end
   end
-  figures.rule = rule
+  figures.rule = limits.rule_of(limits.gate(name, rule.per_tenant, figures.tenant))
   return figures
 end
 
-hooks.on('health', function(health)
+function throttles.names()
   local names = {}
   for _, field in ipairs(db.read('HKEYS', key.defined_by)) do
     names[#names + 1] = field:match('^@(.*)')
@@ -160,8 +160,12 @@ hooks.on('health', function(health)
   for name in pairs(call.state.throttles) do
     names[#names + 1] = name
   end
+  return names
+end
+
+hooks.on('health', function(health)
   health.throttles = {}
-  for _, name in ipairs(names) do
+  for _, name in ipairs(throttles.names()) do
     local rule = limits.rule(name)
     if rule and not health.throttles[name] then
       health.throttles[name] = figures_of(name, rule, health.tenants)

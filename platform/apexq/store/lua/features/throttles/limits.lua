@@ -8,6 +8,7 @@ local definitions = require('core.definitions')
 local gates = require('core.gates')
 local hooks = require('core.hooks')
 local key = require('runtime.keys')
+local plans = require('core.plans')
 local rebuild = require('core.rebuild')
 
 key.define_records({
@@ -24,6 +25,9 @@ key.define_indexes({
 ---@field window? integer
 ---@field concurrency? integer
 ---@field per_tenant boolean
+
+---@class Plan
+---@field throttles? table<string, Rule> overrides, in which a limit may be 'unlimited'
 
 ---@class Throttle
 ---@field changed_at? integer when a permit was last taken, or came back while all were taken
@@ -51,8 +55,18 @@ function limits.name_of(gate)
   return gate:match('^throttle:([^:]*)')
 end
 
+-- A gate's rule, with whatever its tenant's plan overrides.
 function limits.rule_of(gate)
-  return limits.rule(limits.name_of(gate))
+  local name, tenant = gate:match('^throttle:([^:]*):?(.*)')
+  local rule, own = limits.rule(name), (plans.of(tenant ~= '' and tenant).throttles or NONE)[name]
+  if not (rule and own) then
+    return rule
+  end
+  local rate = own.rate and own or rule
+  return {
+    per_tenant = rule.per_tenant, concurrency = tonumber(own.concurrency or rule.concurrency),
+    rate = tonumber(rate.rate), window = rate.window,
+  }
 end
 
 -- The gates that a line's steps must pass. The latest definition decides, and not the claiming
@@ -195,6 +209,14 @@ function limits.figures(gate)
   )
   return figures, figures.closed_until and 0 or math.max(room, 0)
 end
+
+hooks.on('plan_changed', function(tenant, old, new)
+  for _, plan in ipairs({old, new}) do
+    for name in pairs(plan.throttles or NONE) do
+      limits.open(limits.gate(name, true, tenant))
+    end
+  end
+end)
 
 hooks.on('trim', function()
   local expired = db.page_up_to(key.throttle_expiries, call.now)

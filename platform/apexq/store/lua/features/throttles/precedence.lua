@@ -22,7 +22,7 @@ key.define_indexes({'reserved_permits'}) -- zset: gate by when its reservation e
 ---@class Throttle
 ---@field served? table<string, integer> by queue, the order of its latest permit
 ---@field declined? table<string, true> the queues that have let an offer pass
----@field reserved? {line: string, queue: string, name: string, since: integer, ends: integer}
+---@field reserved? table a `line`'s key and other fields, and the times `since` and `ends`
 
 ---@class Step
 ---@field passed_over? integer how often it has missed its turn
@@ -51,8 +51,8 @@ local function reserved_for_another(gate, line)
   local reserved = limits.peek(gate).reserved
   local is_in_force = reserved and reserved.since <= call.now and call.now < reserved.ends
   if is_in_force and reserved.line ~= line.key then
-    local is_paused = state.is_paused(reserved.queue) or call.state.paused_jobs[reserved.name]
-    return not is_paused and db.exists(reserved.line) and reserved
+    local is_stopped = state.is_paused(reserved.queue) or hooks.ask('is_stopped', reserved)
+    return not is_stopped and db.exists(reserved.line) and reserved
   end
 end
 
@@ -96,8 +96,10 @@ local function reserve(gate, line, times, needed_at)
   local ends = call.now + math.min(first * 2 ^ (times - 2), math.max(first, call.DAY)) + 1
   local is_useful = times >= 2 and (needed_at < ends or needed_at == math.huge)
   if is_useful and not reserved_for_another(gate, line) then
-    limits.change(gate, ends).reserved =
-      {line = line.key, queue = line.queue, name = line.name, since = call.now, ends = ends}
+    limits.change(gate, ends).reserved = {
+      line = line.key, queue = line.queue, name = line.name, tier = line.tier, tenant = line.tenant,
+      since = call.now, ends = ends,
+    }
     db.write('ZADD', key.reserved_permits, ends, gate)
   end
 end

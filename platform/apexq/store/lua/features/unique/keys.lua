@@ -16,6 +16,8 @@ key.define_indexes({'unique'}) -- hash: <job name>:<unique key> -> job id
 ---@field unique_until? 'started'|'ended'
 ---@field holds_key? true
 
+local keys = {}
+
 -- A job whose record is gone holds nothing.
 local function holder_of(unique_key)
   local id = db.text(key.unique, unique_key)
@@ -44,13 +46,27 @@ local function duplicate_of(id, name)
   return {refused = 'duplicate', id = id, name = name, note = note}
 end
 
+-- `holder` is nil if this transaction is yet to create it.
+local function can_stand_in(holder, request)
+  return request.on_duplicate == 'ignore' or not (holder and holder.started)
+end
+
+-- The job that takes the place of a submit with `on_duplicate`, if there is one.
+function keys.stand_in_for(request)
+  local id = holder_of(request.unique)
+  return id and can_stand_in(jobs.get(id), request) and jobs.get(id)
+end
+
 hooks.on_with('unique', 'check_enqueue', function(request, seen)
   local subject = 'unique:' .. request.unique
   local holder = calls.holder(seen, subject, holder_of(request.unique))
-  if holder then
+  if holder and not request.on_duplicate then
     return duplicate_of(holder, request.job.name)
+  elseif holder and can_stand_in(jobs.get(holder), request) then
+    request.answer, seen['id:' .. request.id] = holder, nil
+  elseif not holder then
+    seen[subject], seen['id:' .. request.id] = request.id, subject
   end
-  seen[subject], seen['id:' .. request.id] = request.id, subject
 end)
 
 hooks.on('check_abort', function(request, seen, job)
@@ -115,3 +131,5 @@ hooks.on_with('unique', 'reopened', take)
 hooks.on_with('holds_key', 'reindex', function(job)
   db.put(job.id, key.unique, job.unique)
 end)
+
+return keys

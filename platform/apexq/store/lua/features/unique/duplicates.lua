@@ -1,0 +1,92 @@
+-- A submit with `on_duplicate` is not refused when its unique key is taken. The job that holds the
+-- key stands for it, and with 'replace' takes its fields and starts its delay again.
+--
+-- A call that is stored before it is sent has `made_at`, so that its fields never replace those of
+-- a call that was made later. That time is in microseconds, as text.
+
+local call = require('runtime.call')
+local calls = require('core.calls')
+local db = require('runtime.db')
+local hooks = require('core.hooks')
+local jobs = require('core.jobs')
+local key = require('runtime.keys')
+local keys = require('features.unique.keys')
+local payloads = require('core.payloads')
+local steps = require('core.steps')
+
+key.define_indexes({'newest'}) -- hash: <job name>:<unique key> -> the last job that has `made_at`
+
+---@class Job
+---@field made_at? string when the call that gave it its fields was made
+---@field due_by? integer no later submit may delay it beyond this
+
+local function made_at(request)
+  return math.min(tonumber(request.made_at) or math.huge, call.microseconds())
+end
+
+-- A job's time can be in the future only if the clock was set back.
+local function is_older_than(job, request)
+  local theirs = tonumber(job.made_at) or 0
+  return made_at(request) < theirs and theirs <= call.microseconds()
+end
+
+local function newest(unique_key)
+  local id = db.text(key.newest, unique_key)
+  local job = id and jobs.get(id)
+  return job and job.unique == unique_key and job or nil
+end
+
+local function index(job)
+  local other = newest(job.unique)
+  if not other or other.order < job.order then
+    db.put(job.id, key.newest, job.unique)
+  end
+end
+
+local function replace(job, request)
+  local step = job.step
+  payloads.set(job, 'args', request.args)
+  job.made_at = db.as_text(made_at(request))
+  job.due_by = job.due_by or request.max_delay and job.created + request.max_delay
+  index(job)
+  local due = math.min(calls.due(request), job.due_by or math.huge)
+  if due > call.now or step.due then
+    steps.postpone(step, due - call.now)
+    steps.admit(job, step)
+  end
+  hooks.run('replaced', job, request, math.max(due, call.now))
+end
+
+hooks.on_with('on_duplicate', 'absorbs', function(request)
+  local holder = keys.stand_in_for(request)
+  if holder and request.on_duplicate == 'replace' and not is_older_than(holder, request) then
+    replace(holder, request)
+  end
+  return holder
+end)
+
+-- A late call whose newer one has started makes a job all the same, since that one may have missed
+-- its edit. The new job has the newer fields.
+hooks.on('created', function(job, request)
+  if request.on_duplicate == 'replace' then
+    local other = newest(job.unique)
+    job.made_at = db.as_text(made_at(request))
+    job.due_by = request.max_delay and call.now + request.max_delay
+    if other and is_older_than(other, request) then
+      job.made_at = other.made_at
+      payloads.set(job, 'args', payloads.get(other, 'args') or request.args)
+    end
+    if job.step.due and job.due_by then
+      job.step.due = math.min(job.step.due, job.due_by)
+    end
+    index(job)
+  end
+end)
+
+hooks.on_with('made_at', 'reindex', index)
+
+hooks.on_with('made_at', 'deleted', function(job)
+  if db.text(key.newest, job.unique) == job.id then
+    db.put(nil, key.newest, job.unique)
+  end
+end)
