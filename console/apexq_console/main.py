@@ -17,6 +17,7 @@ from apexq_console.commands import (
     showing,
     submitting,
     tables,
+    tenants,
     watching,
 )
 from apexq_console.commands.output import inert
@@ -48,7 +49,7 @@ def main(ctx: click.Context, app: str | None) -> None:
 
 for module in (
     *(controlling, dev, doctor, explaining, importing, limits),
-    *(listing, services, showing, submitting, tables, watching),
+    *(listing, services, showing, submitting, tables, tenants, watching),
 ):
     for command in vars(module).values():
         if isinstance(command, click.Command):

@@ -22,6 +22,17 @@ def build_job(definition: Definition, typed: Mapping[str, str | None]) -> Job:
     return definition.build(_fields(definition.model, typed))
 
 
+def signal_value(text: str) -> object:
+    """Only JSON will do, since a mistyped `False` would be text, which Python takes for true."""
+    try:
+        return from_json(text) if text.strip() else None
+    except ValueError:
+        raise InvalidJob(
+            f"The signal's value is {text!r:.80}; expected JSON, such as true, 12, "
+            f'"text in quotes" or {{"approved": true}}.'
+        ) from None
+
+
 def sole_type(annotation: Any) -> tuple[Any, bool]:
     """Without the None of an optional one; and whether it had that."""
     options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]

@@ -4,7 +4,7 @@ import json
 from datetime import datetime, timedelta
 from typing import Literal
 
-from apexq import JobRecord, JobStatus, Run, TriggerRecord, TriggerState
+from apexq import JobRecord, JobStatus, Run, TenantRecord, TriggerRecord, TriggerState
 from apexq.records import Gauge, Stage, Standing, ThrottleHealth
 from apexq.store.search import Action, Tally
 from apexq.times import MILLISECOND, format_duration
@@ -33,6 +33,9 @@ _WAITS = {
     "quota": "It waits for room in the daily quota{frees}.",
     "memory": "It waits for Redis to have more free memory.",
     "job_pause": "The job {name} is paused.",
+    "tenant_pause": "The tenant {tenant!r} is paused.",
+    "tenant_quota": "It waits for room in the daily quota of the tenant {tenant!r}.",
+    "signal": "It waits for the signal {limit!r}{times_out}.",
     "throttle": "It waits for the throttle {limit!r}, which opens {opens}.",
     "pause": "The queue {queue!r} is paused.",
     "worker": "No worker is running for the queue {queue!r}.",
@@ -46,6 +49,7 @@ STANDINGS: dict[Standing, tuple[str, Tone]] = {
     "skipped": ("skipped", "warning"),
     "waiting": ("waiting", "secondary"),
 }
+TENANT_FACTS = ("State", "Weight", "Used", "Waiting", "Throttles")
 OVERLAPS = {"wait": "Wait for that run", "skip": "Skip this time", "allow": "Run alongside"}
 MISFIRES = {
     "once": "Fire once",
@@ -89,6 +93,8 @@ def why_waiting(job: JobRecord, now: datetime) -> str | None:
     sentence = _WAITS[wait.reason].format(
         name=job.name,
         queue=job.queue,
+        tenant=job.tenant,
+        times_out=f", and times out {since(wait.opens_at, now)}" * bool(wait.opens_at),
         backlog=wait.backlog,
         limit=wait.limit,
         position=wait.position or 0,
@@ -98,6 +104,29 @@ def why_waiting(job: JobRecord, now: datetime) -> str | None:
     )
     share = _SHARES_OF_QUOTA[wait.limit] if wait.reason == "quota" and wait.limit else ""
     return sentence + share + (" No beat is running to release it." if wait.needs_beat else "")
+
+
+def tenant_facts(tenant: TenantRecord) -> dict[str, str]:
+    quota = Gauge(tenant.used, tenant.daily_executions)
+    is_used_up = quota.limit is not None and quota.used >= quota.limit
+    overrides = "; ".join(
+        f"{name}: {', '.join(f'{part} {limit}' for part, limit in override.items())}"
+        for name, override in sorted(tenant.throttles.items())
+    )
+    facts = (
+        "Paused" if tenant.paused else "Out of quota" if is_used_up else "Active",
+        f"{tenant.weight:,}",
+        f"{quota.used:,} of {limit_of(quota)}",
+        plural(tenant.waiting, "step"),
+        overrides or "The defaults",
+    )
+    return dict(zip(TENANT_FACTS, facts, strict=True))
+
+
+def signal_notice(name: str, is_first: bool) -> str:
+    if is_first:
+        return f"The signal {name!r} is sent."
+    return f"The signal {name!r} had been sent already, and its first value stands."
 
 
 def what_happened(job: JobRecord, now: datetime) -> str:

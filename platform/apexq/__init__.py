@@ -28,6 +28,7 @@ from apexq.jobs.context import (
 )
 from apexq.jobs.futures import Future
 from apexq.jobs.kinds import Batchable, Job, JobRef, Queueable, Schedulable
+from apexq.jobs.signals import SignalTimeout, WaitFor
 from apexq.jobs.throttles import Throttle
 from apexq.records import (
     JobError,
@@ -35,6 +36,7 @@ from apexq.records import (
     JobStatus,
     JobType,
     Run,
+    TenantRecord,
     TriggerRecord,
     TriggerState,
     Usage,
@@ -73,14 +75,17 @@ __all__ = [
     "Retry",
     "Run",
     "Schedulable",
+    "SignalTimeout",
     "StepLimitExceeded",
     "StepTimeout",
     "StoreUnavailable",
+    "TenantRecord",
     "Throttle",
     "TriggerRecord",
     "TriggerState",
     "UnsuitableStore",
     "Usage",
+    "WaitFor",
     "WaitTimeout",
     "WorkerStopping",
     "current",

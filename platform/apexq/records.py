@@ -5,7 +5,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
-HeldFor = Literal["quota", "slot", "chain", "overlap", "memory"]
+HeldFor = Literal["quota", "slot", "chain", "overlap", "memory", "signal"]
+Hindrance = Literal["pause", "job_pause", "tenant_pause", "tenant_quota", "throttle"]
 
 
 class Counts(dict[str, int]):
@@ -36,6 +37,7 @@ class JobType(StrEnum):
     FUTURE = "Future"
     FINALIZER = "Finalizer"
     ERROR_HANDLER = "ErrorHandler"
+    WAIT_FOR = "WaitFor"
 
 
 class TriggerState(StrEnum):
@@ -57,9 +59,9 @@ class TriggerState(StrEnum):
 class Wait:
     """Why none of a job's steps is running."""
 
-    reason: HeldFor | Literal["delay", "pause", "job_pause", "throttle", "worker", "turn"]
-    limit: str | None = None  # the throttle's name, or who the rest of the quota is kept for
-    opens_at: datetime | None = None  # when the throttle or the quota next has room, if known
+    reason: HeldFor | Hindrance | Literal["delay", "worker", "turn"]
+    limit: str | None = None  # the throttle or the signal, or who the rest of the quota is kept for
+    opens_at: datetime | None = None  # when there is room again or the wait times out, if known
     position: int | None = None  # in the flex queue
     job_id: str | None = None  # one that it waits for, in its chain or its trigger's open run
     backlog: int = 0  # the ready steps of its queue
@@ -244,6 +246,19 @@ class Quota(Gauge):
     by_tenant: Counts = field(default_factory=Counts)
 
 
+@dataclass(frozen=True, kw_only=True)
+class TenantRecord:
+    """A tenant's plan, and how it stands."""
+
+    name: str
+    weight: int
+    daily_executions: int | None  # its own quota or the default one; None is unlimited
+    throttles: dict[str, dict[str, int | str]]  # only its overrides
+    paused: bool
+    used: int  # executions in the last day
+    waiting: int  # ready steps
+
+
 @dataclass(frozen=True)
 class Usage:
     daily_executions: Quota
@@ -316,6 +331,7 @@ class Health:
     now: datetime
     paused: bool
     paused_jobs: list[str]
+    paused_tenants: list[str]  # about a hundred at most
     queues: dict[str, QueueHealth]
     throttles: dict[str, ThrottleHealth]
     waiting_by_job: Counts

@@ -63,7 +63,7 @@ class _Given:
         raise InvalidState("A ctx from make_context has no transaction. Use the Harness.")
 
     def collect(self, app: Any, call: Call) -> None:
-        if call["op"] != "abort":
+        if call["op"] == "enqueue" or call["op"] == "schedule":
             name = job_name_of(call)
             known, args = app.registry.get(name), call["args"]
             self.submits.append(known.fields.load(args) if known else JobRef(name, json_of(args)))

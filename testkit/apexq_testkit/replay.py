@@ -78,7 +78,7 @@ def _submits(outcome: Outcome, with_fields: bool) -> Counter[str]:
 def _describe(call: Call, own_ids: set[str], with_fields: bool) -> str:
     if call["op"] == "abort":
         return f"an abort of {'a new job' if call['id'] in own_ids else call['id']}"
-    name = job_name_of(call)
+    name = f"the signal {call['name']!r}" if call["op"] == "signal" else job_name_of(call)
     return f"{name}({json_of(call['args'])})" if with_fields else name
 
 

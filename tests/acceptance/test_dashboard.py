@@ -7,10 +7,12 @@ from datetime import timedelta
 
 import pytest
 
+from apexq import WaitFor
 from tests.support.http import Client
 from tests.support.waiting import wait_for
 
 PAGES = ["", "jobs/abort?name=Note", "triggers", "schedule", "jobs", "flex", "limits"]
+PAGES += ["tenants", "tenant?name=acme"]
 
 
 PAUSE = {"action": "pause-queue", "target": ""}
@@ -50,6 +52,24 @@ def test_every_page_is_behind_auth_and_honours_the_prefix_and_read_only(cluster)
     assert operator.fetch("/apexq/jobs/abort?name=Note", operator.xsrf())[0] == 403
     assert (cluster.app.health().paused, cluster.app.jobs.get(job_id).ended) == (False, False)
     assert "s3cret" not in cluster.processes[0].log
+
+
+def test_a_tenant_has_a_page_and_a_waiting_job_takes_its_signal(cluster):
+    client, app, name = Client(cluster.dashboard()), cluster.app, "<b>&/.."
+    app.tenants.set(name, weight=3, daily_executions=50)
+    app.abort(app.enqueue(cluster.jobs.Note(), tenant=name))
+    [link] = re.findall(r'href="(/apexq/tenant\?.*?)"', client.fetch("/apexq/tenants")[1])
+    page = client.fetch(link)[1]
+    assert ("0 of 50" in page, "Aborted" in page, name in page) == (True, True, False)
+    client.fetch("/apexq/action", {"action": "pause-tenant", "target": name} | client.xsrf())
+    assert app.tenants.get(name).paused
+
+    waiting = app.enqueue(WaitFor("go"))
+    assert "Send the signal" in client.fetch(f"/apexq/job/{waiting}")[1]
+    form = {"action": "signal", "target": "go"} | client.xsrf()
+    assert "expected JSON" in client.fetch("/apexq/action", form | {"other": "False"})[1]
+    client.fetch("/apexq/action", form | {"other": "false"})
+    assert app.jobs.get(waiting).result is False
 
 
 def test_the_form_takes_a_priority_and_a_tenant(cluster):

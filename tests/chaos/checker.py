@@ -115,6 +115,17 @@ def _broken_workflow(job, jobs):
             yield f"gathered {job.result}"
         if any(each.completed_at > job.started_at for each in parts):
             yield "started before its parts had ended"
+    if job.name == "Decide" and job.ok:
+        family = {
+            each.name: each for each in jobs.values() if each.parent_job_id == job.parent_job_id
+        }
+        waited, answer = family["WaitFor"], family["Answer"]
+        is_in_time = answer.ok and answer.completed_at <= waited.completed_at
+        if job.result != waited.result or job.result not in (
+            "nobody",
+            is_in_time and f"attempt {answer.attempts}",
+        ):
+            yield f"decided {job.result!r}, after {waited.result!r}"
     if job.name == "Paged" and job.ok and job.result != list(range(job.args["count"])):
         yield f"saw the records {job.result}"
     if job.name in CHECKPOINTING and job.ok and _pages_of(job) != [1] * -(-job.args["count"] // 7):
@@ -156,6 +167,8 @@ def _unaccounted(app, journal, jobs):
     for entry in journal:
         if (entry["event"] == "refused") == (entry["job_id"] in jobs):
             lost.append(f"{entry['job_id']} was {entry['event']}")
+        elif entry["event"] == "edited" and (job := jobs[entry["job_id"]]).ok:
+            lost += [f"edit {entry['edit']} of {job.id}"] * (job.result < entry["edit"])
     fired = Counter(job.trigger_id for job in jobs.values() if not job.parent_job_id)
     for trigger in app.triggers.list():
         if fired[trigger.id] != trigger.times_triggered or not trigger.times_triggered:
@@ -164,7 +177,7 @@ def _unaccounted(app, journal, jobs):
 
 
 def _steps_of(job, failed):
-    if job.job_type == "Finalizer":
+    if job.job_type in ("Finalizer", "WaitFor"):
         return []
     if job.job_type != "BatchApex":
         return ["execute"]
@@ -187,4 +200,4 @@ def _cost_of(job):
         return (
             job.total_job_items + 2 if any(name.startswith("start#") for name in job.counts) else 1
         )
-    return {"Doomed": 3, "Doomed.finalize": 0}.get(job.name, 1)
+    return {"Doomed": 3, "Doomed.finalize": 0, "WaitFor": 0}.get(job.name, 1)

@@ -307,3 +307,20 @@ def pause_batches_that_have_slots(system, choices):
                 time.sleep(0.1)
         finally:
             app.resume(job="Pausable")
+
+
+@fault(1)
+def change_the_plans(system, choices):
+    """One tenant gets a weight, and another is stopped for a while by a pause or its quota."""
+    app = system.app
+    with taking(system.quota_in_fault), taking(system.redis_in_fault):
+        app.tenants.set("a", weight=choices.choice([1, 3, 50]))
+        try:
+            if choices.random() < 0.5:
+                app.pause(tenant="b")
+            else:
+                app.tenants.set("b", daily_executions=app.tenants.get("b").used + 30)
+            time.sleep(choices.uniform(1, 4))
+        finally:
+            app.tenants.reset("b")
+            app.resume(tenant="b")

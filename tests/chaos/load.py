@@ -7,6 +7,7 @@ import random
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import time_machine
@@ -22,6 +23,7 @@ from apexq import (
     Schedulable,
     StoreUnavailable,
     Throttle,
+    WaitFor,
 )
 from tests.chaos.mutations import mutate
 
@@ -149,6 +151,45 @@ class FanOut(Queueable):
         app.chain(stage, Gather(parts=self.parts), on_failure="continue")
 
 
+@app.job
+class Ask(Queueable):
+    """Its answer races with the timeout."""
+
+    answer_after: int
+    children: int = 3
+
+    def execute(self, ctx):
+        step("execute")
+        waiting = WaitFor(ctx.job_id, timeout="1500ms", default="nobody")
+        app.chain(waiting, Decide())
+        app.enqueue(Answer(signal=ctx.job_id), delay=f"{self.answer_after}ms")
+
+
+@app.job
+class Answer(Queueable):
+    signal: str
+
+    def execute(self, ctx):
+        step("execute")
+        app.signal(self.signal, f"attempt {ctx.attempt}")
+
+
+@app.job
+class Decide(Queueable):
+    def execute(self, ctx):
+        step("execute")
+        return ctx.results[0]
+
+
+@app.job
+class Reindex(Queueable):
+    edit: int
+
+    def execute(self, ctx):
+        step("execute")
+        return self.edit
+
+
 @app.job(scope=10)
 class Paged(Batchable[int]):
     """Each page of seven records counts, and enqueues a child, with a checkpoint."""
@@ -221,8 +262,17 @@ def submit_something(choices, job_id):
         app.execute_batch(Paged(count=choices.randrange(60)), **options)
     elif kind < 0.6:
         app.enqueue(Resuming(count=choices.randrange(80)), **options)
+    elif kind < 0.65:
+        app.enqueue(Ask(answer_after=choices.randrange(3000)), **options)
     else:
         app.enqueue(Work(children=choices.choice([0, 0, 5])), **options)
+
+
+def debounce(key, edit):
+    options = {"delay": "400ms", "max_delay": "1s", "on_duplicate": "replace"}
+    with suppress(StoreUnavailable, QuotaExceeded, LimitExceeded):
+        job_id = app.enqueue(Reindex(edit=edit), unique_key=key, **options)
+        write("edited", job_id=job_id, edit=edit)
 
 
 def produce(name, seconds):
@@ -236,6 +286,7 @@ def produce(name, seconds):
             continue  # the outcome is unknown, and the same id is safe to send again
         except (QuotaExceeded, LimitExceeded):
             write("refused", job_id=job_id)
+        debounce(name, number)
         number += 1
         time.sleep(0.15)
 

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 from pydantic import StrictInt
 
-from apexq import App, Batchable, FixedRate, JobRef, Queueable, Throttle
+from apexq import App, Batchable, FixedRate, JobRef, Queueable, Throttle, WaitFor
 from apexq_console.main import main
 
 HOSTILE = "[red]\x1b[2Jgone"
@@ -84,6 +84,32 @@ def test_did_last_nights_job_work_and_how_do_i_rerun_it(apexq, harness, seen):
 
 
 @pytest.mark.harness(limits={"active_batches": 1})
+def test_a_tenants_plan_is_set_shown_and_reset(apexq, app):
+    @app.future(throttle=Throttle("api", rate="1/s", per_tenant=True))
+    def call(): ...
+
+    assert "api: rate 9/s" in apexq("tenant acme --weight 3 --daily-executions 50 --rate api 9/s")
+    assert "No throttle is named 'apy'" in apexq("tenant acme --weight 5 --rate apy 9/s", 1)
+    apexq("pause --tenant acme")
+    assert "tenant 'acme' is paused" in apexq(f"job {apexq('enqueue Pay --tenant acme')}")
+    [acme] = apexq("tenants --json")
+    assert (acme["weight"], acme["daily_executions"], acme["waiting"]) == (3, 50, 1)
+    assert apexq("tenant acme --reset --json")["throttles"] == {}
+
+
+def test_a_signal_is_sent_and_a_debounced_job_is_run_now(apexq, app, harness, seen):
+    waiting = app.enqueue(WaitFor("go"))
+    apexq("signal go '{\"ok\": true}'")
+    assert "first value stands" in apexq("signal go 2", 1)
+    assert app.jobs.get(waiting).result == {"ok": True}
+
+    debounced = "--unique-key 7 --delay 1h --on-duplicate replace"
+    [job_id] = {apexq(f"enqueue Pay account={each} {debounced}") for each in "ab"}
+    apexq(f"run-now {job_id}")
+    harness.drain()
+    assert [job.account for job in seen] == ["b"]
+
+
 def test_why_is_this_one_waiting(apexq):
     first, second, third = (apexq("batch Items --scope 2") for _ in range(3))
     assert "No worker is running for the queue 'batch'" in apexq(f"show {first}")

@@ -26,6 +26,7 @@ from apexq import (
     Queueable,
     QuotaExceeded,
     Throttle,
+    WaitFor,
     upgrading,
 )
 from apexq.store.connection import present
@@ -74,6 +75,9 @@ def alert(error): ...
 
 
 JOBS = st.sampled_from([Single(), Many(), Single(), Many(), Limited(), ManyLimited()])
+WAITS = st.sampled_from(
+    [WaitFor("a"), WaitFor("b", timeout="1m"), WaitFor("b", timeout="1s", default=0)]
+)
 OPTIONS = st.builds(
     operator.or_,
     st.sampled_from(
@@ -84,6 +88,8 @@ OPTIONS = st.builds(
             {"on_quota": "hold"},
             {"expires": "30s"},
             {"unique_key": "k", "unique_until": "ended"},
+            {"unique_key": "k", "on_duplicate": "ignore"},
+            {"unique_key": "k", "on_duplicate": "replace", "delay": "1m", "max_delay": "2m"},
         ]
     ),
     st.sampled_from([{}, {}, {"tenant": "a"}, {"tenant": "b", "tags": ["t"]}, {"priority": 1}]),
@@ -114,6 +120,7 @@ class History(RuleBasedStateMachine):
         self.turns, self.throttled_starts = [], []
         self.charges, self.executions = {}, 0
         self.checkpoints, self.serials = {}, itertools.count(1)
+        self.signals = {}
         self.prepared = {}  # by receipt: the claim, and the success that it has prepared
         self.send_everything_twice()
         app.now()
@@ -133,6 +140,7 @@ class History(RuleBasedStateMachine):
                 "retry",
                 "run_now",
                 "move",
+                "end_delay",
             ):
                 assert once(name, *more, **args) == first
             elif name == "exchange":
@@ -155,7 +163,7 @@ class History(RuleBasedStateMachine):
             app.enqueue(job, **options)
 
     @rule(
-        stages=st.lists(JOBS | st.lists(JOBS, max_size=3), min_size=2, max_size=3),
+        stages=st.lists(JOBS | WAITS | st.lists(JOBS | WAITS, max_size=3), min_size=2, max_size=3),
         on_failure=st.sampled_from(["stop", "stop", "continue"]),
     )
     def chain(self, stages, on_failure):
@@ -206,6 +214,31 @@ class History(RuleBasedStateMachine):
     @rule(name=st.sampled_from(["Many", "Limited"]), pauses=st.booleans())
     def pause_a_job(self, name, pauses):
         (app.pause if pauses else app.resume)(job=name)
+
+    @rule(
+        tenant=st.sampled_from("ab"),
+        plan=st.fixed_dictionaries(
+            {
+                "weight": st.sampled_from([None, 3]),
+                "daily_executions": st.sampled_from([None, 0, 4]),
+            }
+        ),
+        pauses=st.sampled_from([False, False, True]),
+    )
+    def change_a_plan(self, tenant, plan, pauses):
+        app.tenants.set(tenant, **plan)
+        (app.pause if pauses else app.resume)(tenant=tenant)
+
+    @rule(name=st.sampled_from("ab"))
+    def signal(self, name):
+        with suppress(LimitExceeded):
+            if app.signal(name, value := next(self.serials)):
+                assert self.signals.setdefault(name, value) == value
+
+    @rule(pick=PICK)
+    def end_a_delay(self, pick):
+        with suppress(*REFUSALS):
+            app.jobs.run_now(self.pick_job(pick))
 
     @rule(share=st.sampled_from([0, 0, 0, 0.85, 0.97]))
     def fill_memory(self, share):
@@ -381,6 +414,8 @@ class History(RuleBasedStateMachine):
             assert set(self.raw.hvals(f"{ROOT}counts:{job_id}")) <= {"1"}  # one outcome per step
             if job["status"] == "Completed" and "total" in job:
                 assert job["processed"] == job["total"]
+            if job["status"] == "Completed" and "signal" in job:
+                assert job["result"] in (str(self.signals.get(job["signal"])), job.get("fallback"))
 
     @invariant()
     def the_throttles_hold(self):
@@ -396,6 +431,9 @@ class History(RuleBasedStateMachine):
             self.fill_memory(0)
             for name in app.health().paused_jobs:
                 app.resume(job=name)
+            for name in "ab":
+                self.change_a_plan(name, {"weight": None, "daily_executions": None}, False)
+                self.signal(name)
             with suppress(NotFound):
                 app.abort("Trigger")
             for _ in range(200):

@@ -17,11 +17,11 @@ from tests.support.stored import ROOT, Stored
 WAITING, STARTED, NOT_OK, SKIPPED, OK = range(5)
 
 # A rebuild forgets whose turn it is and which lines are parked. _audit_rotations checks those keys.
-ROTATIONS = ("lanes:", "lane:", "awaited", "timers:gates")
+ROTATIONS = ("lanes:", "lane:", "awaited", "timers:gates", "turns:")
 # These hold times that a rebuild can only estimate.
-ESTIMATED = ("ended:", "expiries", "failures", "tenant-hours", "timers:stages")
+ESTIMATED = ("ended:", "expiries", "failures", "timers:stages")
 # These may differ, because an entry that is not needed does no harm, and is dropped later.
-MAY_HAVE_MORE = ("throttle-expiries", "timers:overlap")
+MAY_HAVE_MORE = ("throttle-expiries", "timers:overlap", "timers:listeners")
 MAY_HAVE_FEWER = ("timers:expiry", "throttles")
 NOT_COMPARED = ("state", "counters", "written", "wake:", "rebuild-", "reserved-permits", *ROTATIONS)
 

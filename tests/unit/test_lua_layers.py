@@ -59,7 +59,7 @@ def test_the_pipeline_loads_every_feature():
     [
         ("core.jobs", "core.steps", "require each other"),
         ("core.jobs", "features.delay", "a later layer"),
-        ("features.delay", "features.unique", "another feature"),
+        ("features.delay", "features.unique.keys", "another feature"),
     ],
 )
 def test_a_wrong_requirement_is_found(module, required, fault):

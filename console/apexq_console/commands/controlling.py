@@ -71,24 +71,26 @@ def _switch(name: str, summary: str) -> click.Command:
     @click.argument("trigger", required=False)
     @click.option("--queue", help="A queue instead of a trigger.")
     @click.option("--job", metavar="NAME", help="All jobs of that name.")
+    @click.option("--tenant", help="All of that tenant's jobs.")
     @click.option("--all", "everything", is_flag=True, help="All queues.")
     @pass_app
-    def switch(
-        app: App, trigger: str | None, queue: str | None, job: str | None, everything: bool
-    ) -> None:
-        if sum(map(bool, (trigger, queue, job, everything))) != 1:
-            raise click.UsageError("Give exactly one of a trigger, --queue, --job and --all.")
+    def switch(app: App, /, trigger: str | None, everything: bool, **subject: str | None) -> None:
+        named = [each for each in (trigger, *subject.values()) if each]
+        if len(named) + everything != 1:
+            raise click.UsageError(
+                "Give exactly one of a trigger, --queue, --job, --tenant and --all."
+            )
         if trigger:
             getattr(app.triggers, name)(trigger)
             _say_state(app, trigger)
         else:
-            getattr(app, name)(queue, job=job)
-            say(f"{name.capitalize()}d {queue or job or 'all queues'}")
+            getattr(app, name)(**subject)
+            say(f"{name.capitalize()}d {named[0] if named else 'all queues'}")
 
     return switch
 
 
-pause = _switch("pause", "Stop a trigger from firing, or a queue or job from starting steps.")
+pause = _switch("pause", "Stop a trigger from firing, or the steps of a queue, job or tenant.")
 resume = _switch("resume", "Undo a pause. A trigger does not fire for the times that passed.")
 
 

@@ -201,6 +201,8 @@ def _held(health: Health) -> Iterator[Finding]:
         yield Finding(
             "warning", f"job {name}", f"It is paused; {health.waiting_by_job[name]:,} waiting."
         )
+    for name in health.paused_tenants:
+        yield Finding("warning", f"tenant {name}", "It is paused.")
     if (in_doubt := health.in_doubt) and in_doubt.oldest_seconds > _OUTBOX_SECONDS:
         yield Finding(
             "failed",

@@ -1,18 +1,19 @@
 """Commands that submit work. Each prints the new id."""
 
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, cast, get_args
 
 import click
 
-from apexq import App, Batchable, Job
+from apexq import App, Batchable, Job, NotFound
 from apexq.settings.schema import Misfire, Overlap
 from apexq_console import words
 from apexq_console.commands import options
 from apexq_console.commands.output import say
 from apexq_console.commands.watching import follow
 from apexq_console.loading import pass_app
-from apexq_console.typed_values import build_job, past_range
+from apexq_console.typed_values import build_job, past_range, signal_value
 
 job_argument = click.argument("job")
 fields_argument = click.argument("fields", nargs=-1, metavar="[FIELD=VALUE]...")
@@ -24,6 +25,9 @@ watch_option = click.option("--watch", is_flag=True, help="Follow it, and exit 0
 @job_argument
 @fields_argument
 @delay_option
+@click.option("--unique-key", help="Only one job of this name and key waits at a time.")
+@click.option("--on-duplicate", type=click.Choice(["raise", "ignore", "replace"]), default="raise")
+@click.option("--max-delay", metavar="DURATION", help="The longest that replacing may delay it.")
 @options.placement
 @watch_option
 @pass_app
@@ -66,13 +70,30 @@ def schedule(app: App, /, name: str, job: str, fields: tuple[str, ...], **how: A
 
 
 @click.command()
-@click.argument("trigger")
+@click.argument("name")
+@click.argument("value", default="")
+@pass_app
+def signal(app: App, name: str, value: str) -> None:
+    """Release the jobs that wait for NAME. VALUE is JSON. Exits 1 if an earlier value stands."""
+    if not app.signal(name, signal_value(value)):
+        raise click.ClickException(words.signal_notice(name, False))
+    say(words.signal_notice(name, True))
+
+
+@click.command()
+@click.argument("target", metavar="TRIGGER_OR_JOB_ID")
 @click.option("--for", "scheduled_for", type=options.time, help="The past time to run for.")
 @watch_option
 @pass_app
-def run_now(app: App, trigger: str, scheduled_for: datetime | None, watch: bool) -> None:
-    """Start an extra run of a trigger."""
-    _report(app, app.triggers.run_now(trigger, scheduled_for), watch)
+def run_now(app: App, target: str, scheduled_for: datetime | None, watch: bool) -> None:
+    """Start an extra run of a trigger, or end a job's delay or its wait before a retry."""
+    try:
+        job_id = app.triggers.run_now(target, scheduled_for)
+    except NotFound:
+        if scheduled_for or not _is_job(app, target):
+            raise
+        app.jobs.run_now(job_id := target)
+    _report(app, job_id, watch)
 
 
 @click.command()
@@ -101,6 +122,12 @@ def _job(app: App, name: str, fields: tuple[str, ...]) -> Job:
             raise click.UsageError(f"Got {field!r}; expected FIELD=VALUE, once for each field.")
         typed[key] = value
     return build_job(app.registry.named(name), typed)
+
+
+def _is_job(app: App, job_id: str) -> bool:
+    with suppress(NotFound):
+        return bool(app.jobs.get(job_id))
+    return False
 
 
 def _report(app: App, job_id: str, watch: bool) -> None:

@@ -9,7 +9,7 @@ from tornado import web
 from apexq import ApexqError, App, InvalidState, StoreUnavailable
 from apexq_console import words
 from apexq_console.dashboard.handler import Handler
-from apexq_console.typed_values import past_range
+from apexq_console.typed_values import past_range, signal_value
 
 
 def _abort(app: App, job_id: str, _: str, stop: bool = False) -> str:
@@ -24,6 +24,17 @@ def _abort(app: App, job_id: str, _: str, stop: bool = False) -> str:
 def _retry(app: App, job_id: str, _: str) -> str:
     app.jobs.retry(job_id)
     return f"{app.jobs.get(job_id).name} ({job_id}) will run again."
+
+
+def _end_delay(app: App, job_id: str, _: str) -> str:
+    app.jobs.run_now(job_id)
+    return f"{app.jobs.get(job_id).name} ({job_id}) is due now."
+
+
+def _signal(app: App, name: str, value: str) -> str:
+    if not app.signal(name, signal_value(value)):
+        raise InvalidState(words.signal_notice(name, False))
+    return words.signal_notice(name, True)
 
 
 def _pause(app: App, trigger_id: str, _: str) -> str:
@@ -68,9 +79,9 @@ def _switch_queue(verb: str, app: App, queue: str, _: str) -> str:
     return f"The queue {queue} is {verb}d." if queue else f"Everything is {verb}d."
 
 
-def _switch_job(verb: str, app: App, name: str, _: str) -> str:
-    getattr(app, verb)(job=name)
-    return f"The job {name} is {verb}d."
+def _switch(verb: str, kind: str, app: App, name: str, _: str) -> str:
+    getattr(app, verb)(**{kind: name})
+    return f"The {kind} {name} is {verb}d."
 
 
 # Each takes the app, its target and perhaps a second one.
@@ -78,6 +89,8 @@ _ACTIONS: dict[str, Callable[[App, str, str], str]] = {
     "abort": _abort,
     "stop": partial(_abort, stop=True),
     "retry": _retry,
+    "end-delay": _end_delay,
+    "signal": _signal,
     "pause": _pause,
     "resume": _resume,
     "run-now": _run_now,
@@ -89,8 +102,10 @@ _ACTIONS: dict[str, Callable[[App, str, str], str]] = {
     "after": partial(_move, "after"),
     "pause-queue": partial(_switch_queue, "pause"),
     "resume-queue": partial(_switch_queue, "resume"),
-    "pause-job": partial(_switch_job, "pause"),
-    "resume-job": partial(_switch_job, "resume"),
+    "pause-job": partial(_switch, "pause", "job"),
+    "resume-job": partial(_switch, "resume", "job"),
+    "pause-tenant": partial(_switch, "pause", "tenant"),
+    "resume-tenant": partial(_switch, "resume", "tenant"),
 }
 
 

@@ -22,7 +22,7 @@ from apexq import App
 from apexq.errors import did_you_mean
 from apexq.store.address import is_loopback
 from apexq_console.dashboard import actions, broker, metrics
-from apexq_console.dashboard.pages import job, jobs, limits, overview, schedule, triggers
+from apexq_console.dashboard.pages import job, jobs, limits, overview, schedule, tenants, triggers
 
 _HERE = Path(__file__).parent
 
@@ -39,6 +39,8 @@ ROUTES = [
     url(r"/apexq/records/(.+)", job.RecordsPage, name="apexq.records"),
     url(r"/apexq/flex", limits.FlexPage, name="apexq.flex"),
     url(r"/apexq/limits", limits.LimitsPage, name="apexq.limits"),
+    url(r"/apexq/tenants", tenants.TenantsPage, name="apexq.tenants"),
+    url(r"/apexq/tenant", tenants.TenantPage, name="apexq.tenant"),
     url(r"/apexq/action", actions.Action, name="apexq.action"),
     url(r"/apexq/static/(.+)", StaticFileHandler, {"path": _HERE / "static"}, "apexq.static"),
     url(r"/metrics", metrics.Metrics),

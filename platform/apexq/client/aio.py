@@ -11,6 +11,7 @@ from apexq.client.flex_queue import FlexQueue
 from apexq.client.jobs import Waiting
 from apexq.client.producer import Producer
 from apexq.client.scope import off_the_loop
+from apexq.client.tenants import Tenants
 from apexq.client.triggers import Triggers
 from apexq.records import JobRecord
 from apexq.times import Duration
@@ -45,6 +46,7 @@ class AsyncJobs:
         self.list = _streamed(jobs.list)
         self.errors = _threaded(jobs.errors)
         self.retry = _threaded(jobs.retry)
+        self.run_now = _threaded(jobs.run_now)
         self.logs = _threaded(jobs.logs)
         self.count = _threaded(jobs.count)
         self.retry_all = _threaded(jobs.retry_all)
@@ -81,6 +83,14 @@ class AsyncFlexQueue:
         self.move_after = _threaded(flex_queue.move_after)
 
 
+class AsyncTenants:
+    def __init__(self, tenants: Tenants) -> None:
+        self.set = _threaded(tenants.set)
+        self.get = _threaded(tenants.get)
+        self.list = _streamed(tenants.list)
+        self.reset = _threaded(tenants.reset)
+
+
 class AsyncApp:
     def __init__(self, app: Producer) -> None:
         self._app = app
@@ -91,6 +101,7 @@ class AsyncApp:
         self.schedule = _threaded(app.schedule)
         self.schedule_batch = _threaded(app.schedule_batch)
         self.abort = _threaded(app.abort)
+        self.signal = _threaded(app.signal)
         self.pause = _threaded(app.pause)
         self.resume = _threaded(app.resume)
         self.usage = _threaded(app.usage)
@@ -98,6 +109,7 @@ class AsyncApp:
         self.now = _threaded(app.now)
         self.jobs = AsyncJobs(app)
         self.triggers = AsyncTriggers(app.triggers)
+        self.tenants = AsyncTenants(app.tenants)
         self.flex_queue = AsyncFlexQueue(app.flex_queue)
 
     @asynccontextmanager

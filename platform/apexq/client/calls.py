@@ -11,7 +11,8 @@ from apexq.errors import InvalidJob, did_you_mean
 from apexq.jobs.definitions import MAX_CONCURRENCY, STANDARD_QUEUES, JobSpec, expiry_ms
 from apexq.jobs.kinds import Job, JobRef
 from apexq.jobs.registry import Registry
-from apexq.jobs.values import plain_json, require_size
+from apexq.jobs.signals import WaitFor
+from apexq.jobs.values import plain_json, require_size, result_json
 from apexq.records import JobType
 from apexq.schedules.timings import DelayTiming, Timing, dump_timing
 from apexq.settings.schema import Misfire, Overlap
@@ -47,6 +48,8 @@ class EnqueueOptions(CommonOptions, total=False):
     job_id: str | None
     unique_key: str | None
     unique_until: Literal["started", "ended"]
+    on_duplicate: Literal["raise", "ignore", "replace"]
+    max_delay: Duration | None
 
 
 @dataclass(slots=True)
@@ -117,6 +120,8 @@ def batch_payload(
 
 
 def _payload_by_name(registry: Registry, ref: JobRef, presumed_type: JobType) -> Payload:
+    if isinstance(ref, WaitFor):
+        return Payload(ref.spec, result_json(ref.args))
     name = names.identifier(ref.name, "A job's name")
     if registry.get(name):
         known = payload(registry, registry.named(name).build(ref.args))
@@ -164,6 +169,30 @@ def _apply(options: EnqueueOptions, call: EnqueueCall) -> None:
         raise InvalidJob("unique_until was given without a unique_key; give both, or neither.")
     on_quota = names.one_of(options.get("on_quota", "raise"), "on_quota", ("raise", "hold"))
     call["hold"] = on_quota == "hold"
+    if "on_duplicate" in options or "max_delay" in options:
+        _apply_on_duplicate(options, call)
+
+
+def _apply_on_duplicate(options: EnqueueOptions, call: EnqueueCall) -> None:
+    choices = ("raise", "ignore", "replace")
+    choice = names.one_of(options.get("on_duplicate", "raise"), "on_duplicate", choices)
+    if choice != "raise":
+        if "unique" not in call:
+            raise InvalidJob(f"on_duplicate is {choice!r}, but no unique_key was given. Give one.")
+        call["on_duplicate"] = choice
+    if choice == "replace" and call["unique_until"] == "ended":
+        raise InvalidJob(
+            "on_duplicate='replace' came with unique_until='ended', so a change that is made while "
+            "the job runs would be missed. Leave out unique_until."
+        )
+    if choice == "replace" and "signal" in call["job"]:
+        raise InvalidJob("A WaitFor has no fields to replace. Use on_duplicate='ignore'.")
+    if (max_delay := options.get("max_delay")) is not None:
+        if choice != "replace":
+            raise InvalidJob("max_delay was given without on_duplicate='replace'; expected both.")
+        call["max_delay"] = duration_ms(max_delay, "max_delay")
+        if call["max_delay"] < call.get("delay", 0):
+            raise InvalidJob(f"max_delay is {max_delay!r}; expected at least as long as delay.")
 
 
 def schedule_call(
@@ -178,6 +207,8 @@ def schedule_call(
     end_at: datetime | None = None,
     replace: bool = False,
 ) -> ScheduleCall:
+    if "signal" in job.spec:
+        raise InvalidJob("A WaitFor cannot be scheduled. Schedule a job that submits its chain.")
     gap = timing.gap if isinstance(timing, DelayTiming) else None
     if gap and overlap != "wait":
         raise InvalidJob(f"overlap is {overlap!r}, but a FixedDelay always waits. Leave it out.")

@@ -20,17 +20,19 @@ from apexq.client.inspection import Inspection
 from apexq.client.jobs import Jobs
 from apexq.client.lookup import Lookup
 from apexq.client.scope import Scope, open_scope, scope_of_caller
+from apexq.client.tenants import Tenant, Tenants
 from apexq.client.transaction import Transaction
 from apexq.client.triggers import Triggers
 from apexq.errors import InvalidJob, LimitExceeded, NotFound, did_you_mean
 from apexq.integrations.tracing import tracers
 from apexq.jobs.kinds import Batchable, Job, JobRef
 from apexq.jobs.registry import Registry
+from apexq.jobs.signals import signal_json, signal_name
 from apexq.records import Health, Usage
 from apexq.schedules.timings import When, require_allowed, require_fire, timing_for
 from apexq.settings.schema import Misfire, Overlap, Settings
 from apexq.store import Store
-from apexq.store.jobs import AbortCall, Call, EnqueueCall
+from apexq.store.jobs import AbortCall, Call, EnqueueCall, SignalCall
 from apexq.times import MINUTE, SECOND, to_datetime
 
 
@@ -44,6 +46,7 @@ class Producer:
         self.jobs = Jobs(lambda: self.store, self.lookup)
         self.triggers = Triggers(lambda: self.store, self.lookup)
         self.flex_queue = FlexQueue(lambda: self.store, self.lookup)
+        self.tenants = Tenants(lambda: self.store, self.registry)
         self.inspection = Inspection(lambda: self.store)
         self._transaction = ContextVar[Transaction | None](f"apexq.{name}", default=None)
 
@@ -169,21 +172,32 @@ class Producer:
                 return
             raise
 
+    def signal(self, name: str, value: object = None) -> bool:
+        """Release every WaitFor of that name, now or later. False if an earlier value stands."""
+        call = SignalCall(
+            op="signal", id=names.new_id("sig"), name=signal_name(name), args=signal_json(value)
+        )
+        return self._submit(call) == call["id"]
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """The submits and aborts inside take effect together at the end, or not at all."""
+        """The submits, aborts and signals inside take effect together at the end, or never."""
         transaction = self.begin()
         with self.collecting(transaction):
             yield
         transaction.commit()
 
-    def pause(self, queue: str | None = None, *, job: str | None = None) -> None:
-        """Let no step start: on one queue, of one job, or at all. Submits are still accepted."""
-        self._set_paused(True, queue, job)
+    def pause(
+        self, queue: str | None = None, *, job: str | None = None, tenant: Tenant | None = None
+    ) -> None:
+        """Let no step start: of one queue, job or tenant, or at all. Submits are still accepted."""
+        self._set_paused(True, queue, job, tenant)
 
-    def resume(self, queue: str | None = None, *, job: str | None = None) -> None:
+    def resume(
+        self, queue: str | None = None, *, job: str | None = None, tenant: Tenant | None = None
+    ) -> None:
         """Lift the pause that was made with the same arguments, and no other."""
-        self._set_paused(False, queue, job)
+        self._set_paused(False, queue, job, tenant)
 
     def usage(self) -> Usage:
         return self.store.overview.usage()
@@ -202,16 +216,19 @@ class Producer:
         payload = self._within_limit(calls.payload(self.registry, job))
         return self._call_for(job, payload, cast(EnqueueOptions, options))
 
-    def mark_as_sent_later(self, enqueues: Sequence[Any]) -> None:
+    def mark_as_sent_later(self, sent: Sequence[Any]) -> None:
         """For an outbox's calls. They take effect apart from a running step, as its children."""
-        if len(enqueues) > (limit := self.settings.limits.transaction_calls or math.inf):
+        if len(sent) > (limit := self.settings.limits.transaction_calls or math.inf):
             raise LimitExceeded(
-                f"The chain has {len(enqueues):,} jobs, and limits.transaction_calls is {limit:,}. "
+                f"The chain has {len(sent):,} jobs, and limits.transaction_calls is {limit:,}. "
                 f"For work on this scale, use a Batchable."
             )
-        if scope := self._own_scope():
-            scope.transaction.require_children_allowed()
-            for call in enqueues:
+        scope = self._own_scope()
+        for call in sent:
+            if "on_duplicate" in call:
+                call["made_at"] = str(time.time_ns() // 1000)
+            if scope and call["op"] == "enqueue":
+                scope.transaction.require_children_allowed()
                 call["parent"] = scope.ctx.job_id
 
     def celerys_zone(self, settings: Settings) -> str | None:
@@ -247,14 +264,18 @@ class Producer:
             raise NotFound(f"There is no queue {queue!r}.{hint} {fix}")
         return short
 
-    def _set_paused(self, paused: bool, queue: str | None, job: str | None) -> None:
-        if job is None:
-            self.store.overview.set_paused("*" if queue is None else self.find_queue(queue), paused)
-        elif queue is None:
+    def _set_paused(
+        self, paused: bool, queue: str | None, job: str | None, tenant: Tenant | None
+    ) -> None:
+        if [queue, job, tenant].count(None) < 2:
+            raise InvalidJob("Several of queue, job and tenant were given; expected one, or none.")
+        if tenant is not None:
+            self.store.tenants.change(names.tenant(tenant), {"is_paused": paused})
+        elif job is not None:
             is_known = self.registry.get(names.identifier(job, "job")) is not None
             self.store.overview.set_job_paused(job, is_known, paused)
         else:
-            raise InvalidJob("Both queue and job were given; expected one of them, or neither.")
+            self.store.overview.set_paused("*" if queue is None else self.find_queue(queue), paused)
 
     def _own_scope(self) -> Scope | None:
         return scope if (scope := open_scope()) and scope.app is self else None
@@ -286,8 +307,7 @@ class Producer:
             collect(call)
             return call["id"]
         while transaction := self.open_transaction():
-            if transaction.add(call):
-                return call["id"]
+            if answer := transaction.add(call):
+                return answer
         self._require_step_not_failed()
-        self.store.jobs.submit([call])
-        return call["id"]
+        return self.store.jobs.submit([call]) or call["id"]

@@ -82,11 +82,11 @@ class Transaction:
         if self._outer:
             self._outer.require_not_failed()
 
-    def add(self, call: Call) -> bool:
-        """False if it has just been closed."""
+    def add(self, call: Call) -> str | None:
+        """The id that stands for the call as things are now, or None if this has just closed."""
         with self._lock:
             if not self.is_open:
-                return False
+                return None
             if call["op"] == "enqueue":
                 self.require_children_allowed()
                 self._require_not_aborted(call["id"])
@@ -94,10 +94,11 @@ class Transaction:
             self._require_room(1, size)
             if call["op"] == "enqueue" and "unique" not in call:
                 self._seen[f"id:{call['id']}"] = True  # nothing in the store could refuse it
+                answer = None
             else:
-                self._precheck(call)
+                answer = self._precheck(call)
             self._append(call, size)
-            return True
+            return answer or call["id"]
 
     def require_children_allowed(self) -> None:
         if self._no_children:
@@ -158,12 +159,16 @@ class Transaction:
     def _all_seen(self) -> MutableMapping[str, Any]:
         return ChainMap(self._seen, self._outer._all_seen()) if self._outer else self._seen
 
-    def _precheck(self, call: Call) -> None:
-        own, known = f"id:{call['id']}", self._all_seen()
-        named = (f"name:{call.get('name')}", f"unique:{call.get('unique')}", "scheduled")
+    def _precheck(self, call: Call) -> str | None:
+        own, known, name = f"id:{call['id']}", self._all_seen(), call.get("name")
+        named = (f"name:{name}", f"signal:{name}", f"unique:{call.get('unique')}", "scheduled")
         relevant = [own, str(known.get(own)), *named]
         seen = {subject: known[subject] for subject in relevant if subject in known}
-        self._seen.update(self.store.jobs.precheck(call, seen))
+        checked = self.store.jobs.precheck(call, seen)
+        self._seen.update(checked["seen"])
+        if call["op"] == "enqueue" and "on_duplicate" in call and "made_at" in checked:
+            call["made_at"] = checked["made_at"]
+        return checked.get("answer")
 
     def _require_not_aborted(self, job_id: str) -> None:
         """The store would take the enqueue for a repeat, and leave only the aborted job."""

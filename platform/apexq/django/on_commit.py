@@ -48,6 +48,13 @@ def chain_on_commit(
     return _put(app, using, lambda: app.chain(*stages, **options))
 
 
+def signal_on_commit(
+    app: App, name: str, value: object = None, *, using: str | None = None
+) -> None:
+    """Send the signal if, and only if, the transaction commits."""
+    _put(app, using, partial(app.signal, name, value))
+
+
 def _put(app: App, using: str | None, submit: Callable[[], T]) -> T:
     alias = using or main_alias()
 

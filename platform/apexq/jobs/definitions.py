@@ -71,6 +71,10 @@ class JobSpec(TypedDict):
     scope: NotRequired[int]
     concurrency: NotRequired[int]
     expires: NotRequired[int]  # how long after its turn has come
+    free: NotRequired[bool]  # it takes no quota
+    signal: NotRequired[str]  # this and the next two belong to a WaitFor
+    timeout: NotRequired[int]
+    fallback: NotRequired[str]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -74,6 +74,7 @@ class Limits(Section):
     daily_executions: LimitOrZero = Field(
         default_factory=lambda limits: max(250_000, 200 * limits.get("user_licenses", 0))
     )
+    tenant_daily_executions: LimitOrZero = "unlimited"
     kept_for_schedules: int = Field(default=10, ge=0, le=100)
     scheduled_jobs: LimitOrZero = 100
     active_batches: Limit = 5
@@ -90,6 +91,7 @@ class Retention(Section):
     ok_jobs: Hours = "7d"
     failed_jobs: Hours = "30d"
     triggers: Hours = "30d"
+    signals: Hours = "30d"
     max_jobs: int = Field(default=100_000, ge=0, le=10**9)
 
 

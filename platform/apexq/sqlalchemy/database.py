@@ -115,6 +115,10 @@ class Database:
         """Like `enqueue_on_commit`, with the arguments of `app.chain`."""
         return self._put(session, lambda: self._app.chain(*stages, **options))
 
+    def signal_on_commit(self, session: AnySession, name: str, value: object = None) -> None:
+        """Send the signal if, and only if, the session commits."""
+        self._put(session, partial(self._app.signal, name, value))
+
     # The next three are for apexq's own packages; see databases/adapter.py.
 
     def tables(self) -> AbstractContextManager[tables.EngineTables]:

@@ -9,6 +9,7 @@ from apexq.store.jobs import JobStore
 from apexq.store.overview import Overview
 from apexq.store.receipts import ReceiptStore
 from apexq.store.search import SearchStore
+from apexq.store.tenants import TenantStore
 from apexq.store.triggers import TriggerStore
 from apexq.store.turns import TurnStore
 from apexq.store.upkeep import UpkeepStore
@@ -20,6 +21,7 @@ class Store:
         self.jobs = JobStore(connection)
         self.search = SearchStore(connection, self.jobs)
         self.triggers = TriggerStore(connection)
+        self.tenants = TenantStore(connection)
         self.turns = TurnStore(connection)
         self.receipts = ReceiptStore(connection)
         self.upkeep = UpkeepStore(connection)

@@ -1,7 +1,7 @@
 """Submitting jobs, reading their records, and an operator's changes to them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict, cast
 
 from pydantic_core import from_json
 
@@ -37,6 +37,9 @@ class EnqueueCall(TypedDict):
     max_depth: NotRequired[int]
     unique: NotRequired[str]
     unique_until: NotRequired[str]
+    on_duplicate: NotRequired[str]
+    max_delay: NotRequired[int]
+    made_at: NotRequired[str]  # in microseconds, if it may arrive after a call that was made later
     headers: NotRequired[str]
     parent: NotRequired[str]  # only if it is sent apart from its parent's step
     hold: NotRequired[bool]
@@ -79,8 +82,21 @@ class AbortCall(TypedDict):
     stop: NotRequired[bool]
 
 
-Call = EnqueueCall | ScheduleCall | AbortCall
+class SignalCall(TypedDict):
+    op: Literal["signal"]
+    id: str
+    name: str
+    args: str  # its value
+
+
+Call = EnqueueCall | ScheduleCall | AbortCall | SignalCall
 Seen = dict[str, Any]
+
+
+class Precheck(TypedDict):
+    seen: Seen  # what the call changes, for the checks after it
+    answer: NotRequired[str]  # the id of a job or a signal that would stand for it
+    made_at: NotRequired[str]
 
 
 def job_name_of(call: EnqueueCall | ScheduleCall) -> str:
@@ -91,7 +107,8 @@ class JobStore:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def submit(self, calls: Sequence[Call], accepted: bool = False) -> None:
+    def submit(self, calls: Sequence[Call], accepted: bool = False) -> str | None:
+        """If an earlier job or signal stands for the first call, this returns its id."""
         sent: list[Mapping[str, object]] = list(calls)
         attachments = []
         for place, call in enumerate(calls):
@@ -106,7 +123,7 @@ class JobStore:
         # An outbox keeps its own rows while the store is closed.
         may_hold = not accepted and all(call["op"] == "enqueue" for call in calls)
         try:
-            self._connection.transition(
+            reply = self._connection.transition(
                 "submit",
                 hold if may_hold else None,
                 calls=sent,
@@ -116,13 +133,13 @@ class JobStore:
         except StoreUnavailable as error:
             error.ids = [call["id"] for call in calls]
             raise
+        return reply.get("answer")
 
-    def precheck(self, call: Call, seen: Seen) -> Seen:
-        """Raise if the call would be refused. Returns what it changes, for the checks after it."""
+    def precheck(self, call: Call, seen: Seen) -> Precheck:
+        """Raise if the call would be refused."""
         # While the store is closed, the job will be checked when the inbox is accepted.
         unchecked = (lambda: {"seen": seen}) if call["op"] == "enqueue" else None
-        changes: Seen = self._connection.query("precheck", unchecked, call=call, seen=seen)["seen"]
-        return changes
+        return cast(Precheck, self._connection.query("precheck", unchecked, call=call, seen=seen))
 
     def get(self, job_id: str) -> JobRecord:
         return self.record(self._connection.query("job", id=job_id)["job"])
@@ -183,6 +200,9 @@ class JobStore:
 
     def retry(self, job_id: str, request: str, failures: int) -> None:
         self._connection.transition("retry", id=job_id, request=request, failures=failures or None)
+
+    def end_delay(self, job_id: str, request: str) -> None:
+        self._connection.transition("end_delay", id=job_id, request=request)
 
     def purge(self, before: int) -> int:
         purged = 0

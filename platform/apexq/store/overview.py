@@ -134,6 +134,7 @@ class Overview:
             now=to_datetime(now),
             paused="*" in paused,
             paused_jobs=sorted(reply["paused_jobs"]),
+            paused_tenants=sorted(reply["paused_tenants"]),
             queues={name: queue_health(name) for name in queues},
             throttles={name: _throttle(each) for name, each in sorted(reply["throttles"].items())},
             waiting_by_job=Counts(sum(by_job, Counter[str]()).most_common()),

@@ -6,6 +6,7 @@ from apexq.errors import (
     ApexqError,
     DuplicateJob,
     DuplicateName,
+    InvalidJob,
     InvalidState,
     LimitExceeded,
     NotFound,
@@ -50,6 +51,15 @@ _MESSAGES: dict[str, tuple[type[ApexqError], str]] = {
         InvalidState,
         "Job {id} is {status} and has no failed step to run again. "
         "Expected a job that is Failed, Aborted, or Completed with errors.",
+    ),
+    "has_ended": (
+        InvalidState,
+        "Job {id} is {status}; expected one that waits. A job that was not ok can be retried.",
+    ),
+    "shared_throttle": (
+        InvalidJob,
+        "All tenants share the throttle {name!r}, so no plan can override it. Give it "
+        "per_tenant=True, or change it for all under [throttles] in apexq.toml.",
     ),
     "still_running": (
         InvalidState,
@@ -155,6 +165,10 @@ def error_for(refusal: dict[str, Any]) -> ApexqError:
         case "unknown_job":
             hint = did_you_mean(refusal["name"], refusal["names"])
             return NotFound(f"No job is named {refusal['name']!r}.{hint}")
+        case "unknown_throttle":
+            known = sorted(refusal["names"])
+            hint = did_you_mean(refusal["name"], known) or f" Known: {', '.join(known) or 'none'}."
+            return NotFound(f"No throttle is named {refusal['name']!r}.{hint}")
         case word:
             kind, message = _MESSAGES[word]
             return kind(message.format(**refusal))
@@ -171,9 +185,13 @@ def _quota_error(refusal: dict[str, Any]) -> QuotaExceeded:
         others.append(f"{refusal['kept']:,} are kept for schedules (limits.kept_for_schedules)")
     if (kept_for := refusal.get("kept_for")) in ("runs", "batches"):
         others.append(f"some are left for the {kept_for} that are under way")
+    whose, setting = "The daily quota", "limits.daily_executions"
+    if "tenant" in refusal:
+        whose = f"The daily quota of the tenant {refusal['tenant']!r}"
+        setting = "its plan, or limits.tenant_daily_executions"
     return QuotaExceeded(
-        f"The daily quota has no room for {refusal['needed']:,} more: {refusal['used']:,} of "
-        f"{refusal['limit']:,} executions (limits.daily_executions) are used"
+        f"{whose} has no room for {refusal['needed']:,} more: {refusal['used']:,} of "
+        f"{refusal['limit']:,} executions ({setting}) are used"
         f"{''.join(f', and {each}' for each in others)}. "
         f"{later}, pass on_quota='hold', or raise the limit.",
         retry_at,

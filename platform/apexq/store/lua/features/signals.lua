@@ -25,10 +25,10 @@ key.define_indexes({
 })
 
 ---@class Signal
----@field id string that of the call which sent it
+---@field sender string the id of the call that sent it
 ---@field value string JSON
 ---@field at integer
-local SHAPE = {id = 'string', value = 'string', at = 'number'}
+local SHAPE = {sender = 'string', value = 'string', at = 'number'}
 
 ---@class Job
 ---@field signal? string the name that it waits for
@@ -124,11 +124,11 @@ calls.define('signal', {
   -- In a transaction's `seen`, 'signal:<name>' is the id of the call that would be the first.
   check = function(request, seen)
     local subject = 'signal:' .. request.name
-    request.answer = calls.holder(seen, subject, (get(request.name) or {}).id)
+    request.answer = calls.holder(seen, subject, (get(request.name) or {}).sender)
     request.is_repeat, seen[subject] = request.answer ~= nil, request.answer or request.id
   end,
   apply = function(request)
-    db.put({id = request.id, value = request.args, at = call.now}, key.signal .. request.name)
+    db.put({sender = request.id, value = request.args, at = call.now}, key.signal .. request.name)
     db.write('ZADD', key.signal_times, call.now, request.name)
     pressure.measure(#request.args + pressure.BYTES_PER_JOB)
     deferred.add(tell_listeners, request.name)

@@ -1,0 +1,111 @@
+import pytest
+
+from apexq import InvalidJob, InvalidState, JobRef, Queueable
+from apexq.client.collecting import collected
+from tests.support.audit import audit
+
+DEBOUNCED = {"unique_key": "7", "delay": "30s", "on_duplicate": "replace"}
+
+
+def test_ignore_returns_the_job_that_has_the_key(app, harness, work, ran):
+    ids = {app.enqueue(work.job(each), unique_key="7", on_duplicate="ignore") for each in "abc"}
+    harness.drain()
+    assert (len(ids), ran) == (1, ["a"])
+
+
+def test_replace_runs_the_last_edit_once_things_are_quiet(app, harness, stored, work, ran):
+    ids = set()
+    for edit in ("a", "b" * 2000, "c"):
+        ids.add(app.enqueue(work.job(edit), **DEBOUNCED))
+        harness.advance("29s")
+        audit(stored)
+    assert not ran
+    harness.advance("1s")
+    assert (len(ids), ran, app.jobs.count()) == (1, ["c"], 1)
+
+
+def test_max_delay_counts_from_the_first_submit(app, harness, work, ran):
+    for edit in "abcdefgh":
+        app.enqueue(work.job(edit), **DEBOUNCED, max_delay="70s")
+        harness.advance("20s")
+    assert ran == ["d", "h"]
+
+
+def test_an_edit_during_the_run_makes_a_new_job(app, harness, other, ran):
+    @app.job
+    class Reindex(Queueable):
+        edit: int
+
+        def execute(self, ctx):
+            ran.append(self.edit)
+            if self.edit == 1:
+                other.enqueue(JobRef("Reindex", {"edit": 2}), **DEBOUNCED)
+
+    app.enqueue(Reindex(edit=1), **DEBOUNCED)
+    harness.advance("1m")
+    assert ran == [1, 2]
+
+
+def test_a_step_replaces_with_its_success_and_gets_the_holders_id(app, harness, work, ran):
+    ids = [app.enqueue(work.job("a"), **DEBOUNCED)]
+
+    @app.future
+    def edit(text: str):
+        ids.append(app.enqueue(work.job(text), **DEBOUNCED))
+        assert text != "bad"
+
+    edit.enqueue("b")
+    edit.enqueue("bad")
+    harness.advance("1m")
+    assert (len(set(ids)), ran) == (1, ["b"])
+
+
+def test_the_edits_of_one_transaction_make_one_job(app, harness, work, ran):
+    with app.transaction():
+        ids = {app.enqueue(work.job(each), **DEBOUNCED) for each in "abc"}
+    harness.advance("1m")
+    assert ran == ["c"]
+    assert ids == {job.id for job in app.jobs.list()}
+
+
+@pytest.mark.parametrize(("gap", "expected"), [("1s", ["new"]), ("1m", ["new", "new"])])
+def test_a_call_that_arrives_late_never_brings_older_fields(app, harness, work, ran, gap, expected):
+    with collected() as calls:
+        app.enqueue(work.job("old"), **DEBOUNCED)
+    app.mark_as_sent_later(calls)
+    app.enqueue(work.job("new"), **DEBOUNCED)
+    harness.advance(gap)
+    app.store.jobs.submit(calls, accepted=True)
+    harness.advance("1m")
+    assert ran == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"on_duplicate": "ignore"}, "no unique_key"),
+        ({"unique_key": "7", "on_duplicate": "skip"}, "expected one of"),
+        ({**DEBOUNCED, "unique_until": "ended"}, "would be missed"),
+        ({**DEBOUNCED, "max_delay": "1s"}, "at least as long as delay"),
+        ({"unique_key": "7", "max_delay": "1m"}, "without on_duplicate"),
+    ],
+)
+def test_options_that_do_not_fit_together_are_refused(app, harness, work, options, message):
+    with pytest.raises(InvalidJob, match=message):
+        app.enqueue(work.job(), **options)
+
+
+def test_run_now_ends_a_delay_and_a_backoff(app, harness, stored):
+    @app.job(retries=1, backoff="1h")
+    class Flaky(Queueable):
+        def execute(self, ctx):
+            assert ctx.attempt == 2
+
+    job_id = app.enqueue(Flaky(), delay="1d")
+    for attempts in (1, 2):
+        app.jobs.run_now(job_id)
+        harness.drain()
+        assert app.jobs.get(job_id).attempts == attempts
+        audit(stored)
+    with pytest.raises(InvalidState, match="is Completed"):
+        app.jobs.run_now(job_id)
