@@ -91,7 +91,7 @@ def test_a_tenants_plan_is_set_shown_and_reset(apexq, app):
     assert "api: rate 9/s" in apexq("tenant acme --weight 3 --daily-executions 50 --rate api 9/s")
     assert "No throttle is named 'apy'" in apexq("tenant acme --weight 5 --rate apy 9/s", 1)
     apexq("pause --tenant acme")
-    assert "tenant 'acme' is paused" in apexq(f"job {apexq('enqueue Pay --tenant acme')}")
+    assert "tenant 'acme' is paused" in apexq(f"show {apexq('enqueue Pay --tenant acme')}")
     [acme] = apexq("tenants --json")
     assert (acme["weight"], acme["daily_executions"], acme["waiting"]) == (3, 50, 1)
     assert apexq("tenant acme --reset --json")["throttles"] == {}

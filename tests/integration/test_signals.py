@@ -1,4 +1,4 @@
-from datetime import datetime
+from decimal import Decimal
 
 import pytest
 
@@ -117,7 +117,7 @@ def test_waits_and_signals_outlive_a_repair(app, harness, pay, ran):
 
 @pytest.mark.parametrize(
     ("value", "message"),
-    [("x" * 70_000, "70,002 bytes; expected at most 65,536"), (datetime.max, "plain JSON")],
+    [("x" * 70_000, "70,002 bytes; expected at most 65,536"), (Decimal(1), "plain JSON")],
     ids=["large", "typed"],
 )
 def test_a_bad_value_is_refused_and_changes_nothing(app, harness, value, message):
