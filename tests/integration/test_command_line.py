@@ -83,7 +83,6 @@ def test_did_last_nights_job_work_and_how_do_i_rerun_it(apexq, harness, seen):
     assert "OK" in apexq("runs Nightly")
 
 
-@pytest.mark.harness(limits={"active_batches": 1})
 def test_a_tenants_plan_is_set_shown_and_reset(apexq, app):
     @app.future(throttle=Throttle("api", rate="1/s", per_tenant=True))
     def call(): ...
@@ -110,6 +109,7 @@ def test_a_signal_is_sent_and_a_debounced_job_is_run_now(apexq, app, harness, se
     assert [job.account for job in seen] == ["b"]
 
 
+@pytest.mark.harness(limits={"active_batches": 1})
 def test_why_is_this_one_waiting(apexq):
     first, second, third = (apexq("batch Items --scope 2") for _ in range(3))
     assert "No worker is running for the queue 'batch'" in apexq(f"show {first}")
