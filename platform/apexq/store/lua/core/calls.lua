@@ -108,7 +108,7 @@ function calls.check(request, seen)
   return kinds[request.op].check(request, seen)
 end
 
--- For a call that has been checked.
+-- A call that has not been checked is not yet known to be a repeat.
 function calls.adds_work(request)
   local adds_work = kinds[request.op].adds_work
   return not (request.is_repeat or request.answer) and (not adds_work or adds_work(request))

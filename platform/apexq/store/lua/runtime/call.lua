@@ -17,12 +17,7 @@ call.MINUTE, call.HOUR, call.DAY = 60000, 3600000, 86400000
 
 -- Text that differs from call to call.
 function call.nonce()
-  -- By Redis's own clock. Write it with `db.as_text`.
-function call.microseconds()
-  return call.time[1] * 1e6 + call.time[2]
-end
-
-return call.time[1] .. '.' .. call.time[2]
+  return call.time[1] .. '.' .. call.time[2]
 end
 
 -- By Redis's own clock. Write it with `db.as_text`.

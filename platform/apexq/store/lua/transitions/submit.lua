@@ -31,11 +31,21 @@ local function refusal_of(requests)
     and pressure.refusal(call.bytes + new_records * pressure.BYTES_PER_JOB, pressure.FULL)
 end
 
+-- For calls that are not checked before they are applied.
+local function adds_work(requests)
+  for _, request in ipairs(requests) do
+    if calls.adds_work(request) then
+      return true
+    end
+  end
+end
+
 local function submit(args)
   calls.attach(args.calls, args.attachments)
   if args.accepted then
     local bytes = call.bytes + #args.calls * pressure.BYTES_PER_JOB
-    return pressure.refusal(bytes, pressure.FULL) or calls.apply_accepted(args.calls) or {}
+    return adds_work(args.calls) and pressure.refusal(bytes, pressure.FULL)
+      or calls.apply_accepted(args.calls) or {}
   end
   local refusal = refusal_of(args.calls)
   if refusal then
