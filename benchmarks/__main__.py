@@ -76,6 +76,16 @@ ROWS = {
             "Neither": claims.redis_microseconds,
         }),
     ],
+    "plans": [
+        ("The same, with weights of 1 to 5", "µs", LESS, {
+            "10,000 tenants": partial(claims.redis_microseconds_with_plans, 10_000),
+            "10 tenants": partial(claims.redis_microseconds_with_plans, 10),
+        }),
+        ("Redis time for an idle second", "µs", LESS, {
+            "100,000 `WaitFor`s": partial(claims.idle_redis_microseconds, 100_000),
+            "None": partial(claims.idle_redis_microseconds, 0),
+        }),
+    ],
     "flower": [
         ("Empty jobs, each shown in Flower", "/s", MORE, {
             "apexq": partial(m.jobs_per_second, "apexq", "enqueue_many", 20_000, with_flower=True),

@@ -1,5 +1,7 @@
 """What Redis spends on a claim and its commit, with many tenants or parked steps and with none."""
 
+import time
+
 from benchmarks.rig import Rig
 
 STEPS = 20_000
@@ -13,3 +15,25 @@ def redis_microseconds(tenants=0, parked=0):
         before = rig.cpu_seconds()
         rig.call("exchange", STEPS - 2000)
         return 1e6 * (rig.cpu_seconds() - before) / (STEPS - 2000)
+
+
+def redis_microseconds_with_plans(tenants):
+    """Every tenant has work throughout, and must get its share."""
+    rounds = 30_000 // (3 * tenants)
+    with Rig("apexq_claims") as rig:
+        rig.call("enqueue_for_plans", tenants, 2 * rounds)
+        before = rig.cpu_seconds()
+        assert rig.call("worst_share", tenants, rounds)[0] <= 5
+        return 1e6 * (rig.cpu_seconds() - before) / 30_000
+
+
+def idle_redis_microseconds(waiting):
+    """For each second in which a beat and a worker have nothing to do."""
+    with Rig("apexq_claims") as rig:
+        rig.call("wait_for_signals", waiting)
+        rig.start(rig.get("BEAT"))
+        rig.start_idle_workers()
+        time.sleep(4)
+        before = rig.cpu_seconds()
+        time.sleep(20)
+        return 1e6 * (rig.cpu_seconds() - before) / 20

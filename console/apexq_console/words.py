@@ -123,6 +123,10 @@ def tenant_facts(tenant: TenantRecord) -> dict[str, str]:
     return dict(zip(TENANT_FACTS, facts, strict=True))
 
 
+def no_delay(job: JobRecord) -> str:
+    return f"{job.name} ({job.id}) has no delay to end. It is {job.status}."
+
+
 def signal_notice(name: str, is_first: bool) -> str:
     if is_first:
         return f"The signal {name!r} is sent."

@@ -84,9 +84,9 @@ def make_context(
 ) -> Context:
     """A `ctx` for calling one method directly: `job.execute(make_context(chunk=1), records)`.
 
-    For as long as you keep it, no submit or abort in this process reaches Redis, except that of a
-    Harness. Each job that is enqueued or scheduled is appended to `submits`, and the value of each
-    checkpoint to `checkpoints`. `limits` gives the three figures of `ctx.limits`.
+    For as long as you keep it, no submit, signal or abort in this process reaches Redis, except
+    that of a Harness. Each job that is enqueued or scheduled is appended to `submits`, and the
+    value of each checkpoint to `checkpoints`. `limits` gives the three figures of `ctx.limits`.
     """
     fields = {"job_id": "job_test", "idempotency_key": "job_test:execute:0", **fields}
     given = _Given(

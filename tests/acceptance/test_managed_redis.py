@@ -10,7 +10,7 @@ import msgpack
 import pytest
 import redis
 
-from apexq import App, JobRef, LimitExceeded, StoreUnavailable
+from apexq import App, JobRef, LimitExceeded, StoreUnavailable, WaitFor
 from apexq.store import scripts
 from apexq.store.local_server import THROWAWAY, LocalServer
 from apexq.store.suitability import judge
@@ -63,6 +63,29 @@ def test_killing_a_primary_whose_replica_lags_loses_no_acknowledged_job(pair, se
     redis.Redis.from_url(pair.replica.url).replicaof("NO", "ONE")
     kept = {job.id for job in App("crm", redis_url=pair.replica.url).jobs.list()}
     assert bool(set(acknowledged) - kept) == loses
+
+
+def test_a_signal_that_has_won_outlives_a_failover(pair):
+    app, won = App("crm", redis_url=pair.primary.url, redis_timeout="2s"), []
+    waiting = app.enqueue_many(WaitFor(f"go:{number}") for number in range(400))
+    pair.link.lag = 0.05
+
+    def send(number):
+        with suppress(StoreUnavailable):
+            if pair.primary.process.poll() is None and app.signal(f"go:{number}", "before"):
+                won.append(number)
+
+    with ThreadPoolExecutor(16) as threads:
+        threads.map(send, range(400))
+        wait_for(lambda: len(won) > 30)
+        pair.primary.process.kill()
+        pair.link.close()
+    redis.Redis.from_url(pair.replica.url).replicaof("NO", "ONE")
+    app = App("crm", redis_url=pair.replica.url)
+    for number, job_id in enumerate(waiting):
+        is_first = app.signal(f"go:{number}", "after")
+        assert not (is_first and number in won)
+        assert app.jobs.get(job_id).result == ("after" if is_first else "before")
 
 
 def hasty(server, **settings):

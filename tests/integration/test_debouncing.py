@@ -1,7 +1,9 @@
+import time
+
 import pytest
 
 from apexq import InvalidJob, InvalidState, JobRef, Queueable
-from apexq.client.collecting import collected
+from apexq.databases import outbox
 from tests.support.audit import audit
 
 DEBOUNCED = {"unique_key": "7", "delay": "30s", "on_duplicate": "replace"}
@@ -68,16 +70,68 @@ def test_the_edits_of_one_transaction_make_one_job(app, harness, work, ran):
     assert ids == {job.id for job in app.jobs.list()}
 
 
+def row_for(app, job):
+    rows = []
+    outbox.put(app, "default", lambda: app.enqueue(job, **DEBOUNCED), rows.append)
+    return list(enumerate(rows))
+
+
 @pytest.mark.parametrize(("gap", "expected"), [("1s", ["new"]), ("1m", ["new", "new"])])
 def test_a_call_that_arrives_late_never_brings_older_fields(app, harness, work, ran, gap, expected):
-    with collected() as calls:
-        app.enqueue(work.job("old"), **DEBOUNCED)
-    app.mark_as_sent_later(calls)
+    row = row_for(app, work.job("old"))
     app.enqueue(work.job("new"), **DEBOUNCED)
     harness.advance(gap)
-    app.store.jobs.submit(calls, accepted=True)
+    outbox.submit(app, row)
     harness.advance("1m")
     assert ran == expected
+
+
+def test_an_outbox_whose_clock_is_slow_keeps_the_last_edit(app, harness, work, ran, monkeypatch):
+    app.enqueue(work.job("old"), **DEBOUNCED)
+    monkeypatch.setattr(time, "time_ns", lambda true=time.time_ns: true() - 60 * 10**9)
+    outbox.submit(app, row_for(app, work.job("new")))
+    harness.advance("1m")
+    assert ran == ["new"]
+
+
+def test_a_submit_that_is_sent_again_leaves_a_newer_edit(app, harness, work, ran):
+    app.enqueue(work.job("first"), **DEBOUNCED)
+    app.store.jobs.submit(resent := [app.prepare(work.job("old"), DEBOUNCED)])
+    app.enqueue(work.job("new"), **DEBOUNCED)
+    app.store.jobs.submit(resent)
+    harness.advance("1m")
+    assert ran == ["new"]
+
+
+def test_a_retry_does_not_undo_a_newer_edit(app, harness, ran):
+    @app.future(retries=1, backoff="1h")
+    def index(text: str):
+        ran.append(text)
+        assert len(ran) > 1
+
+    for text in ("old", "new"):
+        app.enqueue(index.job(text), **DEBOUNCED)
+        harness.advance("1m")
+    harness.advance("2h")
+    assert ran == ["old", "new", "new"]
+
+
+@pytest.mark.parametrize("choice", ["ignore", "replace"])
+def test_a_job_stands_in_only_for_its_own_tenant(app, harness, stored, work, ran, choice):
+    options, ids = DEBOUNCED | {"on_duplicate": choice}, []
+
+    @app.future
+    def edit():
+        ids.append(app.enqueue(work.job("a"), **options))
+
+    with app.transaction():
+        ids += [app.enqueue(work.job(each), tenant=each, **options) for each in "aab"]
+    app.enqueue(edit.job(), tenant="a")
+    harness.drain()
+    audit(stored)
+    harness.advance("1m")
+    assert sorted(ran) == ["a", "b"]
+    assert [app.jobs.get(each).tenant for each in ids] == ["a", "a", "b", "a"]
 
 
 @pytest.mark.parametrize(
@@ -86,6 +140,7 @@ def test_a_call_that_arrives_late_never_brings_older_fields(app, harness, work, 
         ({"on_duplicate": "ignore"}, "no unique_key"),
         ({"unique_key": "7", "on_duplicate": "skip"}, "expected one of"),
         ({**DEBOUNCED, "unique_until": "ended"}, "would be missed"),
+        ({**DEBOUNCED, "job_id": "edit-1"}, "Leave out job_id"),
         ({**DEBOUNCED, "max_delay": "1s"}, "at least as long as delay"),
         ({"unique_key": "7", "max_delay": "1m"}, "without on_duplicate"),
     ],
@@ -103,7 +158,8 @@ def test_run_now_ends_a_delay_and_a_backoff(app, harness, stored):
 
     job_id = app.enqueue(Flaky(), delay="1d")
     for attempts in (1, 2):
-        app.jobs.run_now(job_id)
+        assert app.jobs.run_now(job_id)
+        assert not app.jobs.run_now(job_id)
         harness.drain()
         assert app.jobs.get(job_id).attempts == attempts
         audit(stored)

@@ -13,7 +13,13 @@ from django.utils import timezone, translation
 
 import apexq
 from apexq import Batchable, InvalidJob, InvalidSettings
-from apexq.django import atomic_step, chain_on_commit, enqueue_on_commit, execute_batch_on_commit
+from apexq.django import (
+    atomic_step,
+    chain_on_commit,
+    enqueue_on_commit,
+    execute_batch_on_commit,
+    signal_on_commit,
+)
 from tests.support.waiting import finished
 
 
@@ -62,6 +68,16 @@ def test_it_checks_at_once_submits_on_commit_and_is_never_refused_then(app, harn
         assert not list(app.jobs.list())
     harness.drain()
     assert [app.jobs.get(each).status for each in ids] == ["Completed", "Holding", "Aborted"]
+
+
+def test_a_signal_comes_with_its_commit(app, harness):
+    waiting = app.enqueue(apexq.WaitFor("go"))
+    with suppress(KeyError), transaction.atomic():
+        signal_on_commit(app, "go", "rolled back")
+        raise KeyError
+    with transaction.atomic():
+        signal_on_commit(app, "go", "committed")
+    assert app.jobs.get(waiting).result == "committed"
 
 
 def test_the_middleware_commits_or_rolls_back_with_the_step(app, harness, notify):

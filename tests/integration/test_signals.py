@@ -79,6 +79,13 @@ def test_a_signal_after_the_timeout_loses_even_if_no_beat_has_noticed(app, harne
     assert app.jobs.get(waiting).error_type == "SignalTimeout"
 
 
+def test_a_chains_expiry_does_not_end_a_wait_that_has_begun(app, harness):
+    [waiting] = app.chain(WaitFor("go", timeout="3d"), expires="1h")
+    harness.advance("2h")
+    app.signal("go")
+    assert app.jobs.get(waiting).ok
+
+
 def test_an_aborted_wait_stays_aborted(app, harness, stored, pay, ran):
     waiting, _ = app.chain(WaitFor("go", timeout="1h"), pay())
     app.abort(waiting)

@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import operator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -14,8 +13,6 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from apexq import (
-    App,
-    Batchable,
     CronError,
     DuplicateJob,
     FixedDelay,
@@ -23,10 +20,7 @@ from apexq import (
     InvalidState,
     LimitExceeded,
     NotFound,
-    Queueable,
     QuotaExceeded,
-    Throttle,
-    WaitFor,
     upgrading,
 )
 from apexq.store.connection import present
@@ -34,66 +28,13 @@ from apexq.times import DAY, HOUR, MINUTE, SECOND
 from apexq_beat.duties.firing import Firing
 from apexq_testkit import Harness
 from tests.conftest import MONDAY
+from tests.integration.random_jobs import JOBS, OPTIONS, WAITS, app
 from tests.support.audit import audit
 from tests.support.stored import PERMANENT_KEYS, ROOT, Stored
 
-app = App("crm", limits={"daily_executions": 14, "active_batches": 2, "holding_batches": 2})
 LEASE = 15 * SECOND
 REFUSALS = (DuplicateJob, InvalidState, LimitExceeded, NotFound, QuotaExceeded)
 FAILURE = {"type": "Error", "message": "it failed"}
-
-
-@app.job(retries=1, burst=True)
-class Single(Queueable):
-    def execute(self, ctx): ...
-
-    def finalize(self, ctx, error): ...
-
-
-@app.job(burst=True)
-class Many(Batchable[int]):
-    def start(self, ctx): ...
-
-    def execute(self, ctx, scope): ...
-
-
-SHARED, FAIR = Throttle("shared", "2/m", 2), Throttle("fair", concurrency=1, per_tenant=True)
-
-
-@app.job(throttle=[SHARED, FAIR])
-class Limited(Queueable):
-    def execute(self, ctx): ...
-
-
-@app.job(throttle=SHARED, queue="queueable")
-class ManyLimited(Many):
-    pass
-
-
-@app.on_error
-def alert(error): ...
-
-
-JOBS = st.sampled_from([Single(), Many(), Single(), Many(), Limited(), ManyLimited()])
-WAITS = st.sampled_from(
-    [WaitFor("a"), WaitFor("b", timeout="1m"), WaitFor("b", timeout="1s", default=0)]
-)
-OPTIONS = st.builds(
-    operator.or_,
-    st.sampled_from(
-        [
-            {},
-            {},
-            {"delay": "1m"},
-            {"on_quota": "hold"},
-            {"expires": "30s"},
-            {"unique_key": "k", "unique_until": "ended"},
-            {"unique_key": "k", "on_duplicate": "ignore"},
-            {"unique_key": "k", "on_duplicate": "replace", "delay": "1m", "max_delay": "2m"},
-        ]
-    ),
-    st.sampled_from([{}, {}, {"tenant": "a"}, {"tenant": "b", "tags": ["t"]}, {"priority": 1}]),
-)
 PICK = st.integers(0, 50)
 
 

@@ -181,3 +181,25 @@ def test_plans_and_their_use_outlive_a_repair(app, harness, stored, work, ran):
     assert list(app.tenants.list()) == before
     assert ran == ["a", "a"]
     assert app.health().paused_tenants == ["b"]
+
+
+def test_a_tenant_that_is_none_by_mistake_pauses_nothing(app, harness, work, ran):
+    with pytest.raises(InvalidJob, match="tenant is None"):
+        app.pause(tenant=None)
+    flood(app, work, "a", 1)
+    harness.drain()
+    assert ran == ["a"]
+
+
+@pytest.mark.harness(limits={"daily_executions": 100})
+@pytest.mark.parametrize(("tenant", "others_that_run"), [(None, 50), ("a", 80)])
+def test_only_a_stopped_tenants_runs_lose_their_claim_on_the_quota(
+    app, harness, work, ran, tenant, others_that_run
+):
+    app.pause(tenant="a")
+    flood(app, work, "b", 80, priority=1)
+    app.schedule("Runs", "0 0 0 1 1 ?", work.job("run"), tenant=tenant, overlap="allow")
+    for _ in range(50):
+        app.triggers.run_now("Runs")
+    harness.drain()
+    assert ran.count("b") == others_that_run

@@ -24,6 +24,8 @@ ESTIMATED = ("ended:", "expiries", "failures", "timers:stages")
 MAY_HAVE_MORE = ("throttle-expiries", "timers:overlap", "timers:listeners")
 MAY_HAVE_FEWER = ("timers:expiry", "throttles")
 NOT_COMPARED = ("state", "counters", "written", "wake:", "rebuild-", "reserved-permits", *ROTATIONS)
+TOTALS = ("charged", "charged_to_runs", "ready_runs", "ready_tenant_runs", "ready_others")
+TOTALS += ("scheduled_jobs", "plans", "limiting_plans")
 
 
 def audit(stored):
@@ -121,7 +123,7 @@ def _compare_with_a_rebuild(stored, damaged):
             assert found == right, (name, found, right)
 
     found, right = original.record("counters"), rebuilt.record("counters")
-    for total in ("charged", "charged_to_runs", "ready_runs", "ready_others", "scheduled_jobs"):
+    for total in TOTALS:
         assert found.get(total, 0) == right.get(total, 0), total
     assert found["sequence"] >= right["sequence"]
     assert found.get("oldest_bucket", 0) <= right.get("oldest_bucket", float("inf"))

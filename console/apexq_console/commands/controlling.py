@@ -84,7 +84,7 @@ def _switch(name: str, summary: str) -> click.Command:
             getattr(app.triggers, name)(trigger)
             _say_state(app, trigger)
         else:
-            getattr(app, name)(**subject)
+            getattr(app, name)(**{kind: value for kind, value in subject.items() if value})
             say(f"{name.capitalize()}d {named[0] if named else 'all queues'}")
 
     return switch

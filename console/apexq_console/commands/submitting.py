@@ -92,7 +92,8 @@ def run_now(app: App, target: str, scheduled_for: datetime | None, watch: bool) 
     except NotFound:
         if scheduled_for or not _is_job(app, target):
             raise
-        app.jobs.run_now(job_id := target)
+        if not app.jobs.run_now(job_id := target):
+            raise click.ClickException(words.no_delay(app.jobs.get(job_id))) from None
     _report(app, job_id, watch)
 
 

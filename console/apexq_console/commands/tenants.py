@@ -23,7 +23,7 @@ def tenants(app: App, as_json: bool) -> None:
 
 @click.command()
 @click.argument("name")
-@click.option("--weight", type=int, help="How many steps it starts in each of its turns.")
+@click.option("--weight", metavar="NUMBER", help="How many steps it starts in each of its turns.")
 @click.option("--daily-executions", metavar="LIMIT", help="A number, 'unlimited' or 'default'.")
 @click.option("--rate", nargs=2, multiple=True, metavar="THROTTLE RATE", help="Such as api 9/s.")
 @click.option("--concurrency", nargs=2, multiple=True, metavar="THROTTLE LIMIT")
@@ -46,11 +46,12 @@ def tenant(app: App, /, name: str, reset: bool, as_json: bool, **given: Any) -> 
 
 
 def _plan(
-    weight: int | None, daily_executions: str | None, **overrides: list[tuple[str, str]]
+    weight: str | None, daily_executions: str | None, **overrides: list[tuple[str, str]]
 ) -> dict[str, Any]:
-    plan: dict[str, Any] = {} if weight is None else {"weight": weight}
-    if daily_executions is not None:
-        plan["daily_executions"] = _limit(daily_executions)
+    numbers = {"weight": weight, "daily_executions": daily_executions}
+    plan: dict[str, Any] = {
+        part: _limit(text) for part, text in numbers.items() if text is not None
+    }
     for part, pairs in overrides.items():
         for throttle, text in pairs:
             plan.setdefault("throttles", {}).setdefault(throttle, {})[part] = _limit(text)

@@ -27,7 +27,8 @@ def _retry(app: App, job_id: str, _: str) -> str:
 
 
 def _end_delay(app: App, job_id: str, _: str) -> str:
-    app.jobs.run_now(job_id)
+    if not app.jobs.run_now(job_id):
+        raise InvalidState(words.no_delay(app.jobs.get(job_id)))
     return f"{app.jobs.get(job_id).name} ({job_id}) is due now."
 
 

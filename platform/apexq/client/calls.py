@@ -185,6 +185,11 @@ def _apply_on_duplicate(options: EnqueueOptions, call: EnqueueCall) -> None:
             "on_duplicate='replace' came with unique_until='ended', so a change that is made while "
             "the job runs would be missed. Leave out unique_until."
         )
+    if choice == "replace" and options.get("job_id") is not None:
+        raise InvalidJob(
+            "on_duplicate='replace' came with a job_id, which a job that is replaced cannot take. "
+            "Leave out job_id, and use the id that the call returns."
+        )
     if choice == "replace" and "signal" in call["job"]:
         raise InvalidJob("A WaitFor has no fields to replace. Use on_duplicate='ignore'.")
     if (max_delay := options.get("max_delay")) is not None:

@@ -37,9 +37,9 @@ class Jobs:
             self._lookup.job(job_id), names.new_id("retry"), failures_to_pass_on()
         )
 
-    def run_now(self, job_id: str) -> None:
-        """End a job's delay, or its wait before a retry. Any other wait goes on."""
-        self._store().jobs.end_delay(self._lookup.job(job_id), names.new_id("now"))
+    def run_now(self, job_id: str) -> bool:
+        """End a job's delay, or its wait before a retry. False if it has neither."""
+        return self._store().jobs.end_delay(self._lookup.job(job_id), names.new_id("now"))
 
     def logs(self, job_id: str) -> list[str]:
         """The last 200 lines of its `ctx.log`, oldest first."""

@@ -35,6 +35,9 @@ from apexq.store import Store
 from apexq.store.jobs import AbortCall, Call, EnqueueCall, SignalCall
 from apexq.times import MINUTE, SECOND, to_datetime
 
+# A tenant that is None by mistake must be refused, and not pause everything.
+_NOT_GIVEN: Any = object()
+
 
 class Producer:
     store: Store
@@ -188,13 +191,13 @@ class Producer:
         transaction.commit()
 
     def pause(
-        self, queue: str | None = None, *, job: str | None = None, tenant: Tenant | None = None
+        self, queue: str | None = None, *, job: str | None = None, tenant: Tenant = _NOT_GIVEN
     ) -> None:
         """Let no step start: of one queue, job or tenant, or at all. Submits are still accepted."""
         self._set_paused(True, queue, job, tenant)
 
     def resume(
-        self, queue: str | None = None, *, job: str | None = None, tenant: Tenant | None = None
+        self, queue: str | None = None, *, job: str | None = None, tenant: Tenant = _NOT_GIVEN
     ) -> None:
         """Lift the pause that was made with the same arguments, and no other."""
         self._set_paused(False, queue, job, tenant)
@@ -225,7 +228,7 @@ class Producer:
             )
         scope = self._own_scope()
         for call in sent:
-            if "on_duplicate" in call:
+            if call.get("on_duplicate") == "replace":  # its sender turns this into Redis's time
                 call["made_at"] = str(time.time_ns() // 1000)
             if scope and call["op"] == "enqueue":
                 scope.transaction.require_children_allowed()
@@ -264,12 +267,10 @@ class Producer:
             raise NotFound(f"There is no queue {queue!r}.{hint} {fix}")
         return short
 
-    def _set_paused(
-        self, paused: bool, queue: str | None, job: str | None, tenant: Tenant | None
-    ) -> None:
-        if [queue, job, tenant].count(None) < 2:
+    def _set_paused(self, paused: bool, queue: str | None, job: str | None, tenant: Tenant) -> None:
+        if (queue is not None) + (job is not None) + (tenant is not _NOT_GIVEN) > 1:
             raise InvalidJob("Several of queue, job and tenant were given; expected one, or none.")
-        if tenant is not None:
+        if tenant is not _NOT_GIVEN:
             self.store.tenants.change(names.tenant(tenant), {"is_paused": paused})
         elif job is not None:
             is_known = self.registry.get(names.identifier(job, "job")) is not None
@@ -292,6 +293,11 @@ class Producer:
             inherited = scope.ctx.headers if (scope := self._own_scope()) else {}
             if headers := headers_for(job, inherited, self.on_submit):
                 call["headers"] = headers
+        if "unique" in call and not collector_for(self):
+            if scope := self._own_scope():  # for the tenant that the job would inherit
+                call["parent"] = scope.ctx.job_id
+            if call.get("on_duplicate") == "replace":
+                call["made_at"] = str(self.store.connection.microseconds())
         return call
 
     def _within_limit(self, payload: Payload) -> Payload:

@@ -161,13 +161,12 @@ class Transaction:
 
     def _precheck(self, call: Call) -> str | None:
         own, known, name = f"id:{call['id']}", self._all_seen(), call.get("name")
-        named = (f"name:{name}", f"signal:{name}", f"unique:{call.get('unique')}", "scheduled")
-        relevant = [own, str(known.get(own)), *named]
+        named = (f"name:{name}", f"signal:{name}", "scheduled")
+        keyed = (f"unique:{call.get('unique')}", f"tenant:{call.get('unique')}")
+        relevant = [own, str(known.get(own)), *named, *keyed]
         seen = {subject: known[subject] for subject in relevant if subject in known}
         checked = self.store.jobs.precheck(call, seen)
         self._seen.update(checked["seen"])
-        if call["op"] == "enqueue" and "on_duplicate" in call and "made_at" in checked:
-            call["made_at"] = checked["made_at"]
         return checked.get("answer")
 
     def _require_not_aborted(self, job_id: str) -> None:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import cache, partial
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
@@ -69,8 +70,13 @@ def sending_at_once(app: Producer, database: str) -> Iterator[None]:
 
 
 def submit(app: Producer, rows: Sequence[Row]) -> None:
+    offset = cache(partial(_offset_of_redis_clock, app))
     for group in _small_groups(rows):
-        app.store.jobs.submit([call for text in group for call in calls_in(text)], accepted=True)
+        calls = [call for text in group for call in calls_in(text)]
+        for call in calls:
+            if call["op"] == "enqueue" and "made_at" in call:
+                call["made_at"] = str(int(call["made_at"]) + offset())
+        app.store.jobs.submit(calls, accepted=True)
 
 
 def calls_in(text: str) -> list[Call]:
@@ -102,6 +108,12 @@ def health(databases: Iterable[Adapter]) -> OutboxHealth:
         if oldest:
             oldest_seconds = max(oldest_seconds, (datetime.now(UTC) - oldest).total_seconds())
     return OutboxHealth(waiting, oldest_seconds)
+
+
+def _offset_of_redis_clock(app: Producer) -> int:
+    """In microseconds. A row is written without Redis, so its time is by this machine's clock."""
+    before, theirs, after = time.time_ns(), app.store.connection.microseconds(), time.time_ns()
+    return 0 if before // 1000 <= theirs <= after // 1000 else theirs - before // 1000
 
 
 def _send(app: Producer, tables: Tables, rows: Sequence[Row]) -> None:

@@ -139,6 +139,11 @@ class Connection:
             return None
         return setting[1].decode() if setting else None
 
+    def microseconds(self) -> int:
+        """Redis's own clock. It can be read while the store is closed."""
+        seconds, fraction = self.persist(self.server.send, b"TIME")
+        return int(seconds) * 10**6 + int(fraction)
+
     def is_on_cluster(self) -> bool:
         return self.persist(self.server.keyspace.is_cluster, self.timeout / 2)
 

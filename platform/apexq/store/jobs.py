@@ -39,7 +39,7 @@ class EnqueueCall(TypedDict):
     unique_until: NotRequired[str]
     on_duplicate: NotRequired[str]
     max_delay: NotRequired[int]
-    made_at: NotRequired[str]  # in microseconds, if it may arrive after a call that was made later
+    made_at: NotRequired[str]  # in microseconds; see duplicates.lua
     headers: NotRequired[str]
     parent: NotRequired[str]  # only if it is sent apart from its parent's step
     hold: NotRequired[bool]
@@ -96,7 +96,6 @@ Seen = dict[str, Any]
 class Precheck(TypedDict):
     seen: Seen  # what the call changes, for the checks after it
     answer: NotRequired[str]  # the id of a job or a signal that would stand for it
-    made_at: NotRequired[str]
 
 
 def job_name_of(call: EnqueueCall | ScheduleCall) -> str:
@@ -201,8 +200,9 @@ class JobStore:
     def retry(self, job_id: str, request: str, failures: int) -> None:
         self._connection.transition("retry", id=job_id, request=request, failures=failures or None)
 
-    def end_delay(self, job_id: str, request: str) -> None:
-        self._connection.transition("end_delay", id=job_id, request=request)
+    def end_delay(self, job_id: str, request: str) -> bool:
+        reply = self._connection.transition("end_delay", id=job_id, request=request)
+        return bool(reply["had_delay"])
 
     def purge(self, before: int) -> int:
         purged = 0

@@ -166,7 +166,7 @@ def error_for(refusal: dict[str, Any]) -> ApexqError:
             hint = did_you_mean(refusal["name"], refusal["names"])
             return NotFound(f"No job is named {refusal['name']!r}.{hint}")
         case "unknown_throttle":
-            known = sorted(refusal["names"])
+            known = sorted({*refusal["names"], *refusal["known"]})
             hint = did_you_mean(refusal["name"], known) or f" Known: {', '.join(known) or 'none'}."
             return NotFound(f"No throttle is named {refusal['name']!r}.{hint}")
         case word:

@@ -9,6 +9,7 @@ from apexq import (
     App,
     Batchable,
     InvalidJob,
+    WaitFor,
 )
 from apexq.sqlalchemy import Database
 from apexq.store.local_server import free_port
@@ -93,3 +94,15 @@ def test_a_method_alone_puts_nothing_into_the_outbox(app, db, Session, work, row
     with Session.begin() as session:
         db.enqueue_on_commit(session, work.job(ctx.job_id))
     assert (submits, rows("apexq_outbox", "id")) == ([work.job("job_test")], [])
+
+
+@on_sqlite
+def test_a_signal_and_a_debounced_edit_come_with_their_commit(app, harness, db, Session, work, ran):
+    waiting = app.enqueue(WaitFor("go"))
+    for text in ("first", "second", "rolled back"):
+        with Session() as session:
+            db.signal_on_commit(session, "go", text)
+            db.enqueue_on_commit(session, work.job(text), unique_key="7", on_duplicate="replace")
+            session.rollback() if text == "rolled back" else session.commit()
+    harness.drain()
+    assert (app.jobs.get(waiting).result, ran) == ("first", ["second"])

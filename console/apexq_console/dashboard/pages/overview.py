@@ -52,7 +52,8 @@ class Start(Handler):
 
 
 def _has_banner(health: Health) -> bool:
-    is_paused = health.paused_jobs or any(queue.paused for queue in health.queues.values())
+    paused_queues = [queue for queue in health.queues.values() if queue.paused]
+    is_paused = paused_queues or health.paused_jobs or health.paused_tenants
     return bool(is_paused or not health.beats or any(beat.problem for beat in health.beats))
 
 

@@ -43,11 +43,13 @@ function backlog.of_queue(queue)
   return call.memo.backlog_by_queue[queue] or 0
 end
 
--- By gate, how many more of a line's steps each would let start. Also whether any is per tenant.
+-- By gate, how many more of a line's steps each would let start. Also whether any is per tenant,
+-- as a GateKind's `add_room` says it.
 function backlog.rooms(line)
   local rooms, is_per_tenant = {}, false
   for _, kind in ipairs(gates.kinds) do
-    is_per_tenant = kind.add_room(line, rooms) or is_per_tenant
+    local answer = kind.add_room(line, rooms)
+    is_per_tenant = is_per_tenant == true or answer or is_per_tenant
   end
   return rooms, is_per_tenant
 end

@@ -21,7 +21,7 @@ local steps = require('core.steps')
 ---@field at? integer
 ---@field headers? string
 ---@field max_depth? integer
----@field parent? string if the call was made in a step, but is sent apart from it
+---@field parent? string if the call was made in a step, but is sent or checked apart from it
 ---@field failure? table why it cannot run, for a caller that cannot be refused
 ---@field awaits? boolean it waits for other jobs first
 
@@ -70,7 +70,7 @@ function enqueue.apply(request, parent)
   if request.failure then
     request.is_refused = true
     lifecycle.fail(lifecycle.create(request, parent), 'execute', request.failure)
-  elseif not (request.unique and hooks.ask('absorbs', request)) then
+  elseif not (request.unique and hooks.ask('absorbs', request, parent)) then
     steps.admit(lifecycle.create(request, parent))
   end
 end

@@ -28,8 +28,8 @@ key.define_indexes({'awaited'}) -- hash: gate -> {the id of its rotation in a ro
 
 ---@class GateKind
 ---@field closed fun(line: Line, is_claim?: boolean): ClosedGate? nil if the line's steps may start
----@field add_room fun(line: Line, room: table): boolean? sets, by gate, how many more steps it
----would let start; true if that differs from tenant to tenant
+---@field add_room fun(line: Line, room: table): 'plan'|boolean? sets, by gate, how many more steps
+---it would let start; true if that differs by tenant, or 'plan' if it never stops a job without one
 
 local gates = {kinds = {}}
 

@@ -40,7 +40,7 @@ local NAMES = {
 
   -- Requests.
   'check_enqueue', -- (request, seen) asks: a refusal
-  'absorbs', -- (request) asks: true if a job that exists takes the place of a new one
+  'absorbs', -- (request, parent) asks: true if a job that exists takes the place of a new one
   'replaced', -- (job, request, due) it has taken that request's fields and delay
   'check_abort', -- (request, seen, job?) asks: a refusal, or true if the feature knows the id
   'abort', -- (request, job?) asks: true if the feature has dealt with it

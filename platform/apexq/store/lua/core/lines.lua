@@ -22,6 +22,7 @@ key.define_indexes({
 
 ---@class Counters
 ---@field ready_runs? integer the ready steps of tier 'run'
+---@field ready_tenant_runs? integer those of them that have a tenant
 ---@field ready_others? integer those of tiers 'batch' and 'job' that have no tenant
 
 ---@class Line
@@ -99,6 +100,7 @@ local function count(line, steps)
   end
   if line.tier == 'run' then
     counters.add('ready_runs', steps)
+    counters.add('ready_tenant_runs', line.tenant and steps or 0)
   elseif line.tier ~= 'free' and not line.tenant then
     counters.add('ready_others', steps)
   end

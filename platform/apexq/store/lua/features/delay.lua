@@ -30,13 +30,16 @@ local timer = timed_waits.define('delay', {
   end,
 })
 
+-- True if the job had a delay to end.
 function delay.end_for(job)
+  local had_one = false
   for _, step in ipairs(steps.of(job)) do
     if step.state == 'delay' then
-      step.due = nil
+      step.due, had_one = nil, true
       steps.admit(job, step)
     end
   end
+  return had_one
 end
 
 -- Ends one page of delays early, for the test kit. True if there may be more.

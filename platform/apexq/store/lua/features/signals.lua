@@ -90,6 +90,7 @@ waits.define('signal', {
     return true
   end,
   enter = function(job, step)
+    job.started = job.started or call.now -- so that only its timeout can end the wait
     step.deadline = step.deadline or job.timeout and call.now + job.timeout
     db.write('ZADD', key.listeners .. job.signal, job.order, job.id)
     if step.deadline then

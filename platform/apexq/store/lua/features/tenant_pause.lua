@@ -28,7 +28,7 @@ gates.define({
     if plans.of(line.tenant).is_paused then
       room[gate_of(line.tenant)] = 0
     end
-    return counters.get().limiting_plans ~= nil
+    return counters.get().limiting_plans and 'plan'
   end,
 })
 

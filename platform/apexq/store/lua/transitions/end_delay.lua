@@ -1,8 +1,8 @@
 -- Ends a job's delay, or its wait before a retry.
 --
 -- In:  id, request (made by the caller)
--- Out: nothing, or a refusal
--- Twice: the same request does nothing
+-- Out: had_delay, or a refusal
+-- Twice: the same request does nothing more
 
 local delay = require('features.delay')
 local jobs = require('core.jobs')
@@ -12,11 +12,11 @@ return function(args)
   if not job then
     return {refused = 'unknown', id = args.id}
   elseif job.last_request == args.request then
-    return {}
+    return {had_delay = true}
   elseif job.ended then
     return {refused = 'has_ended', id = args.id, status = job.status}
   end
-  job.last_request = args.request
-  delay.end_for(job)
-  return {}
+  local had_delay = delay.end_for(job)
+  job.last_request = had_delay and args.request or job.last_request
+  return {had_delay = had_delay}
 end

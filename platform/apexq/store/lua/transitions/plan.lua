@@ -24,7 +24,7 @@ end
 local function refusal_of(name, known)
   local rule = limits.rule(name)
   if not rule and known[name] == nil then
-    return {refused = 'unknown_throttle', name = name, names = throttles.names()}
+    return {refused = 'unknown_throttle', name = name, names = throttles.names(), known = known}
   elseif not (rule and rule.per_tenant or known[name]) then
     return {refused = 'shared_throttle', name = name}
   end

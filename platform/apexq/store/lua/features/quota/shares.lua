@@ -26,22 +26,24 @@ function shares.ceiling(is_run)
 end
 
 -- Runs that are paused, throttled or without a worker may not start for days. They count for `most`
--- at most, so that they lock nobody out.
+-- at most, so that they lock nobody out. The same goes for the runs that a plan may be stopping.
 local function count_ready_runs(most)
-  local free_to_start, held_up = 0, 0
+  local free_to_start, held_up, under_plans = 0, 0, 0
   for _, entry in ipairs(backlog.all()) do
     local line = entry.line
     if line.tier == 'run' then
       local free_line = lines.at(line.queue, line.lane, line.name .. ':free')
       local other_gates, is_per_tenant = backlog.rooms(free_line)
-      if processes.is_served(line.queue) and not (next(other_gates) or is_per_tenant) then
+      if processes.is_served(line.queue) and not (next(other_gates) or is_per_tenant == true) then
         free_to_start = free_to_start + entry.steps
+        under_plans = under_plans + (is_per_tenant and entry.steps or 0)
       else
         held_up = held_up + entry.steps
       end
     end
   end
-  return free_to_start + math.min(held_up, most)
+  under_plans = math.min(under_plans, counters.get().ready_tenant_runs or 0)
+  return free_to_start - under_plans + math.min(held_up + under_plans, most)
 end
 
 -- How many executions a tier may have now. Once that is surely `enough`, it may return less than

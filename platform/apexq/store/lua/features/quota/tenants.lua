@@ -92,7 +92,7 @@ gates.define({
     if line.tenant and line.tier ~= 'free' then
       rooms[gate_of(line.tenant)] = room(line.tenant)
     end
-    return (counters.get().limiting_plans or call.state.limits.tenant_daily_executions) ~= nil
+    return (counters.get().limiting_plans or call.state.limits.tenant_daily_executions) and 'plan'
   end,
 })
 

@@ -1,12 +1,13 @@
 -- A submit with `on_duplicate` is not refused when its unique key is taken. The job that holds the
 -- key stands for it, and with 'replace' takes its fields and starts its delay again.
 --
--- A call that is stored before it is sent has `made_at`, so that its fields never replace those of
--- a call that was made later. That time is in microseconds, as text.
+-- Such a call has `made_at`, so that one which arrives late or twice never replaces the fields of a
+-- call that was made after it. That time is by Redis's own clock, in microseconds, as text.
 
 local call = require('runtime.call')
 local calls = require('core.calls')
 local db = require('runtime.db')
+local effects = require('core.effects')
 local hooks = require('core.hooks')
 local jobs = require('core.jobs')
 local key = require('runtime.keys')
@@ -21,13 +22,13 @@ key.define_indexes({'newest'}) -- hash: <job name>:<unique key> -> the last job 
 ---@field due_by? integer no later submit may delay it beyond this
 
 local function made_at(request)
-  return math.min(tonumber(request.made_at) or math.huge, call.microseconds())
+  return math.min(tonumber(request.made_at), call.microseconds())
 end
 
 -- A job's time can be in the future only if the clock was set back.
-local function is_older_than(job, request)
-  local theirs = tonumber(job.made_at) or 0
-  return made_at(request) < theirs and theirs <= call.microseconds()
+local function is_newer(job, time)
+  local jobs_time = tonumber(job.made_at) or job.created * 1000
+  return time < jobs_time and jobs_time <= call.microseconds()
 end
 
 local function newest(unique_key)
@@ -57,29 +58,41 @@ local function replace(job, request)
   hooks.run('replaced', job, request, math.max(due, call.now))
 end
 
-hooks.on_with('on_duplicate', 'absorbs', function(request)
-  local holder = keys.stand_in_for(request)
-  if holder and request.on_duplicate == 'replace' and not is_older_than(holder, request) then
+hooks.on_with('on_duplicate', 'absorbs', function(request, parent)
+  local holder = keys.stand_in_for(request, parent)
+  local replaces = request.on_duplicate == 'replace'
+  if holder and replaces and not is_newer(holder, made_at(request)) then
     replace(holder, request)
   end
   return holder
 end)
 
--- A late call whose newer one has started makes a job all the same, since that one may have missed
--- its edit. The new job has the newer fields.
+-- A job must not undo the work of a newer one, so it runs with that one's fields.
+local function catch_up(job)
+  local other = newest(job.unique)
+  if other and other.tenant == job.tenant and is_newer(other, tonumber(job.made_at)) then
+    job.made_at = other.made_at
+    payloads.set(job, 'args', payloads.get(other, 'args') or payloads.get(job, 'args'))
+  end
+end
+
+-- A late call makes a job even if a newer one has started, since that may have missed its edit.
 hooks.on('created', function(job, request)
   if request.on_duplicate == 'replace' then
-    local other = newest(job.unique)
     job.made_at = db.as_text(made_at(request))
     job.due_by = request.max_delay and call.now + request.max_delay
-    if other and is_older_than(other, request) then
-      job.made_at = other.made_at
-      payloads.set(job, 'args', payloads.get(other, 'args') or request.args)
-    end
     if job.step.due and job.due_by then
       job.step.due = math.min(job.step.due, job.due_by)
     end
+    catch_up(job)
     index(job)
+  end
+end)
+
+-- This is for a retry. A job that has saved any of its progress goes on as it began.
+hooks.on_with('made_at', 'claiming', function(job, step)
+  if job.started and not (job.fields or job.total or effects.checkpoint(job, step)) then
+    catch_up(job)
   end
 end)
 

@@ -1,13 +1,15 @@
 -- Unique keys. A job holds its key until it has started or, if it asks, until it has ended.
 --
 -- In a transaction's `seen`, 'unique:<key>' is the job that would hold the key, or false if the key
--- would be free. 'id:<id>' names that entry for a job that the transaction creates.
+-- would be free. For a job that the transaction creates, 'id:<id>' names that entry, and
+-- 'tenant:<key>' is its tenant.
 
 local calls = require('core.calls')
 local db = require('runtime.db')
 local hooks = require('core.hooks')
 local jobs = require('core.jobs')
 local key = require('runtime.keys')
+local options = require('core.options')
 
 key.define_indexes({'unique'}) -- hash: <job name>:<unique key> -> job id
 
@@ -46,26 +48,33 @@ local function duplicate_of(id, name)
   return {refused = 'duplicate', id = id, name = name, note = note}
 end
 
--- `holder` is nil if this transaction is yet to create it.
-local function can_stand_in(holder, request)
-  return request.on_duplicate == 'ignore' or not (holder and holder.started)
+local function tenant_of(request, parent)
+  parent = parent or request.parent and jobs.get(request.parent)
+  return options.with_definition(request.job, request.args).tenant or parent and parent.tenant
+end
+
+-- One tenant's job never stands in for another's, whose work would then be lost.
+local function can_stand_in(holder, request, parent)
+  return holder.tenant == tenant_of(request, parent)
+    and (request.on_duplicate == 'ignore' or not holder.started)
 end
 
 -- The job that takes the place of a submit with `on_duplicate`, if there is one.
-function keys.stand_in_for(request)
+function keys.stand_in_for(request, parent)
   local id = holder_of(request.unique)
-  return id and can_stand_in(jobs.get(id), request) and jobs.get(id)
+  return id and can_stand_in(jobs.get(id), request, parent) and jobs.get(id)
 end
 
 hooks.on_with('unique', 'check_enqueue', function(request, seen)
-  local subject = 'unique:' .. request.unique
+  local subject, its_tenant = 'unique:' .. request.unique, 'tenant:' .. request.unique
   local holder = calls.holder(seen, subject, holder_of(request.unique))
-  if holder and not request.on_duplicate then
-    return duplicate_of(holder, request.job.name)
-  elseif holder and can_stand_in(jobs.get(holder), request) then
-    request.answer, seen['id:' .. request.id] = holder, nil
-  elseif not holder then
+  if not holder then
     seen[subject], seen['id:' .. request.id] = request.id, subject
+    seen[its_tenant] = tenant_of(request) or false
+  elseif not request.on_duplicate then
+    return duplicate_of(holder, request.job.name)
+  elseif can_stand_in(jobs.get(holder) or {tenant = seen[its_tenant] or nil}, request) then
+    request.answer, seen['id:' .. request.id] = holder, nil
   end
 end)
 
