@@ -1,11 +1,13 @@
 """The command's entry point. A mistake gives one message and a non-zero status."""
 
+import socket
 from typing import Any
 
 import click
 
-from apexq import ApexqError
+from apexq import ApexqError, acting_as
 from apexq_console.commands import (
+    auditing,
     controlling,
     dev,
     doctor,
@@ -13,6 +15,7 @@ from apexq_console.commands import (
     importing,
     limits,
     listing,
+    restoring,
     services,
     showing,
     submitting,
@@ -33,7 +36,8 @@ class Command(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with acting_as(source=f"the command on {socket.gethostname()}"):
+                return super().invoke(ctx)
         except ApexqError as error:
             raise click.ClickException(inert(str(error))) from None
 
@@ -48,8 +52,8 @@ def main(ctx: click.Context, app: str | None) -> None:
 
 
 for module in (
-    *(controlling, dev, doctor, explaining, importing, limits),
-    *(listing, services, showing, submitting, tables, tenants, watching),
+    *(auditing, controlling, dev, doctor, explaining, importing, limits),
+    *(listing, restoring, services, showing, submitting, tables, tenants, watching),
 ):
     for command in vars(module).values():
         if isinstance(command, click.Command):

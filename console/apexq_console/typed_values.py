@@ -100,9 +100,17 @@ def past_moment(
         raise CronError(f"{error} For so long ago, write 2h or 3d.") from None
 
 
-def past_range(since: str, until: str, zone: str, now: datetime) -> tuple[datetime, datetime]:
+def past_range(
+    since: str, until: str, zone: str, now: datetime, labels: tuple[str, str] = ("From", "To")
+) -> tuple[datetime, datetime]:
     """Dates count whole. It ends now if `until` is today, or empty."""
     today = now.astimezone(find_zone(zone)).date().isoformat()
+    first = past_moment(since, labels[0], zone, now)
     is_open = until.strip() in ("", today)
-    last = now if is_open else past_moment(until, "The end", zone, now, time.max)
-    return past_moment(since, "The start", zone, now), last
+    last = now if is_open else past_moment(until, labels[1], zone, now, time.max)
+    for label, text, value in zip(labels, (since, until), (first, last), strict=True):
+        if value > now:
+            raise CronError(f"{label} is {text}, which is in the future. Today is {today}.")
+    if first > last:
+        raise CronError(f"{labels[0]} is {since}, which is after {labels[1]}, {until}. Swap them.")
+    return first, last

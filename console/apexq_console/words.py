@@ -4,8 +4,8 @@ import json
 from datetime import datetime, timedelta
 from typing import Literal
 
-from apexq import JobRecord, JobStatus, Run, TenantRecord, TriggerRecord, TriggerState
-from apexq.records import Gauge, Stage, Standing, ThrottleHealth
+from apexq import AuditEntry, JobRecord, JobStatus, Run, TenantRecord, TriggerRecord, TriggerState
+from apexq.records import Gauge, Quota, Stage, Standing, ThrottleHealth
 from apexq.store.search import Action, Tally
 from apexq.times import MILLISECOND, format_duration
 
@@ -49,6 +49,19 @@ STANDINGS: dict[Standing, tuple[str, Tone]] = {
     "skipped": ("skipped", "warning"),
     "waiting": ("waiting", "secondary"),
 }
+_MISSED_BECAUSE = {
+    "outage": "No beat was running, or Redis was down.",
+    "overlap": "An earlier run was still open.",
+    "memory": "Redis was too full.",
+    "pause": "It was paused.",
+    "restore": "A backup was restored, so it may have run already.",
+    None: "",
+}
+_CHANGED = {
+    "app": "everything",
+    "jobs": "many jobs",
+    "job_name": "all jobs named",
+}
 TENANT_FACTS = ("State", "Weight", "Used", "Waiting", "Throttles")
 OVERLAPS = {"wait": "Wait for that run", "skip": "Skip this time", "allow": "Run alongside"}
 MISFIRES = {
@@ -80,11 +93,26 @@ def trigger_state(state: TriggerState) -> tuple[str, Tone]:
 def run_outcome(run: Run) -> tuple[str, Tone]:
     if run.missed:
         return f"Missed {plural(run.missed, 'time')}", "warning"
-    if run.job_id is None:
+    if run.job_id is None and run.ok is None:
         return "Sent to Celery", "secondary"
     if run.ok is None:
         return "Running", "info"
-    return ("OK", "success") if run.ok else ("Not OK", "danger")
+    if not run.ok:
+        return "Not OK", "danger"
+    return ("OK, but late", "warning") if run.is_late else ("OK", "success")
+
+
+def why_missed(run: Run) -> str:
+    return _MISSED_BECAUSE[run.missed_because]
+
+
+def change(entry: AuditEntry) -> tuple[str, str]:
+    """What was done, and its details."""
+    verb = "Change the plan of" if entry.action == "plan" else entry.action.capitalize()
+    if entry.action == "run now":
+        verb = "Run now:"
+    subject = _CHANGED.get(entry.kind, f"the {entry.kind}")
+    return f"{verb} {subject} {entry.target}".rstrip(), entry.detail
 
 
 def why_waiting(job: JobRecord, now: datetime) -> str | None:
@@ -159,7 +187,7 @@ def fraction(amounts: tuple[float, float | None] | None) -> str:
     return " / ".join(f"{each:,.12g}" for each in amounts or () if each is not None)
 
 
-def trigger_note(trigger: TriggerRecord, last_run: Run | None, now: datetime) -> str:
+def trigger_note(trigger: TriggerRecord, now: datetime) -> str:
     """What is amiss with it, if anything is."""
     state, due = trigger.state, trigger.next_fire_time
     is_overdue = due and due < now - timedelta(minutes=1) and not state.is_paused
@@ -171,8 +199,11 @@ def trigger_note(trigger: TriggerRecord, last_run: Run | None, now: datetime) ->
         notes.append(
             f"It was due {since(due, now)} and has not fired. Check that a beat is running."
         )
-    if state is TriggerState.COMPLETE and last_run and last_run.ok is False:
-        notes.append("Its last run failed, and it will not fire again. Retry that, or delete it.")
+    if trigger.overdue_for and trigger.finish_within:
+        within, time = roughly(trigger.finish_within), clock_time(trigger.overdue_for)
+        notes.append(f"It is overdue: {time} had no OK run within {within}.")
+    if run := trigger.trouble:
+        notes.append(_trouble(run, has_ended=state is TriggerState.COMPLETE))
     if trigger.waiting_runs:
         notes.append(
             f"Waiting for the open run to end: {plural(trigger.waiting_runs, 'more run')}."
@@ -180,6 +211,40 @@ def trigger_note(trigger: TriggerRecord, last_run: Run | None, now: datetime) ->
     if trigger.overridden:
         notes.append("It was rescheduled by hand, which holds until its declaration changes.")
     return " ".join(filter(None, notes))
+
+
+def _trouble(run: Run, has_ended: bool) -> str:
+    time = clock_time(run.scheduled_for)
+    if run.missed:
+        last = " It will not fire again. Run it now, or delete it." * has_ended
+        return f"It missed {time}. {why_missed(run)}".rstrip() + last
+    if has_ended:
+        return "Its last run failed, and it will not fire again. Retry that, or delete it."
+    return f"Its run for {time} was not OK."
+
+
+def resumed(trigger: TriggerRecord) -> str:
+    if trigger.next_fire_time:
+        return f"{trigger.name} is resumed, and next fires at {clock_time(trigger.next_fire_time)}."
+    if trigger.trouble and trigger.trouble.missed_because == "pause":
+        return f"{trigger.name} will not fire, since its time passed in the pause. Run it now."
+    if trigger.state is TriggerState.COMPLETE:
+        return f"{trigger.name} will not fire again, since it has no time left."
+    return f"{trigger.name} is resumed."
+
+
+def nothing_to_backfill(trigger: TriggerRecord, since: datetime, until: datetime) -> str:
+    if trigger.start_at and until < trigger.start_at:
+        return f"Nothing to run: the schedule starts only at {clock_time(trigger.start_at)}."
+    if trigger.end_at and since > trigger.end_at:
+        return f"Nothing to run: the schedule ended at {clock_time(trigger.end_at)}."
+    return "Nothing to run: that range has no fire time, or each has an OK or open run."
+
+
+def quota_by_tenant(quota: Quota) -> list[tuple[str | None, int]]:
+    """The tenants that used the most, and then None for all other work."""
+    rest = quota.used - sum(quota.by_tenant.values())
+    return [*quota.by_tenant.items(), *([(None, rest)] if quota.by_tenant and rest > 0 else [])]
 
 
 def bulk_question(action: Action, count: int, aborted: int) -> str:

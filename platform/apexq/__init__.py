@@ -31,6 +31,7 @@ from apexq.jobs.kinds import Batchable, Job, JobRef, Queueable, Schedulable
 from apexq.jobs.signals import SignalTimeout, WaitFor
 from apexq.jobs.throttles import Throttle
 from apexq.records import (
+    AuditEntry,
     JobError,
     JobRecord,
     JobStatus,
@@ -43,10 +44,12 @@ from apexq.records import (
 )
 from apexq.schedules.cron import Cron
 from apexq.schedules.timings import FixedDelay, FixedRate
+from apexq.store.audit import acting_as
 
 __all__ = [
     "ApexqError",
     "App",
+    "AuditEntry",
     "Batchable",
     "Checkpoint",
     "Context",
@@ -88,5 +91,6 @@ __all__ = [
     "WaitFor",
     "WaitTimeout",
     "WorkerStopping",
+    "acting_as",
     "current",
 ]

@@ -1,12 +1,14 @@
 """What apexq knows about jobs, triggers and limits, under Salesforce's names."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
 HeldFor = Literal["quota", "slot", "chain", "overlap", "memory", "signal"]
 Hindrance = Literal["pause", "job_pause", "tenant_pause", "tenant_quota", "throttle"]
+MissReason = Literal["outage", "overlap", "memory", "pause", "restore"]
+AuditKind = Literal["app", "queue", "job", "jobs", "job_name", "trigger", "tenant"]
 
 
 class Counts(dict[str, int]):
@@ -161,6 +163,7 @@ class JobError:
     traceback: str = ""
     at: datetime
     records: list[Any] | None = None
+    scheduled_for: datetime | None = None  # the fire time, for a ScheduleOverdue
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -192,6 +195,9 @@ class TriggerRecord:
     times_missed: int
     start_at: datetime | None
     end_at: datetime | None
+    finish_within: timedelta | None
+    trouble: "Run | None"  # its latest fire time, if that was missed or its run was not ok
+    overdue_for: datetime | None  # a fire time that has passed `finish_within` with no ok run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -207,6 +213,8 @@ class Run:
     ok: bool | None
     missed: int
     failed_job_id: str | None = None  # the first of its jobs that is not ok
+    missed_because: MissReason | None = None
+    is_late: bool = False  # it ended after the trigger's `finish_within`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -239,7 +247,7 @@ class Gauge:
 
 @dataclass(frozen=True)
 class Quota(Gauge):
-    """The steps that have started. `by_tenant` has the ten that used the most, to the hour."""
+    """The steps that have started. `by_tenant` has the ten that used the most."""
 
     by_job: Counts = field(default_factory=Counts)
     by_hour: dict[datetime, dict[str, int]] = field(default_factory=dict)
@@ -256,7 +264,7 @@ class TenantRecord:
     throttles: dict[str, dict[str, int | str]]  # only its overrides
     paused: bool
     used: int  # executions in the last day
-    waiting: int  # ready steps
+    waiting: int  # steps, counted as for a queue
 
 
 @dataclass(frozen=True)
@@ -269,7 +277,10 @@ class Usage:
 
 @dataclass(frozen=True, kw_only=True)
 class QueueHealth:
-    """`startable` and `oldest_seconds` leave out what a pause, a throttle or the quota holds."""
+    """`waiting` counts ready steps, Holding jobs, and the chunks that batches have yet to open.
+
+    `startable` and `oldest_seconds` are about the steps that lack only a worker.
+    """
 
     waiting: int = 0
     startable: int = 0
@@ -341,6 +352,7 @@ class Health:
     held_for_memory: int
     in_doubt: InDoubt | None
     memory: Gauge  # of Redis, in bytes
+    history_cut_at: datetime | None  # when records last went before their time, to free memory
     beats: list[LiveBeat]
     workers: list[LiveWorker]
     last_tick_at: datetime | None
@@ -348,6 +360,23 @@ class Health:
     fires: int
     last_lateness_seconds: float
     total_lateness_seconds: float
+
+    @property
+    def is_cutting_history(self) -> bool:
+        return bool(self.history_cut_at and self.now - self.history_cut_at < timedelta(days=1))
+
+
+@dataclass(frozen=True)
+class AuditEntry:
+    """One change by an operator. `target` is the id or name of what `kind` says."""
+
+    at: datetime
+    action: str
+    kind: AuditKind
+    target: str
+    detail: str
+    who: str
+    source: str
 
 
 @dataclass(frozen=True)

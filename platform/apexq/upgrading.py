@@ -9,6 +9,7 @@ import time
 from apexq.app import App
 from apexq.errors import UpgradePending
 from apexq.logs import EventLog
+from apexq.store import Store
 from apexq.store.connection import running_steps
 
 log = EventLog("apexq.store")
@@ -28,9 +29,15 @@ def repair(app: App) -> None:
     """Rebuild every index from the records. If this is interrupted, a beat finishes it."""
     app.store.upkeep.rebuild(app.settings.lease, repair=True)
     if app.store.connection.seed()["rebuilding"]:
-        while "done" not in app.store.upkeep.rebuild(app.settings.lease):
-            pass
+        finish(app.store, app.settings.lease)
     app.store.connection.check()
+
+
+def finish(store: Store, lease: int) -> None:
+    """Do all that is left of an upgrade or a repair."""
+    while "done" not in (reply := store.upkeep.rebuild(lease)):
+        if "running" in reply:
+            time.sleep(0.1)
 
 
 def _work_until(app: App, deadline: float) -> None:

@@ -49,6 +49,10 @@ CASES = {
             'trigger_last_success_timestamp_seconds{trigger="t",pod="new"}': NEW_POD.format(1),
         },
     ),
+    "a night is past its deadline": (
+        "ApexqScheduleOverdue",
+        {'trigger_overdue{trigger="t"}': "1x300"},
+    ),
     "a job failed between two pods": (
         "ApexqJobsFailing",
         {

@@ -113,9 +113,10 @@ class History(RuleBasedStateMachine):
 
     @rule(job=JOBS, when=st.sampled_from([FixedRate("1m"), FixedDelay("1m")]), allow=st.booleans())
     def schedule(self, job, when, allow):
+        within = None if allow else "5m"
         overlap = "allow" if allow and isinstance(when, FixedRate) else "wait"
         with suppress(LimitExceeded):
-            app.schedule("Trigger", when, job, overlap=overlap, replace=True)
+            app.schedule("Trigger", when, job, overlap=overlap, replace=True, finish_within=within)
 
     @rule()
     def run_now(self):

@@ -9,6 +9,7 @@ PERMANENT_KEYS = {
     for name in (
         *("state", "counters", "memory", "queues", "outcomes", "throughput", "fires"),
         *("lock", "pulse", "beats", "workers", "definitions", "published", "defined-by"),
+        *("audit:jobs", "audit:others"),
         *("wake:queueable", "wake:batch", "wake:schedulable"),
     )
 }

@@ -12,6 +12,7 @@ from celery.worker import heartbeat as celerys_heartbeat
 
 from apexq import App, InvalidJob, NotFound, names
 from apexq.logs import EventLog
+from apexq.store.audit import acting_as, entry
 from apexq.store.jobs import AbortCall
 from apexq_workers.events import job_id_of
 from apexq_workers.heartbeat import Heartbeat
@@ -73,6 +74,8 @@ class RemoteControl:
         reason = "It was revoked through Celery."
         with suppress(InvalidJob, NotFound):
             abort = AbortCall(op="abort", id=names.job_id(job_id), reason=reason, stop=stop)
+            with acting_as("unknown", "Celery's revoke"):
+                abort["audit"] = entry("abort", "job", job_id, "and stop" if stop else "")
             self._app.store.jobs.submit([abort])
             log(logging.INFO, "step.revoked", job_id=job_id)
             self._heartbeat.beat_now()

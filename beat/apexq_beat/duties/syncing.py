@@ -9,6 +9,7 @@ from functools import partial
 from apexq.client.declared import Declaration
 from apexq.logs import EventLog
 from apexq.store import Store
+from apexq.store.connection import present
 from apexq.store.jobs import ScheduleCall
 from apexq.store.upkeep import Tick
 from apexq_beat.declarations import Declarations, digest_of
@@ -71,7 +72,9 @@ class Syncing:
 
 def _as_call(declaration: Declaration, now: int) -> ScheduleCall:
     call = declaration.as_call(now)
-    call["trigger"]["declared"] = digest_of(declaration)
+    # An option that is not used stays out of the digest, so that a release which adds one does not
+    # undo what operators have rescheduled.
+    call["trigger"]["declared"] = digest_of(present(**vars(declaration)))
     if declaration.is_celery_task:
         call["trigger"]["celery"] = True
     return call

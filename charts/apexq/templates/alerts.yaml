@@ -48,6 +48,11 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: The trigger {{ "{{ $labels.trigger }}" }} has not had a successful run.
+        - alert: ApexqScheduleOverdue
+          expr: apexq_trigger_overdue{{ $series }} == 1
+          labels: {severity: critical}
+          annotations:
+            summary: The trigger {{ "{{ $labels.trigger }}" }} had no ok run within its finish_within.
         - alert: ApexqJobsFailing
           # Not increase(), which would miss what failed between two pods of the dashboard.
           expr: >-

@@ -101,11 +101,17 @@ resume = _switch("resume", "Undo a pause. A trigger does not fire for the times 
 @click.option("--end-at", type=options.time)
 @click.option("--overlap", type=click.Choice(get_args(Overlap)))
 @click.option("--misfire", type=click.Choice(get_args(Misfire)))
+@options.finish_within
 @pass_app
 def reschedule(app: App, /, trigger: str, zone: str | None, dialect: Dialect, **given: Any) -> None:
-    """Change a trigger's timing, zone, dates or policies. The rest stays as it is."""
+    """Change a trigger's timing, zone, dates or policies. The rest stays as it is.
+
+    `--finish-within none` removes its deadline.
+    """
     timing = {name: given.pop(name) for name in ("cron", "fixed_rate", "fixed_delay", "at")}
     changes = {name: value for name, value in given.items() if value}
+    if changes.get("finish_within") == "none":
+        changes["finish_within"] = None
     keeps_timing = (zone or changes) and set(timing.values()) == {None}
     when = None if keeps_timing else options.when(dialect=dialect, **timing)
     app.triggers.reschedule(trigger, when, zone, **changes)
@@ -155,3 +161,5 @@ def _say_state(app: App, id_or_name: str) -> None:
     will_fire = trigger.next_fire_time and not trigger.state.is_paused
     next_fire = f"and next fires at {words.clock_time(trigger.next_fire_time)}" if will_fire else ""
     say(f"{trigger.name} is", words.trigger_state(trigger.state), next_fire)
+    if note := words.trigger_note(trigger, app.now()):
+        say(note)

@@ -15,6 +15,7 @@ from apexq.integrations.celery import is_broker_the_store, verify
 from apexq.jobs.values import explain
 from apexq.records import Health
 from apexq.schedules.timings import AskedTiming, DelayTiming
+from apexq.store.upkeep import HISTORY_CUT
 from apexq.times import DAY, instant_ms
 from apexq_console.commands.output import json_option, print_json, print_table
 from apexq_console.loading import pass_app
@@ -85,6 +86,7 @@ def _examine(app: App) -> Iterator[Finding]:
     yield from _held(health)
     yield from _triggers(app, triggers)
     yield from _runs(app)
+    yield from _history(app, health, triggers)
     yield from _quota(app, triggers)
 
 
@@ -229,17 +231,27 @@ def _triggers(app: App, triggers: list[StoredTrigger]) -> Iterator[Finding]:
 
 def _runs(app: App) -> Iterator[Finding]:
     troubled, now = app.inspection.troubled_triggers(), app.now()
-    ended = app.inspection.ended_in_failure()
-    for name in dict.fromkeys([*ended[:20], *troubled.failing, *troubled.late]):
-        trigger, runs = app.inspection.trigger(name), app.triggers.runs(name)
-        failed = next((run for run in runs if run.job_id and run.ok is False), None)
-        notes = [trigger_note(trigger.record, failed, now)]
-        if name in (*ended, *troubled.failing) and failed:
-            notes.append(
-                f"A run was not ok: see `apexq show {failed.failed_job_id or failed.job_id}`."
-            )
-        if not trigger.record.error and (message := " ".join(notes).strip()):
-            yield Finding("failed" if trigger.has_ended else "warning", f"trigger {name}", message)
+    for name in dict.fromkeys([*app.inspection.ended_in_failure()[:20], *troubled.names]):
+        read = app.inspection.trigger(name)
+        trigger, run = read.record, read.record.trouble
+        message = trigger_note(trigger, now)
+        if job_id := run and (run.failed_job_id or run.job_id):
+            message += f" See `apexq show {job_id}`."
+        if message and not trigger.error:
+            is_grave = read.has_ended or trigger.overdue_for
+            yield Finding("failed" if is_grave else "warning", f"trigger {name}", message)
+
+
+def _history(app: App, health: Health, triggers: list[StoredTrigger]) -> Iterator[Finding]:
+    if health.is_cutting_history:
+        yield Finding("warning", "history", HISTORY_CUT)
+    if all(each.record.declared for each in triggers) and not next(app.jobs.list(), None):
+        yield Finding(
+            "warning",
+            "history",
+            "This Redis holds no job of the app. If it should, check redis_url. Redis ignores a "
+            "dump.rdb when appendonly is on, so load a backup with `apexq restore`.",
+        )
 
 
 def _misfit(app: App, trigger: StoredTrigger) -> str | None:

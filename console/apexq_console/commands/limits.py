@@ -48,7 +48,8 @@ def limits(app: App, as_json: bool) -> None:
         [(each, health.waiting_by_job[each]) for each in health.paused_jobs],
     )
     _print_if_any(["Tenant", "Waiting"], health.waiting_by_tenant.items())
-    _print_if_any(["Tenant", "Executions"], usage.daily_executions.by_tenant.items())
+    used = words.quota_by_tenant(usage.daily_executions)
+    _print_if_any(["Tenant", "Executions"], [(name or "(all other work)", n) for name, n in used])
     if health.held_for_memory:
         say((f"\nSteps and fires that wait for memory: {health.held_for_memory:,}", "warning"))
     return None

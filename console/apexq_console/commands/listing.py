@@ -78,9 +78,9 @@ def failures(app: App, as_json: bool) -> None:
 @json_option
 @pass_app
 def triggers(app: App, include_ended: bool, count: int, as_json: bool) -> None:
-    """List triggers by name, each with its last run. First come any that ended in a failure."""
-    failing = () if include_ended else map(app.triggers.get, app.inspection.ended_in_failure())
-    found = list(islice(chain(failing, app.triggers.list(include_ended)), count + 1))
+    """List triggers by name, each with its last run. First come ended ones that need a look."""
+    ended = () if include_ended else map(app.triggers.get, app.inspection.ended_of_note())
+    found = list(islice(chain(ended, app.triggers.list(include_ended)), count + 1))
     if as_json:
         return print_json(found[:count])
     now = app.now()
@@ -92,7 +92,7 @@ def triggers(app: App, include_ended: bool, count: int, as_json: bool) -> None:
             words.trigger_state(trigger.state),
             "" if trigger.state.is_paused else words.clock_time(trigger.next_fire_time),
             words.run_outcome(last_run) if last_run else None,
-            words.trigger_note(trigger, last_run, now),
+            words.trigger_note(trigger, now),
         ]
 
     headers = ["Name", "Job", "When", "State", "Next fire", "Last run", ""]
@@ -106,7 +106,7 @@ def triggers(app: App, include_ended: bool, count: int, as_json: bool) -> None:
 @json_option
 @pass_app
 def runs(app: App, trigger: str, count: int, as_json: bool) -> None:
-    """List a trigger's runs, newest first: did last night's work?"""
+    """List a trigger's runs, the latest fire time first: did last night's work?"""
     found = app.triggers.runs(trigger, count)
     if as_json:
         return print_json(found)
@@ -116,7 +116,8 @@ def runs(app: App, trigger: str, count: int, as_json: bool) -> None:
             words.run_outcome(run),
             words.clock_time(run.ended_at),
             run.failed_job_id or run.job_id,
+            words.why_missed(run),
         ]
         for run in found
     )
-    return print_table(["Scheduled for", "Outcome", "Ended", "Job id"], rows, "No runs yet.")
+    return print_table(["Scheduled for", "Outcome", "Ended", "Job id", ""], rows, "No runs yet.")

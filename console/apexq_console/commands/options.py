@@ -62,6 +62,9 @@ filters = _together(
     click.option("--since", help="Created from a date or time on, or from so long ago: 2h."),
     click.option("--until", help="Likewise."),
 )
+finish_within = click.option(
+    "--finish-within", metavar="DURATION", help="Report a fire time that has no ok run by then."
+)
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 timing = _together(
     click.option("--cron", metavar="EXPRESSION"),

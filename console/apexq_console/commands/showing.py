@@ -112,7 +112,6 @@ def _show_error(error: JobError, is_whole: bool) -> None:
 def _show_trigger(app: App, trigger: TriggerRecord, as_json: bool) -> None:
     if as_json:
         return print_json(trigger)
-    last_run = next(iter(app.triggers.runs(trigger.id, 1)), None)
     return print_facts(
         {
             "Trigger": f"{trigger.name} ({trigger.id}{', declared' if trigger.declared else ''})",
@@ -123,7 +122,7 @@ def _show_trigger(app: App, trigger: TriggerRecord, as_json: bool) -> None:
             "When": f"{trigger.description} ({trigger.zone})",
             "Cron": trigger.cron_expression,
             "State": words.trigger_state(trigger.state),
-            "Note": words.trigger_note(trigger, last_run, app.now()),
+            "Note": words.trigger_note(trigger, app.now()),
             "Open jobs": ", ".join(trigger.blocked_by),
             "Next fire": words.clock_time(trigger.next_fire_time),
             "Previous fire": words.clock_time(trigger.previous_fire_time),
@@ -131,6 +130,7 @@ def _show_trigger(app: App, trigger: TriggerRecord, as_json: bool) -> None:
             "Fired": trigger.times_triggered,
             "Missed": trigger.times_missed,
             "Overlap, misfire": f"{trigger.overlap}, {trigger.misfire}",
+            "Finish within": words.roughly(trigger.finish_within) if trigger.finish_within else "",
             "Starts": words.clock_time(trigger.start_at),
             "Ends": words.clock_time(trigger.end_at),
         }

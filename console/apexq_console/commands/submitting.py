@@ -60,6 +60,7 @@ def batch(app: App, /, job: str, fields: tuple[str, ...], watch: bool, **how: An
 @click.option("--end-at", type=options.time)
 @click.option("--overlap", type=click.Choice(get_args(Overlap)), default="wait", show_default=True)
 @click.option("--misfire", type=click.Choice(get_args(Misfire)), default="once", show_default=True)
+@options.finish_within
 @click.option("--replace", is_flag=True, help="Replace a trigger of that name.")
 @pass_app
 def schedule(app: App, /, name: str, job: str, fields: tuple[str, ...], **how: Any) -> None:
@@ -105,9 +106,10 @@ def run_now(app: App, target: str, scheduled_for: datetime | None, watch: bool) 
 @pass_app
 def backfill(app: App, trigger: str, since: str, until: str, yes: bool) -> None:
     """Run a trigger for each of its past times that has no ok or open run."""
-    span = past_range(since, until, app.triggers.get(trigger).zone, app.now())
+    record = app.triggers.get(trigger)
+    span = past_range(since, until, record.zone, app.now(), ("--since", "--until"))
     if not (times := app.triggers.backfill_times(trigger, *span)):
-        return say("Nothing to run: no fire time in that range lacks an ok or open run.")
+        return say(words.nothing_to_backfill(record, *span))
     for time in times:
         click.echo(f"{time:%a} {words.clock_time(time)}", err=True)
     if yes or click.confirm(f"Start {words.plural(len(times), 'run')}?", abort=True, err=True):

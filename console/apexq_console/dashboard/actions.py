@@ -45,7 +45,7 @@ def _pause(app: App, trigger_id: str, _: str) -> str:
 
 def _resume(app: App, trigger_id: str, _: str) -> str:
     app.triggers.resume(trigger_id)
-    return f"{app.triggers.get(trigger_id).name} is resumed."
+    return words.resumed(app.triggers.get(trigger_id))
 
 
 def _run_now(app: App, trigger_id: str, _: str) -> str:

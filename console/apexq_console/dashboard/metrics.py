@@ -60,6 +60,7 @@ def _read(app: App) -> list[Metric]:
         *_beats(health),
         _outcomes(app, health),
         *_triggers(app),
+        *_troubled(app),
     ]
 
 
@@ -111,8 +112,8 @@ def _limits(app: App, health: Health) -> Iterator[Metric]:
 def _queues(health: Health) -> Iterator[Metric]:
     queues = list(islice(health.queues.items(), MAX_LABELS))
     for name, meaning in {
-        "waiting": "Steps that wait in the queue.",
-        "startable": "Those of them that no pause or throttle holds back.",
+        "waiting": "Ready steps, Holding jobs and the chunks of batches.",
+        "startable": "Those of them that lack only a worker.",
         "running": "Steps that hold a lease.",
         "oldest_seconds": "How long the oldest startable step has waited.",
         "paused": "1 if the queue is paused.",
@@ -164,6 +165,17 @@ def _outcomes(app: App, health: Health) -> Metric:
     for labels, total in sorted(totals.items()):
         family.add_metric(labels, total)
     return family
+
+
+def _troubled(app: App) -> Iterator[Metric]:
+    troubled = app.inspection.troubled_triggers()
+    yield _gauge(
+        "triggers_failing", "Their last time failed or was missed.", troubled.total_failing
+    )
+    yield _gauge("triggers_late", "They are over a minute late to fire.", troubled.total_late)
+    yield _gauge("triggers_overdue", "They have passed finish_within.", troubled.total_overdue)
+    overdue = ((name, 1) for name in troubled.overdue)
+    yield _labelled("trigger_overdue", "1 for each of the latest twenty.", "trigger", overdue)
 
 
 def _triggers(app: App) -> Iterator[Metric]:

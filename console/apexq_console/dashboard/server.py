@@ -22,7 +22,16 @@ from apexq import App
 from apexq.errors import did_you_mean
 from apexq.store.address import is_loopback
 from apexq_console.dashboard import actions, broker, metrics
-from apexq_console.dashboard.pages import job, jobs, limits, overview, schedule, tenants, triggers
+from apexq_console.dashboard.pages import (
+    audit,
+    job,
+    jobs,
+    limits,
+    overview,
+    schedule,
+    tenants,
+    triggers,
+)
 
 _HERE = Path(__file__).parent
 
@@ -41,6 +50,7 @@ ROUTES = [
     url(r"/apexq/limits", limits.LimitsPage, name="apexq.limits"),
     url(r"/apexq/tenants", tenants.TenantsPage, name="apexq.tenants"),
     url(r"/apexq/tenant", tenants.TenantPage, name="apexq.tenant"),
+    url(r"/apexq/audit", audit.AuditPage, name="apexq.audit"),
     url(r"/apexq/action", actions.Action, name="apexq.action"),
     url(r"/apexq/static/(.+)", StaticFileHandler, {"path": _HERE / "static"}, "apexq.static"),
     url(r"/metrics", metrics.Metrics),

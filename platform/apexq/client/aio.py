@@ -106,6 +106,7 @@ class AsyncApp:
         self.resume = _threaded(app.resume)
         self.usage = _threaded(app.usage)
         self.health = _threaded(app.health)
+        self.audit = _threaded(app.audit)
         self.now = _threaded(app.now)
         self.jobs = AsyncJobs(app)
         self.triggers = AsyncTriggers(app.triggers)

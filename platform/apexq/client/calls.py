@@ -200,6 +200,12 @@ def _apply_on_duplicate(options: EnqueueOptions, call: EnqueueCall) -> None:
             raise InvalidJob(f"max_delay is {max_delay!r}; expected at least as long as delay.")
 
 
+def finish_within_ms(given: Duration | None) -> int | None:
+    if given is not None and not duration_ms(given, "finish_within"):
+        raise InvalidJob(f"finish_within is {given!r}; expected a length such as '4h', or None.")
+    return None if given is None else duration_ms(given, "finish_within")
+
+
 def schedule_call(
     name: str,
     timing: Timing,
@@ -211,6 +217,7 @@ def schedule_call(
     start_at: datetime | None = None,
     end_at: datetime | None = None,
     replace: bool = False,
+    finish_within: Duration | None = None,
 ) -> ScheduleCall:
     if "signal" in job.spec:
         raise InvalidJob("A WaitFor cannot be scheduled. Schedule a job that submits its chain.")
@@ -229,6 +236,7 @@ def schedule_call(
             misfire=names.one_of(misfire, "misfire", get_args(Misfire)),
             next=timing.first(now, start or 0),
             gap=gap,
+            finish_within=finish_within_ms(finish_within),
             start_at=start,
             end_at=optional_ms(end_at, "end_at"),
         ),

@@ -45,6 +45,7 @@ class ScheduledOptions(BatchOptions, total=False):
     zone: str
     overlap: Overlap
     misfire: Misfire
+    finish_within: Duration
     tenant: str | int
     tags: Sequence[str]
     enabled: bool
@@ -69,10 +70,17 @@ class Declaration:
     overlap: Overlap = "wait"
     misfire: Misfire = "once"
     is_celery_task: bool = False
+    finish_within: Duration | None = None
 
     def as_call(self, now: int) -> ScheduleCall:
         return calls.schedule_call(
-            self.name, self.timing, self.job, now, overlap=self.overlap, misfire=self.misfire
+            self.name,
+            self.timing,
+            self.job,
+            now,
+            overlap=self.overlap,
+            misfire=self.misfire,
+            finish_within=self.finish_within,
         )
 
 
@@ -88,6 +96,7 @@ class Timetable:
             )
         try:
             _timing(ScheduleEntry.model_validate(options), "UTC")
+            calls.finish_within_ms(options.get("finish_within"))
         except ValidationError as error:
             raise InvalidJob(f"@app.scheduled on {definition.name}: {explain(error)}") from None
         self._decorated[name] = {"job": definition.name, **options}
@@ -129,7 +138,9 @@ class Timetable:
             return None
         require_allowed(timing, settings.limits.sub_hourly_cron)
         job.within(settings.limits.job_bytes or float("inf"))
-        declaration = Declaration(name, timing, job, entry.overlap, entry.misfire)
+        declaration = Declaration(
+            name, timing, job, entry.overlap, entry.misfire, finish_within=entry.finish_within
+        )
         # Judged from 1970, so that a date which has since passed does not stop a later deploy.
         require_fire(timing, declaration.as_call(now=0)["trigger"].get("next"), None)
         return declaration

@@ -107,6 +107,15 @@ class Inspection:
         """The names of the triggers that will never fire again, and whose last run was not ok."""
         return sorted(self._store().triggers.ended_in_failure())
 
+    def ended_of_note(self) -> list[str]:
+        """Those, and the ones whose last run is still open. Lists show these first."""
+        running = self._store().triggers.ended_names(only_running=True)
+        return sorted({*self.ended_in_failure(), *running})
+
+    def ended_trigger_names(self) -> list[str]:
+        """The latest to end come first. A name that is in use again is left out."""
+        return self._store().triggers.ended_names()
+
     def declared_names(self, count: int) -> list[str]:
         return list(islice(sorted(self._store().triggers.declared_names()), count))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any, Unpack, cast, overload
+from typing import Any, Unpack, cast, get_args, overload
 
 from apexq import names
 from apexq.client import calls, chains
@@ -28,12 +28,13 @@ from apexq.integrations.tracing import tracers
 from apexq.jobs.kinds import Batchable, Job, JobRef
 from apexq.jobs.registry import Registry
 from apexq.jobs.signals import signal_json, signal_name
-from apexq.records import Health, Usage
+from apexq.records import AuditEntry, AuditKind, Health, Usage
 from apexq.schedules.timings import When, require_allowed, require_fire, timing_for
 from apexq.settings.schema import Misfire, Overlap, Settings
 from apexq.store import Store
+from apexq.store.audit import MOST_ENTRIES, entry
 from apexq.store.jobs import AbortCall, Call, EnqueueCall, SignalCall
-from apexq.times import MINUTE, SECOND, to_datetime
+from apexq.times import MINUTE, SECOND, Duration, to_datetime
 
 # A tenant that is None by mistake must be refused, and not pause everything.
 _NOT_GIVEN: Any = object()
@@ -112,6 +113,7 @@ class Producer:
         overlap: Overlap = "wait",
         misfire: Misfire = "once",
         replace: bool = False,
+        finish_within: Duration | None = None,
         **placement: Unpack[Placement],
     ) -> str:
         """Make a trigger that runs the job, and return its id."""
@@ -128,6 +130,7 @@ class Producer:
             start_at=start_at,
             end_at=end_at,
             replace=replace,
+            finish_within=finish_within,
         )
         require_fire(timing, call["trigger"].get("next"), call["trigger"].get("end_at"))
         if not collector_for(self):
@@ -140,6 +143,8 @@ class Producer:
         name: str,
         minutes: float,
         scope: int | None = None,
+        *,
+        finish_within: Duration | None = None,
         **placement: Unpack[Placement],
     ) -> str:
         """Make a trigger that runs the batch once, `minutes` from now, and return its id."""
@@ -153,7 +158,13 @@ class Producer:
         )
         return self._submit(
             calls.schedule_call(
-                name, timing, batch.placed(placement), now, overlap="wait", misfire="once"
+                name,
+                timing,
+                batch.placed(placement),
+                now,
+                overlap="wait",
+                misfire="once",
+                finish_within=finish_within,
             )
         )
 
@@ -164,6 +175,8 @@ class Producer:
         within a few seconds, as by a timeout.
         """
         call = AbortCall(op="abort", id=names.label(job_or_trigger, "The id to abort"))
+        if not self._own_scope():  # what a job aborts is part of its work
+            call["audit"] = entry("abort", "job", job_or_trigger, "and stop" if stop else "")
         try:
             self._submit({**call, "stop": True} if stop else call)
         except NotFound:
@@ -171,7 +184,7 @@ class Producer:
                 transaction = self.open_transaction()
                 pending = transaction and transaction.trigger_named(job_or_trigger)
                 trigger_id = pending or self.triggers.get(job_or_trigger).id
-                self._submit(AbortCall(op="abort", id=trigger_id))
+                self._submit({**call, "id": trigger_id})
                 return
             raise
 
@@ -208,6 +221,15 @@ class Producer:
     def health(self) -> Health:
         """The backlog of each queue, and the beats and workers that are alive."""
         return self.store.overview.health(self.registry.queues)
+
+    def audit(
+        self, count: int = 100, *, kind: AuditKind | None = None, target: str | None = None
+    ) -> list[AuditEntry]:
+        """Operators' latest changes, newest first; perhaps only to one kind of thing, or one."""
+        if kind is not None:
+            names.one_of(kind, "kind", get_args(AuditKind))
+        count = min(names.whole_number(count, "count", 1), 2 * MOST_ENTRIES)
+        return self.store.audit.latest(count, kind, target)
 
     def now(self) -> datetime:
         """The time on the one clock that all of the app's processes share."""
@@ -271,7 +293,8 @@ class Producer:
         if (queue is not None) + (job is not None) + (tenant is not _NOT_GIVEN) > 1:
             raise InvalidJob("Several of queue, job and tenant were given; expected one, or none.")
         if tenant is not _NOT_GIVEN:
-            self.store.tenants.change(names.tenant(tenant), {"is_paused": paused})
+            audit = entry("pause" if paused else "resume", "tenant", name := names.tenant(tenant))
+            self.store.tenants.change(name, {"is_paused": paused}, audit)
         elif job is not None:
             is_known = self.registry.get(names.identifier(job, "job")) is not None
             self.store.overview.set_job_paused(job, is_known, paused)

@@ -9,6 +9,7 @@ from apexq.errors import InvalidJob, did_you_mean
 from apexq.jobs.registry import Registry
 from apexq.records import TenantRecord
 from apexq.store import Store
+from apexq.store.audit import entry
 from apexq.times import parse_rate
 
 Tenant = str | int | UUID
@@ -40,7 +41,8 @@ class Tenants:
         if (throttles := plan.get("throttles")) is not None:
             changes["throttles"] = _overrides(throttles)
         known = {name: each.per_tenant for name, each in self._registry.throttles.items()}
-        self._store().tenants.change(names.tenant(tenant), changes, known)
+        name, detail = names.tenant(tenant), ", ".join(f"{k}={v!r}" for k, v in plan.items())
+        self._store().tenants.change(name, changes, entry("plan", "tenant", name, detail), known)
 
     def get(self, tenant: Tenant) -> TenantRecord:
         """A tenant without a plan has the defaults."""

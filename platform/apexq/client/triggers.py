@@ -6,7 +6,7 @@ from itertools import chain
 from typing import TypedDict, Unpack, get_args
 
 from apexq import names
-from apexq.client.calls import require_known
+from apexq.client.calls import finish_within_ms, require_known
 from apexq.client.lookup import Lookup
 from apexq.errors import CronError, InvalidState
 from apexq.records import Run, TriggerRecord, TriggerState
@@ -23,8 +23,8 @@ from apexq.schedules.timings import (
 )
 from apexq.settings.schema import Misfire, Overlap
 from apexq.store import Store
-from apexq.store.triggers import Plan, StoredTrigger
-from apexq.times import find_zone, optional_ms, to_datetime
+from apexq.store.triggers import Plan, Policies, StoredTrigger
+from apexq.times import Duration, find_zone, optional_ms, to_datetime
 
 
 class Changes(TypedDict, total=False):
@@ -32,6 +32,7 @@ class Changes(TypedDict, total=False):
     end_at: datetime | None
     overlap: Overlap
     misfire: Misfire
+    finish_within: Duration | None
 
 
 class Triggers:
@@ -44,7 +45,7 @@ class Triggers:
         return self._read(trigger).record
 
     def runs(self, trigger: str, count: int = 100) -> list[Run]:
-        """The latest runs under the trigger's name, newest first."""
+        """The latest runs under the trigger's name, from the latest fire time back."""
         return self._store().triggers.runs(self._lookup.trigger(trigger), count)
 
     def pause(self, trigger: str) -> None:
@@ -74,14 +75,14 @@ class Triggers:
         require_known(changes, Changes.__annotations__)
         while True:
             read = self._read_live(trigger)
-            overlap = names.one_of(
-                changes.get("overlap", read.overlap), "overlap", get_args(Overlap)
-            )
-            misfire = names.one_of(
-                changes.get("misfire", read.record.misfire), "misfire", get_args(Misfire)
-            )
+            policies = _policies(read.policies, changes)
+            if read.is_celery_task and policies.finish_within:
+                raise InvalidState(
+                    f"{read.record.name!r} is an entry of beat_schedule, whose outcome apexq does "
+                    f"not learn. For finish_within, declare it with @app.scheduled."
+                )
             plan = plan_for(self._store(), read, when, zone, changes)
-            if self._store().triggers.reschedule(read, plan, overlap, misfire):
+            if self._store().triggers.reschedule(read, plan, policies):
                 return
 
     def run_now(self, trigger: str, scheduled_for: datetime | None = None) -> str:
@@ -94,7 +95,7 @@ class Triggers:
         if time and time > store.overview.now():
             raise CronError(f"scheduled_for is {scheduled_for}; expected a time that has passed.")
         times = None if time is None else [time]
-        return store.triggers.run_now(read.record.id, names.new_id("run"), times)[0]
+        return store.triggers.run_now(read, names.new_id("run"), times)[0]
 
     def backfill(self, name: str, since: datetime, until: datetime) -> builtins.list[str]:
         """Run each fire time in that range which has no ok or open run, oldest first.
@@ -105,7 +106,7 @@ class Triggers:
         if not (times := self._fire_times(read, since, until)):
             return []
         request = names.new_id("run")
-        return self._store().triggers.run_now(read.record.id, request, times, is_backfill=True)
+        return self._store().triggers.run_now(read, request, times, is_backfill=True)
 
     def backfill_times(
         self, name: str, since: datetime, until: datetime
@@ -165,6 +166,16 @@ def plan_for(
         return None
     require_fire(timing, read.next or now, end_at)
     return Plan(timing, start_at, end_at, None)
+
+
+def _policies(before: Policies, changes: Changes) -> Policies:
+    return Policies(
+        names.one_of(changes.get("overlap", before.overlap), "overlap", get_args(Overlap)),
+        names.one_of(changes.get("misfire", before.misfire), "misfire", get_args(Misfire)),
+        finish_within_ms(changes["finish_within"])
+        if "finish_within" in changes
+        else before.finish_within,
+    )
 
 
 def _timing_of(read: StoredTrigger) -> Timing:

@@ -40,9 +40,10 @@ def fire_times(timing: Timing, first: int, last: int, known_fire: int | None) ->
     times: list[int] = []
     while time is not None and time <= last:
         if len(times) == MOST_TIMES:
+            end = to_datetime(times[-1], timing.zone)
             raise LimitExceeded(
                 f"The range has over {MOST_TIMES:,} fire times, the most for one backfill. "
-                f"End it at {to_datetime(times[-1], timing.zone)}, and go on from there."
+                f"End it at {end:%Y-%m-%d %H:%M:%S}, and go on from there."
             )
         times.append(time)
         time = timing.after(time)

@@ -112,6 +112,7 @@ class ScheduleEntry(Section):
     zone: Zone | None = None
     overlap: Overlap = "wait"
     misfire: Misfire = "once"
+    finish_within: Any = None
     priority: int | None = Field(None, ge=-100, le=100)
     tenant: str | int | None = None
     queue: QueueName | None = None

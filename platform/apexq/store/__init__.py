@@ -4,6 +4,7 @@ Each Lua script in lua/transitions and lua/queries stands behind one typed metho
 """
 
 from apexq.store.address import RedisAddress
+from apexq.store.audit import AuditStore
 from apexq.store.connection import Connection
 from apexq.store.jobs import JobStore
 from apexq.store.overview import Overview
@@ -25,6 +26,7 @@ class Store:
         self.turns = TurnStore(connection)
         self.receipts = ReceiptStore(connection)
         self.upkeep = UpkeepStore(connection)
+        self.audit = AuditStore(connection)
         self.overview = Overview(connection)
 
 

@@ -160,6 +160,8 @@ class Connection:
         formats = f"in format {found['format']}, and this release reads format {found['supported']}"
         if found["format"] > found["supported"]:
             raise UnsuitableStore(f"{holds} {formats}. Upgrade apexq here.")
+        if "closed" in found:
+            raise UnsuitableStore(f"{holds}, but is closed. {found['closed']}")
         if found["rebuilding"]:
             raise UpgradePending(
                 f"{holds}, which is being upgraded or repaired. Try again shortly, and see that a "

@@ -20,6 +20,7 @@ from apexq.records import (
     StageMember,
     Wait,
 )
+from apexq.store.audit import Entry, entry
 from apexq.store.connection import Connection, Reply
 from apexq.store.refusals import error_for
 from apexq.times import optional_datetime, to_datetime
@@ -61,6 +62,7 @@ class TriggerSpec(TypedDict):
     start_at: NotRequired[int]
     end_at: NotRequired[int]
     declared: NotRequired[str]
+    finish_within: NotRequired[int]
     celery: NotRequired[bool]
     paused: NotRequired[bool]
 
@@ -80,6 +82,7 @@ class AbortCall(TypedDict):
     id: str
     reason: NotRequired[str]
     stop: NotRequired[bool]
+    audit: NotRequired[Entry]
 
 
 class SignalCall(TypedDict):
@@ -198,15 +201,22 @@ class JobStore:
             offset += len(page)
 
     def retry(self, job_id: str, request: str, failures: int) -> None:
-        self._connection.transition("retry", id=job_id, request=request, failures=failures or None)
+        self._connection.transition(
+            "retry",
+            id=job_id,
+            request=request,
+            failures=failures or None,
+            audit=entry("retry", "job", job_id),
+        )
 
     def end_delay(self, job_id: str, request: str) -> bool:
-        reply = self._connection.transition("end_delay", id=job_id, request=request)
-        return bool(reply["had_delay"])
+        audit = entry("run now", "job", job_id)
+        reply = self._connection.transition("end_delay", id=job_id, request=request, audit=audit)
+        return "had_no_effect" not in reply
 
     def purge(self, before: int) -> int:
-        purged = 0
-        while (page := self._connection.transition("purge", before=before))["more"]:
+        purged, audit = 0, entry("purge", "jobs", detail=f"ended before {to_datetime(before)}")
+        while (page := self._connection.transition("purge", before=before, audit=audit))["more"]:
             purged += page["purged"]
         return purged
 
@@ -222,7 +232,8 @@ class JobStore:
     def move(
         self, job_id: str, to: Literal["front", "end", "before", "after"], other: str | None = None
     ) -> None:
-        self._connection.transition("move", id=job_id, to=to, other=other)
+        audit = entry("move", "job", job_id, f"{to} {other}" if other else f"to the {to}")
+        self._connection.transition("move", id=job_id, to=to, other=other, audit=audit)
 
     def record(self, job: Reply) -> JobRecord:
         refusal = job.get("no_retry")
@@ -279,5 +290,6 @@ def job_error(stored: Reply) -> JobError:
         message=stored["message"],
         traceback=stored.get("traceback", ""),
         at=to_datetime(stored["at"]),
+        scheduled_for=optional_datetime(stored.get("scheduled_for")),
         records=json_of(stored["records"]) if "records" in stored else None,
     )

@@ -22,6 +22,7 @@ from apexq.records import (
     Throughput,
     Usage,
 )
+from apexq.store.audit import entry
 from apexq.store.connection import Connection, Reply
 from apexq.times import HOUR, SECOND, optional_datetime, to_datetime
 
@@ -60,10 +61,15 @@ class Overview:
 
     def set_paused(self, queue: str, paused: bool) -> None:
         """The queue "*" stands for everything."""
-        self._connection.transition("pause", queue=queue, paused=paused)
+        verb = "pause" if paused else "resume"
+        audit = entry(verb, "app") if queue == "*" else entry(verb, "queue", queue)
+        self._connection.transition("pause", queue=queue, paused=paused, audit=audit)
 
     def set_job_paused(self, name: str, is_known: bool, paused: bool) -> None:
-        self._connection.transition("pause", job=name, is_known=is_known, paused=paused)
+        audit = entry("pause" if paused else "resume", "job_name", name)
+        self._connection.transition(
+            "pause", job=name, is_known=is_known, paused=paused, audit=audit
+        )
 
     def usage(self, by_job: bool = True) -> Usage:
         reply = self._connection.query("usage")
@@ -138,12 +144,15 @@ class Overview:
             queues={name: queue_health(name) for name in queues},
             throttles={name: _throttle(each) for name, each in sorted(reply["throttles"].items())},
             waiting_by_job=Counts(sum(by_job, Counter[str]()).most_common()),
-            waiting_by_tenant=_ranking(reply["tenants"]),
+            waiting_by_tenant=Counts(
+                Counter(dict(sorted(reply["tenants"].items()))).most_common(10)
+            ),
             delayed=reply["delayed"],
             held_for_quota=reply["held_for_quota"],
             held_for_memory=reply["held_for_memory"],
             in_doubt=_in_doubt(reply),
             memory=Gauge(reply["memory_used"], reply["memory_max"] or None),
+            history_cut_at=optional_datetime(reply.get("history_cut")),
             beats=_live_beats(reply),
             workers=_live_workers(reply),
             last_tick_at=optional_datetime(reply.get("last_tick")),

@@ -1,12 +1,13 @@
 """Finding jobs, and acting on all that are found. Each call to Redis does one page."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from apexq.errors import ApexqError
 from apexq.records import FailureGroup, JobRecord
+from apexq.store.audit import entry
 from apexq.store.connection import Connection
 from apexq.store.jobs import JobStore
 from apexq.store.refusals import error_for
@@ -95,11 +96,12 @@ class SearchStore:
         """Yields the tally so far after each page."""
         tally = Tally(0, None)
         how = {"action": action, "request": request, "failures": failures or None}
+        audit = entry(action, "jobs", detail=_in_words(query.filter))
         for found, _ in self._pages(query, count=200, ids_only=True):
             ids = [job_id for job_id, _ in found]
             while ids:
                 reply = self._connection.transition(
-                    "act_on_many", ids=ids, filter=query.filter, **how
+                    "act_on_many", ids=ids, filter=query.filter, audit=audit, **how
                 )
                 why = error_for(reply["why"]) if "why" in reply else tally.why
                 ids, tally = ids[reply["seen"] :], Tally(tally.done + reply["done"], why)
@@ -118,3 +120,11 @@ class SearchStore:
             yield reply["found"], int(reply["rest"])
             query = query.beyond(int(reply["rest"]))
         yield reply["found"], None
+
+
+def _in_words(filter: Mapping[str, Any]) -> str:
+    named = {name: value for name, value in filter.items() if isinstance(value, str)}
+    parts = [f"{name} {value}" for name, value in named.items()]
+    if "created" in filter:
+        parts.append("within a range of times")
+    return ", ".join([*parts, " or ".join(filter.get("statuses", ()))])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from apexq.records import TenantRecord
+from apexq.store.audit import Entry
 from apexq.store.connection import Connection, Reply
 
 
@@ -11,11 +12,15 @@ class TenantStore:
         self._connection = connection
 
     def change(
-        self, tenant: str, changes: Mapping[str, object], known_throttles: Mapping[str, bool] = {}
+        self,
+        tenant: str,
+        changes: Mapping[str, object],
+        audit: Entry,
+        known_throttles: Mapping[str, bool] = {},
     ) -> None:
         """`changes` has parts of a Plan of plans.lua. False puts a part back to its default."""
         self._connection.transition(
-            "plan", tenant=tenant, changes=changes, known_throttles=known_throttles
+            "plan", tenant=tenant, changes=changes, known_throttles=known_throttles, audit=audit
         )
 
     def get(self, tenant: str) -> TenantRecord:

@@ -9,8 +9,9 @@ from apexq.errors import CronError
 from apexq.jobs.values import json_of
 from apexq.records import Run, TriggerRecord, TriggerState
 from apexq.schedules.timings import CronTiming, DelayTiming, Timing, dump_timing, load_timing
+from apexq.store.audit import Entry, entry
 from apexq.store.connection import Connection, Reply, present
-from apexq.times import optional_datetime, to_datetime
+from apexq.times import MILLISECOND, format_duration, optional_datetime, to_datetime
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class StoredTrigger:
     next: int | None
     start_at: int | None
     end_at: int | None
-    overlap: str  # as it was chosen, though a fixed delay waits
+    policies: "Policies"  # with overlap as it was chosen, though a fixed delay waits
     is_paused: bool
     has_ended: bool
     is_celery_task: bool
@@ -41,10 +42,22 @@ class Plan(NamedTuple):
 class Troubled(NamedTuple):
     """The names of the first few triggers that need attention, and how many there are."""
 
-    failing: list[str]  # their latest run was not ok
+    failing: list[str]  # their latest fire time was missed, or its run was not ok
+    overdue: list[str]  # by their finish_within
     late: list[str]  # by over a minute, or in error
     total_failing: int
+    total_overdue: int
     total_late: int
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({*self.failing, *self.overdue, *self.late})
+
+
+class Policies(NamedTuple):
+    overlap: str
+    misfire: str
+    finish_within: int | None
 
 
 class TriggerStore:
@@ -75,10 +88,9 @@ class TriggerStore:
 
     def troubled(self) -> Troubled:
         reply = self._connection.query("troubled")
-        failing, late = reply["failing"], reply["late"]
-        return Troubled(
-            sorted(failing["names"]), sorted(late["names"]), failing["total"], late["total"]
-        )
+        kinds = [reply[kind] for kind in ("failing", "overdue", "late")]
+        names, totals = [sorted(each["names"]) for each in kinds], [each["total"] for each in kinds]
+        return Troubled._make([*names, *totals])
 
     def ended_in_failure(self) -> Iterator[str]:
         page: Reply = {"offset": 0}
@@ -86,53 +98,86 @@ class TriggerStore:
             page = self._connection.query("ended_failing", offset=page["offset"])
             yield from page["names"]
 
+    def ended_names(self, only_running: bool = False) -> list[str]:
+        return list(self._connection.query("ended_names", only_running=only_running)["names"])
+
     def declared_names(self) -> list[str]:
         return list(self._connection.query("declared")["names"])
 
     def runs(self, id_or_name: str, count: int) -> list[Run]:
         reply = self._connection.query("trigger", trigger=id_or_name, runs=count)
-        zone = _stored(reply["trigger"]).record.zone
-        return [_run(run, zone) for run in reply["runs"]]
+        read = _stored(reply["trigger"])
+        return [_run(run, read.record.zone, read.policies.finish_within) for run in reply["runs"]]
 
     # The next four are false if the trigger has changed since it was read.
 
     def pause(self, trigger: StoredTrigger) -> bool:
-        return self._amend(trigger, paused=True)
+        return self._amend(trigger, _audit("pause", trigger), paused=True)
 
     def resume(self, trigger: StoredTrigger, next_fire: int | None, passed: int | None) -> bool:
-        return self._amend(trigger, paused=False, restart=present(next=next_fire, passed=passed))
+        restart = present(next=next_fire, passed=passed)
+        return self._amend(trigger, _audit("resume", trigger), paused=False, restart=restart)
 
-    def reschedule(
-        self, trigger: StoredTrigger, plan: Plan | None, overlap: str, misfire: str
-    ) -> bool:
+    def reschedule(self, trigger: StoredTrigger, plan: Plan | None, policies: Policies) -> bool:
         changes: dict[str, object] = {}
-        if (overlap, misfire) != (trigger.overlap, trigger.record.misfire):
-            changes["policies"] = {"overlap": overlap, "misfire": misfire}
+        if policies != trigger.policies:
+            changes["policies"] = present(**policies._asdict())
         if plan:
             timing, start_at, end_at, next_fire = plan
             gap = timing.gap if isinstance(timing, DelayTiming) else None
             stored = {"timing": dump_timing(timing), "zone": timing.zone}
             changes["plan"] = present(**stored, gap=gap, start_at=start_at, end_at=end_at)
             changes["restart"] = None if next_fire is None else {"next": next_fire}
-        return not changes or self._amend(trigger, **changes)
+        audit = _audit("reschedule", trigger, _differences(trigger, plan, policies))
+        return not changes or self._amend(trigger, audit, **changes)
 
     def rewind(self, trigger: StoredTrigger, next_fire: int | None) -> bool:
-        return self._amend(trigger, rewind=True, restart=present(next=next_fire))
+        return self._amend(trigger, None, rewind=True, restart=present(next=next_fire))
 
     def run_now(
-        self, trigger_id: str, request: str, times: Sequence[int] | None, is_backfill: bool = False
+        self,
+        trigger: StoredTrigger,
+        request: str,
+        times: Sequence[int] | None,
+        is_backfill: bool = False,
     ) -> list[str]:
+        ends = dict.fromkeys([times[0], times[-1]] if times else ())
+        span = " to ".join(str(to_datetime(time, trigger.record.zone)) for time in ends)
         reply = self._connection.transition(
-            "run_now", id=trigger_id, request=request, times=times, is_backfill=is_backfill
+            "run_now",
+            id=trigger.record.id,
+            request=request,
+            times=times,
+            is_backfill=is_backfill,
+            audit=_audit("backfill" if is_backfill else "run now", trigger, span),
         )
         return list(reply["ids"])
 
     def unrun(self, name: str, times: Sequence[int]) -> list[int]:
         return list(self._connection.query("unrun", name=name, times=times)["times"])
 
-    def _amend(self, trigger: StoredTrigger, **changes: object) -> bool:
+    def _amend(self, trigger: StoredTrigger, audit: Entry | None, **changes: object) -> bool:
         guard = {"id": trigger.record.id, "name": trigger.record.name, "revision": trigger.revision}
-        return "changed" not in self._connection.transition("amend", **guard, **changes)
+        reply = self._connection.transition("amend", **guard, **changes, audit=audit)
+        return "changed" not in reply
+
+
+def _audit(action: str, trigger: StoredTrigger, detail: str = "") -> Entry:
+    return entry(action, "trigger", trigger.record.name, detail)
+
+
+def _differences(trigger: StoredTrigger, plan: Plan | None, policies: Policies) -> str:
+    def facts(timing: Timing | None, start: int | None, end: int | None, of: Policies) -> Reply:
+        return of._asdict() | {
+            "timing": timing and f"{timing.describe()} ({timing.zone})",
+            "start_at": optional_datetime(start),
+            "end_at": optional_datetime(end),
+            "finish_within": of.finish_within and format_duration(of.finish_within),
+        }
+
+    planned = (trigger.timing, trigger.start_at, trigger.end_at)
+    old, new = facts(*planned, trigger.policies), facts(*(plan[:3] if plan else planned), policies)
+    return "; ".join(f"{name}: {old[name]} → {new[name]}" for name in new if new[name] != old[name])
 
 
 @lru_cache(maxsize=4096)
@@ -151,6 +196,7 @@ def _stored(view: Reply) -> StoredTrigger:
     job = trigger.get("job", {})
     timing, description = _read_timing(view.get("timing", ""))
     zone = timing.zone if timing else "UTC"
+    within = trigger.get("finish_within")
     record = TriggerRecord(
         id=trigger["id"],
         name=trigger["name"],
@@ -177,6 +223,9 @@ def _stored(view: Reply) -> StoredTrigger:
         times_missed=trigger.get("times_missed", 0),
         start_at=optional_datetime(trigger.get("start_at"), zone),
         end_at=optional_datetime(trigger.get("end_at"), zone),
+        finish_within=within and within * MILLISECOND,
+        trouble=_run(view["trouble"], zone, within) if "trouble" in view else None,
+        overdue_for=optional_datetime(view.get("overdue"), zone),
     )
     return StoredTrigger(
         record=record,
@@ -186,7 +235,7 @@ def _stored(view: Reply) -> StoredTrigger:
         next=trigger.get("next"),
         start_at=trigger.get("start_at"),
         end_at=trigger.get("end_at"),
-        overlap=trigger.get("overlap", "wait"),
+        policies=Policies(trigger.get("overlap", "wait"), record.misfire, within),
         is_paused="paused" in trigger,
         has_ended="ended" in trigger,
         is_celery_task="celery" in trigger,
@@ -208,8 +257,9 @@ def _state(trigger: Reply, is_running: bool) -> TriggerState:
     return TriggerState.EXECUTING if is_running else TriggerState.WAITING
 
 
-def _run(run: Reply, zone: str) -> Run:
-    has_outcome = "ended" in run and "job_id" in run
+def _run(run: Reply, zone: str, finish_within: int | None) -> Run:
+    has_outcome = "not_ok" in run and ("ended" in run or "job_id" not in run)
+    took = run.get("ended", 0) - run["scheduled_for"]
     return Run(
         scheduled_for=to_datetime(run["scheduled_for"], zone),
         job_id=run.get("job_id"),
@@ -217,4 +267,6 @@ def _run(run: Reply, zone: str) -> Run:
         ok=False if "missed" in run else run["not_ok"] == 0 if has_outcome else None,
         missed=run.get("missed", 0),
         failed_job_id=next(iter(run.get("culprits", ())), None),
+        missed_because=run.get("reason"),
+        is_late=finish_within is not None and took > finish_within,
     )

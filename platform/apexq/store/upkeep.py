@@ -1,5 +1,6 @@
 """A beat's side of the store: the lock, firing, and the duties that keep work moving."""
 
+import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,9 +8,17 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import redis
 
+from apexq.logs import EventLog
 from apexq.settings.schema import Limits, Retention
 from apexq.store.connection import Connection, Reply, limits_for_lua, present
 from apexq.store.jobs import ScheduleCall
+
+log = EventLog("apexq.store")
+
+HISTORY_CUT = (
+    "Redis is past 70% of its memory, so the records of ok jobs go after an hour, and not after "
+    "retention.ok_jobs. Give it more memory, or lower retention.max_jobs."
+)
 
 
 @dataclass(frozen=True)
@@ -67,6 +76,7 @@ class UpkeepStore:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self._next_warning = 0.0
 
     def check_in(self, beat: str, digest: str, problem: str | None, lock: int, lease: int) -> Tick:
         about = present(digest=digest, problem=problem, silence=2 * lock)
@@ -99,6 +109,9 @@ class UpkeepStore:
     def trim(self, retention: Retention, clock: int | None = None) -> bool:
         """With `clock`, the caller's own time, a record must be old by that too."""
         reply = self._connection.transition("trim", clock=clock, **retention.model_dump())
+        if "cut" in reply and time.monotonic() > self._next_warning:
+            self._next_warning = time.monotonic() + 3600
+            log(logging.WARNING, "history.cut", problem=HISTORY_CUT)
         return bool(reply["more"])
 
     def rewind(self, lease: int) -> bool:

@@ -44,7 +44,7 @@ class TimingForm:
         return cls(
             {
                 "zone": record.zone,
-                "overlap": trigger.overlap,
+                "overlap": trigger.policies.overlap,
                 "misfire": record.misfire,
                 "start": _as_text(record.start_at, time.min),
                 "end": _as_text(record.end_at, _END_OF_DAY),

@@ -6,6 +6,7 @@ from typing import Any
 
 from apexq import App, Usage
 from apexq.records import Health
+from apexq.store.upkeep import HISTORY_CUT
 from apexq.times import HOUR, MINUTE
 from apexq_console import words
 from apexq_console.dashboard.charts import throughput_charts
@@ -26,7 +27,7 @@ class OverviewPage(Handler):
         usage, troubled = inspection.usage_totals(), inspection.troubled_triggers()
         total_groups, groups = inspection.failures()
         concerns = list(_concerns(health, usage, inspection.damage()[0]))
-        names = sorted({*troubled.failing, *troubled.late})
+        names = troubled.names
         hour, day = (
             inspection.throughput(health.now, MINUTE, 60),
             inspection.throughput(health.now, HOUR, 24),
@@ -72,5 +73,7 @@ def _concerns(health: Health, usage: Usage, damaged: int) -> Iterator[str]:
         yield f"{quota.used / quota.limit:.0%} of the daily quota is used. Limits shows by whom."
     if health.held_for_memory:
         yield "Redis is nearly full, so some work waits. Purge ended jobs, or give it more memory."
+    if health.is_cutting_history:
+        yield HISTORY_CUT
     if damaged:
         yield "Some stored data was found damaged. `apexq doctor` says what, and what to do."

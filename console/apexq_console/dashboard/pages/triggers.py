@@ -5,11 +5,12 @@ from contextlib import suppress
 from typing import Any
 
 from apexq import App, CronError, InvalidState, LimitExceeded, NotFound, Run, TriggerRecord
+from apexq_console import words
 from apexq_console.dashboard.handler import Handler
 from apexq_console.dashboard.pages import PAGE
 from apexq_console.typed_values import past_range
 
-_RUNS_IN_STRIP = 10
+_RUNS_IN_STRIP, _CHANGES = 10, 10
 
 
 def with_runs(app: App, names: Iterable[str]) -> list[tuple[TriggerRecord, list[Run]]]:
@@ -28,14 +29,18 @@ class TriggersPage(Handler):
 
     def _read(self, app: App) -> dict[str, Any]:
         search, offset = self.text("q").strip(), self.number("offset")
-        ended, wanted = app.inspection.ended_in_failure(), search.casefold()
-        live = sorted(app.inspection.trigger_names(), key=str.casefold)
-        names = [name for name in (*ended, *live) if wanted in name.casefold()]
+        names = [name for name in self._names(app) if search.casefold() in name.casefold()]
         return {
             "triggers": with_runs(app, names[offset : offset + PAGE]),
             "search": search,
             "pages": self.by_offset("offset", PAGE, len(names) > offset + PAGE),
         }
+
+    def _names(self, app: App) -> list[str]:
+        if self.text("ended"):
+            return app.inspection.ended_trigger_names()
+        live = sorted(app.inspection.trigger_names(), key=str.casefold)
+        return [*app.inspection.ended_of_note(), *live]
 
 
 class TriggerPage(Handler):
@@ -47,13 +52,19 @@ class TriggerPage(Handler):
         def read(app: App) -> dict[str, Any]:
             trigger = app.triggers.get(app.triggers.get(id_or_name).name)
             backfill = self.text("since") and self._backfill(app, trigger)
-            return {"trigger": trigger, "runs": app.triggers.runs(trigger.id), "backfill": backfill}
+            return {
+                "trigger": trigger,
+                "runs": app.triggers.runs(trigger.id),
+                "backfill": backfill,
+                "entries": app.audit(_CHANGES, kind="trigger", target=trigger.name),
+            }
 
         await self.show("trigger", read)
 
     def _backfill(self, app: App, trigger: TriggerRecord) -> dict[str, Any]:
         try:
             span = past_range(self.text("since"), self.text("until"), trigger.zone, self.health.now)
-            return {"times": app.triggers.backfill_times(trigger.id, *span)}
+            times = app.triggers.backfill_times(trigger.id, *span)
+            return {"times": times, "nothing": words.nothing_to_backfill(trigger, *span)}
         except (CronError, InvalidState, LimitExceeded) as error:
             return {"error": str(error)}

@@ -5,11 +5,15 @@
 -- test kit sends one). The reply is JSON. Long texts can follow the JSON in both directions as
 -- `attachments`, because Redis would take three times as long to escape or parse them.
 --
+-- The argument `audit` is an entry for the audit trail. It is recorded unless the script refuses,
+-- or replies with `changed` or `had_no_effect`.
+--
 -- A script's file returns its function. It may also return a second one, which names the records
 -- that the script will read, so that one command can fetch them all.
 
 require('pipeline')
 
+local audit = require('core.audit')
 local call = require('runtime.call')
 local damage = require('runtime.damage')
 local db = require('runtime.db')
@@ -41,12 +45,16 @@ end
 
 local function is_open_to(born)
   local found = call.state
-  return found and found.format == state.FORMAT and found.born == born and not found.rebuild
+  return found and found.format == state.FORMAT and found.born == born
+    and not (found.rebuild or found.closed)
 end
 
 local function run_and_commit(script, args)
   local reply = script(args)
   if call.may_write and not reply.refused then
+    if args.audit and not (reply.changed or reply.had_no_effect) then
+      audit.record(args.audit)
+    end
     deferred.run()
     lines.settle()
     jobs.update_status_indexes()

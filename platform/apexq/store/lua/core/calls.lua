@@ -7,6 +7,7 @@
 --
 -- If something that exists will stand for a call, the check sets the call's `answer` to its id.
 
+local audit = require('core.audit')
 local call = require('runtime.call')
 local hooks = require('core.hooks')
 local jobs = require('core.jobs')
@@ -98,6 +99,9 @@ function abort.apply(request)
   local job = jobs.get(request.id)
   if not hooks.ask('abort', request, job) and job and not job.ended then
     lifecycle.conclude(job, 'Aborted', request.reason)
+    if request.audit then
+      audit.record(request.audit)
+    end
   end
 end
 

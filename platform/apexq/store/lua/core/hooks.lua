@@ -11,6 +11,7 @@ local NAMES = {
   'reopened', -- (job) it is retried, or put back into its chain
   'deleted', -- (job)
   'errored', -- (job, failure) a final error was recorded
+  'alarm', -- (failure) error handlers are to hear of something that is no job's own error
   'name_unused', -- (name) the last job of that name was deleted
 
   -- A step's life.
@@ -31,6 +32,7 @@ local NAMES = {
   -- Lines and their gates.
   'holds_tier', -- (tier) asks: a Wait, if all ready steps of this tier are to read as Holding
   'still_needed', -- (enough) asks: how many executions the work that is under way still needs
+  'unopened', -- (add) calls add(job, steps) for the steps that a job has yet to open
   'parked', -- (line, closed)
   'emptied', -- (line) it has lost its last step
   'paused', -- () a queue, a job or a tenant was paused or resumed, or a plan was changed

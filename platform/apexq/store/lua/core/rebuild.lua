@@ -32,6 +32,7 @@ key.define_indexes({
 ---@field phase string
 ---@field lease integer how long a lease lasts
 ---@field repairing_since? integer not set for an upgrade
+---@field is_restore? true the records have come from a backup
 ---@field cursor? string of SCAN; nil once that has come to its end
 ---@field process? string the one that gave the cursors
 ---@field keys? string[] those that SCAN gave, and that are yet to be visited
@@ -185,6 +186,7 @@ local function index_steps(job)
     call.work_left = call.work_left - 0.5
     counters.reach('sequence', step.order or 0)
     steps.index(job, step)
+    steps.count_held(job, step.state, 1)
     is_settled = is_settled and steps.is_known_state(step.state)
   end
   if not is_settled then

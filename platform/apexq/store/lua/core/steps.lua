@@ -14,6 +14,10 @@ local lines = require('core.lines')
 local waits = require('core.waits')
 
 key.define_records({'steps:'}) -- <job id> hash: chunk number -> Step, while it is open
+key.define_indexes({
+  'held', -- hash: <queue>:<job name> -> how many steps wait and read as Holding
+  'tenant_held', -- zset: tenant by the same
+})
 
 ---@class Step
 ---@field kind 'execute'|'start'|'chunk'|'finish'|'finalize'
@@ -69,6 +73,17 @@ function steps.index(job, step)
   end
 end
 
+-- Keeps the totals that backlog.lua reads. A batch that has begun is counted from its record.
+function steps.count_held(job, state, amount)
+  local wait = waits.named[state]
+  if wait and not (wait.is_queued or job.total or job.free) then
+    db.add(key.held, job.queue .. ':' .. job.name, amount)
+    if job.tenant then
+      db.add_score(key.tenant_held, job.tenant, amount)
+    end
+  end
+end
+
 local function count_chunks(job, from, to)
   local chunks = job.chunks or {}
   if to then
@@ -85,14 +100,20 @@ function steps.move(job, step, to)
   local from, wait = step.state, waits.named[step.state]
   if from == 'ready' then
     lines.remove(lines.of(job, step), steps.id(job, step))
-  elseif wait and wait.leave then
-    wait.leave(job, step)
+  elseif wait then
+    steps.count_held(job, from, -1)
+    if wait.leave then
+      wait.leave(job, step)
+    end
   end
   step.state = to
   if step.chunk then
     count_chunks(job, from, to)
   end
   if to and to ~= 'running' then
+    if to ~= 'ready' then
+      steps.count_held(job, to, 1)
+    end
     steps.index(job, step)
   end
   hooks.run('moved', job, step, from, to)

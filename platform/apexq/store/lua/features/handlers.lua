@@ -24,12 +24,13 @@ local function public(failure)
   return {
     job_id = failure.job_id, job = failure.job, phase = failure.phase, chunk = failure.chunk,
     type = failure.type, message = failure.message, traceback = failure.traceback, at = failure.at,
-    type_path = failure.type_path,
+    type_path = failure.type_path, scheduled_for = failure.scheduled_for,
   }
 end
 
+---@param about? Job
 local function create(about, definition, arguments, origin, has_failed)
-  local seed = about.id .. db.as_text(counters.next_order())
+  local seed = (about and about.id or '') .. db.as_text(counters.next_order())
   origin.free = true
   local job, step = lifecycle.create({
     id = 'job_' .. redis.sha1hex(seed):sub(1, 20), args = arguments, origin = origin,
@@ -38,18 +39,28 @@ local function create(about, definition, arguments, origin, has_failed)
       priority = definition.priority, expires = definition.expires,
     },
   }, about)
-  job.depth, job.failures = about.depth, has_failed and (about.failures or 0) + 1 or nil
+  if about then
+    job.depth, job.failures = about.depth, has_failed and (about.failures or 0) + 1 or nil
+  end
   steps.admit(job, step)
   return job
 end
 
-hooks.on('errored', function(job, failure)
-  local set = not job.from_handler and (definitions.own() or definitions.latest(job.name))
+local function tell_handlers(failure, job)
+  local set = definitions.own() or definitions.latest(job and job.name or failure.job)
   for _, name in ipairs(set and set.handlers or {}) do
     local arguments = cjson.encode({error = public(failure)})
     create(job, set.jobs[name], arguments, {from_handler = true}, true).max_depth = nil
   end
+end
+
+hooks.on('errored', function(job, failure)
+  if not job.from_handler then
+    tell_handlers(failure, job)
+  end
 end)
+
+hooks.on('alarm', tell_handlers)
 
 local function cause_of_ending(job)
   if job.status == 'Aborted' then

@@ -2,13 +2,14 @@
 
 local backlog = require('core.backlog')
 local call = require('runtime.call')
-local db = require('runtime.db')
+local counters = require('core.counters')
 local hooks = require('core.hooks')
 local key = require('runtime.keys')
 local leases = require('core.leases')
 local pressure = require('runtime.pressure')
 local processes = require('core.processes')
 local salvage = require('core.salvage')
+local waiting = require('core.waiting')
 local wakes = require('core.wakes')
 
 local function queues()
@@ -19,9 +20,9 @@ local function queues()
     local since = oldest and oldest.since
     by_name[name] = {by_job = {}, running = 0, startable = startable, oldest = since}
   end
-  for _, entry in ipairs(backlog.all()) do
-    local by_job = (by_name[entry.line.queue] or {by_job = {}}).by_job
-    by_job[entry.line.name] = (by_job[entry.line.name] or 0) + entry.steps
+  for name, by_job in pairs(waiting.by_queue()) do
+    by_name[name] = by_name[name] or {running = 0}
+    by_name[name].by_job = by_job
   end
   for _, lease in ipairs(leases.all()) do
     local queue = by_name[lease.queue] or {running = 0}
@@ -37,10 +38,11 @@ return function()
     queues = queues(),
     paused = call.state.paused,
     paused_jobs = call.state.paused_jobs,
-    tenants = db.top_ten(key.tenant_backlog),
+    tenants = waiting.of_leading_tenants(),
     held_for_memory = 0,
     memory_used = measured.used,
     memory_max = measured.max,
+    history_cut = counters.get().history_cut,
     beats = processes.live(key.beats),
     workers = processes.live(key.workers),
     lock_holder = processes.lock_holder(),

@@ -3,17 +3,17 @@
 -- In:  tenant, for that one alone; or after, for a page of those with a plan whose names follow it
 -- Out: tenants
 
-local backlog = require('core.backlog')
 local call = require('runtime.call')
 local db = require('runtime.db')
 local key = require('runtime.keys')
 local plans = require('core.plans')
 local quotas = require('features.quota.tenants')
+local waiting = require('core.waiting')
 
 local function view(tenant)
   local limit = quotas.limit(tenant)
   return {
-    name = tenant, plan = plans.of(tenant), waiting = backlog.of_tenant(tenant),
+    name = tenant, plan = plans.of(tenant), waiting = waiting.of_tenant(tenant),
     used = quotas.used(tenant), limit = limit < math.huge and limit or nil,
   }
 end

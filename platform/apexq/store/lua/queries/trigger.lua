@@ -13,5 +13,6 @@ return function(args)
     local names = db.read('ZRANGE', key.live, 0, call.PAGE)
     return {refused = 'unknown_trigger', trigger = args.trigger, names = names}
   end
-  return {trigger = triggers.view(trigger), runs = history.latest(trigger.name, args.runs or 0)}
+  local runs = args.runs and history.latest(trigger.name, args.runs)
+  return {trigger = triggers.view(trigger), runs = runs}
 end

@@ -1,7 +1,7 @@
 -- The triggers that need attention.
 --
--- Out: failing (the latest run was not ok) and late (by over a minute, or in error): each a total
---      and the names of the first few
+-- Out: failing (the latest fire time was missed or not ok), overdue (past its finish_within) and
+--      late (by over a minute, or in error): each a total and the names of the first few
 
 local call = require('runtime.call')
 local db = require('runtime.db')
@@ -20,7 +20,10 @@ local function late()
   return found
 end
 
+local function latest(zset)
+  return {total = db.read('ZCARD', zset), names = db.read('ZRANGE', zset, 0, SHOWN - 1, 'REV')}
+end
+
 return function()
-  local names = db.read('ZRANGE', key.failing, 0, SHOWN - 1, 'REV')
-  return {failing = {total = db.read('ZCARD', key.failing), names = names}, late = late()}
+  return {failing = latest(key.failing), overdue = latest(key.overdue), late = late()}
 end

@@ -20,7 +20,9 @@ key.define_records({'state'})
 ---@field gates? {version: integer, cursor?: string} see core/gates.lua
 ---@field pressure? integer the last mark that memory passed, in percent
 ---@field rewinding? string how far the repair after a clock was set back has come
+---@field restored_at? integer when the records last came from a backup
 ---@field rebuild? Progress while this is set, only the scripts in setup/ run
+---@field closed? string the same for a move or a restore; it is the reason that callers are given
 
 local state = {}
 

@@ -2,7 +2,7 @@
 --
 -- In:  limits; born, if it has met a store here before
 -- Out: format, as stored; supported, the one that this release reads; born; limits; rebuilding;
---      for an older format also running and steps, how many steps are running and some of them
+--      closed; for an older format also running and steps, how many are running and some of them
 -- Twice: the state exists
 
 local call = require('runtime.call')
@@ -30,7 +30,7 @@ return function(args)
   local found = call.state
   local reply = {
     format = found.format, supported = state.FORMAT, born = found.born, limits = found.limits,
-    rebuilding = found.rebuild ~= nil,
+    rebuilding = found.rebuild ~= nil, closed = found.closed,
   }
   if found.format < state.FORMAT then
     reply.running, reply.steps = handover.running_steps()

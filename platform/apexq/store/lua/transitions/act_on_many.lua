@@ -40,5 +40,6 @@ return function(args)
       break
     end
   end
+  reply.had_no_effect = reply.done == 0 or nil
   return reply
 end

@@ -2,7 +2,7 @@
 --
 -- In:  id, name and revision (as the caller read it), and any of
 --        paused    true or false
---        policies  its overlap and misfire
+--        policies  its overlap, misfire and finish_within
 --        plan      its timing, zone, gap, start_at and end_at
 --        rewind
 --        restart   its next fire time, and passed if its only one went by during a pause
@@ -11,6 +11,7 @@
 
 local call = require('runtime.call')
 local db = require('runtime.db')
+local deadlines = require('features.schedules.deadlines')
 local history = require('features.schedules.history')
 local key = require('runtime.keys')
 local overlap = require('features.schedules.overlap')
@@ -27,7 +28,8 @@ end
 
 local function restart(trigger, from)
   if from.passed then
-    triggers.miss(trigger, 1, from.passed)
+    triggers.miss(trigger, 1, from.passed, 'pause')
+    history.flag_missed(trigger.name, from.passed)
   end
   trigger.next, trigger.error = from.next, nil
   trigger.blocked, trigger.unblocked, trigger.owed_until = nil, nil, nil
@@ -61,6 +63,10 @@ return function(args)
   end
   if args.policies then
     trigger.overlap, trigger.misfire = args.policies.overlap, args.policies.misfire
+    trigger.finish_within = args.policies.finish_within
+    if not trigger.finish_within then
+      deadlines.forget(trigger.name)
+    end
     triggers.unblock(trigger) -- its next fire may block it anew
     overlap.release(trigger.name)
   end

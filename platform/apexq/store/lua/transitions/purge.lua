@@ -16,5 +16,5 @@ return function(args)
       return {purged = #ids, more = true}
     end
   end
-  return {purged = 0, more = false}
+  return {purged = 0, more = false, had_no_effect = true}
 end

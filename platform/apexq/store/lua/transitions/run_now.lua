@@ -63,5 +63,5 @@ return function(args)
       trigger.latest = math.max(trigger.latest or 0, run[2]) -- it may have yet to fire for that
     end
   end
-  return {ids = made}
+  return {ids = made, had_no_effect = not made[1] or nil}
 end

@@ -186,15 +186,28 @@ hooks.on('recall', function(job)
   db.write('ZREM', key.under_way, job.id)
 end)
 
+local function chunks_left(job)
+  return job.total - job.processed + (job.rerun and job.rerun.left or 0)
+end
+
+hooks.on('unopened', function(add)
+  for _, id in ipairs(db.page_up_to(key.under_way, '+inf', 1000)) do
+    local job = jobs.get(id)
+    if job and job.total then
+      local open = job.chunks or {}
+      add(job, chunks_left(job) - (open.ready or 0) - (open.running or 0) - (open.delay or 0))
+    end
+  end
+end)
+
 -- A batch that has given up its slot counts too, or older work could keep it from ever going on.
 hooks.on('still_needed', function(enough)
   local needed = 0
   for _, id in ipairs(db.page_up_to(key.under_way, '+inf')) do
     local job = needed < enough and jobs.get(id)
     if job and job.step then
-      local chunks_left = job.total - job.processed + (job.rerun and job.rerun.left or 0)
       local running = job.chunks and job.chunks.running or job.step.charged and 1 or 0
-      needed = needed + chunks_left + 1 - running
+      needed = needed + chunks_left(job) + 1 - running
     end
   end
   return needed

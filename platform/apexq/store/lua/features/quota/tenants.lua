@@ -1,7 +1,8 @@
 -- Each tenant's use of the quota, and the gate of a tenant that has a quota of its own.
 --
--- Charges are kept in buckets, each named by its last minute. A tenant with a quota has a bucket
--- for each minute. Other tenants are counted only for operators, so an hour's bucket will do.
+-- Charges are kept in buckets, each named by its last minute. A bucket normally covers one minute,
+-- like those of the app's quota, so that the two add up. In a very busy app that would take too
+-- much memory, so there a tenant without a quota has a bucket for each hour.
 
 local backlog = require('core.backlog')
 local call = require('runtime.call')
@@ -28,6 +29,8 @@ key.define_indexes({'tenant_use'}) -- zset: tenant by its executions in the last
 ---@field tenant_minute? integer
 
 local tenants = {}
+
+local VERY_BUSY = 1e6 -- executions in the last day
 
 local function gate_of(tenant)
   return 'tenant-quota:' .. tenant
@@ -65,7 +68,8 @@ end)
 
 function tenants.charge(tenant)
   local minute, totals = math.floor(call.now / call.MINUTE), counters.get()
-  local last = tenants.limit(tenant) < math.huge and minute or minute - minute % 60 + 59
+  local is_exact = totals.charged <= VERY_BUSY or tenants.limit(tenant) < math.huge
+  local last = is_exact and minute or minute - minute % 60 + 59
   local bucket = db.as_text(last)
   if totals.tenant_minute ~= minute then
     totals.tenant_minute, totals.tenant_buckets = minute, {}

@@ -3,10 +3,12 @@
 -- In a transaction's `seen`, 'name:<name>' is the trigger that would have the name, or false if the
 -- name would be free. 'scheduled' is how many triggers there would be.
 
+local audit = require('core.audit')
 local call = require('runtime.call')
 local calls = require('core.calls')
 local counters = require('core.counters')
 local db = require('runtime.db')
+local deadlines = require('features.schedules.deadlines')
 local deferred = require('runtime.deferred')
 local errors = require('core.errors')
 local history = require('features.schedules.history')
@@ -49,7 +51,9 @@ function schedule.create(request, old)
     former.is_replaced = true
     local is_for_another_job = former.ended and former.job and former.job.name ~= trigger.job.name
     if is_for_another_job and not history.has_open_run(name) then
-      history.forget(name)
+      triggers.forget_history(name)
+    elseif not trigger.finish_within then
+      deadlines.forget(name)
     end
   end
   if old then
@@ -69,7 +73,8 @@ end
 
 local function clear_up_if_deleted(name)
   if triggers.is_deleted(name) then
-    history.set_failing(name, false)
+    history.clear_verdict(name)
+    deadlines.forget(name)
     overlap.cancel(name)
   end
 end
@@ -159,6 +164,11 @@ end)
 hooks.on('abort', function(request, job)
   local trigger = not job and triggers.get(request.id)
   if trigger then
+    if request.audit and not (trigger.final_state == 'DELETED' or trigger.is_dismissed) then
+      request.audit.action, request.audit.kind = 'delete', 'trigger'
+      request.audit.target = trigger.name
+      audit.record(request.audit)
+    end
     schedule.delete(trigger)
     return true
   end

@@ -2,6 +2,7 @@
 
 local call = require('runtime.call')
 local db = require('runtime.db')
+local deadlines = require('features.schedules.deadlines')
 local history = require('features.schedules.history')
 local hooks = require('core.hooks')
 local jobs = require('core.jobs')
@@ -44,6 +45,7 @@ local function run(trigger, arguments, fire)
       unsent.add(trigger, arguments, fire.time)
     end
     history.append(trigger.name, {scheduled_for = fire.time, ended = call.now})
+    history.clear_verdict(trigger.name)
     return nil
   end
   local job, step = triggers.create_job(trigger, arguments, job_id, fire.time)
@@ -62,33 +64,58 @@ local function memory_mark(trigger, fire)
   return is_busy and pressure.FULL or pressure.BRIMMING
 end
 
+local function may_have_run_before_a_restore(time)
+  return time <= (call.state.restored_at or 0) and call.state.restored_at <= call.now
+end
+
+-- Why the fire's own time is not to run, if it is not.
+local function reason_to_skip(trigger, fire)
+  if may_have_run_before_a_restore(fire.time) then
+    return 'restore'
+  end
+  local overlaps = triggers.overlap(trigger) ~= 'allow' and history.has_open_run(trigger.name)
+    or trigger.celery and not fire.messages and unsent.has(trigger)
+  return overlaps and 'overlap' or nil
+end
+
+local function note_missed(trigger, fire, skipped_for)
+  if fire.missed then
+    local reason = may_have_run_before_a_restore(fire.last_missed) and 'restore'
+      or trigger.unblocked and trigger.waited_for or 'outage'
+    triggers.miss(trigger, fire.missed, fire.last_missed, reason)
+  end
+  if skipped_for then
+    triggers.miss(trigger, 1, fire.time, skipped_for)
+  end
+  -- A frequent schedule skips overlaps as a matter of course.
+  local is_routine = skipped_for == 'overlap' and (fire.next or math.huge) - fire.time < call.HOUR
+  if (skipped_for or not fire.time) and not is_routine and (fire.time or fire.last_missed) then
+    history.flag_missed(trigger.name, fire.time or fire.last_missed)
+  end
+end
+
 -- Moves a trigger past one fire, unless that must wait. Returns the id of any job that it made.
 function firing.advance(trigger, arguments, fire)
   trigger.owed_until = fire.owed_until or trigger.owed_until
   trigger.first_asked = fire.first_asked or trigger.first_asked
-  local policy = triggers.overlap(trigger)
-  local overlaps = fire.time and policy ~= 'allow' and history.has_open_run(trigger.name)
-  if overlaps and policy == 'wait' then
-    trigger.blocked = true
+  local skipped_for = fire.time and reason_to_skip(trigger, fire)
+  if skipped_for == 'overlap' and triggers.overlap(trigger) == 'wait' and not trigger.celery then
+    trigger.blocked, trigger.waited_for = true, 'overlap'
     return nil
-  end
-  overlaps = overlaps or fire.time and trigger.celery and not fire.messages and unsent.has(trigger)
-  if fire.time and not overlaps then
+  elseif fire.time and not skipped_for then
     pressure.measure(#arguments + pressure.BYTES_PER_JOB)
     local mark = memory_mark(trigger, fire)
     if pressure.mark() >= mark then
-      trigger.blocked, trigger.memory_mark = true, mark
+      trigger.blocked, trigger.waited_for, trigger.memory_mark = true, 'memory', mark
       return nil
     end
   end
-  if fire.missed then
-    triggers.miss(trigger, fire.missed, fire.last_missed)
+  note_missed(trigger, fire, skipped_for)
+  if trigger.finish_within then
+    deadlines.watch(trigger, fire.time or fire.last_missed)
   end
-  if overlaps then
-    triggers.miss(trigger, 1, fire.time)
-  end
-  local job_id = fire.time and not overlaps and run(trigger, arguments, fire) or nil
-  trigger.next, trigger.unblocked = fire.next, nil
+  local job_id = fire.time and not skipped_for and run(trigger, arguments, fire) or nil
+  trigger.next, trigger.unblocked, trigger.waited_for = fire.next, nil, nil
   return job_id
 end
 

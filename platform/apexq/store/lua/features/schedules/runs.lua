@@ -4,6 +4,7 @@
 local call = require('runtime.call')
 local calls = require('core.calls')
 local db = require('runtime.db')
+local deadlines = require('features.schedules.deadlines')
 local history = require('features.schedules.history')
 local hooks = require('core.hooks')
 local jobs = require('core.jobs')
@@ -59,7 +60,7 @@ local function count(job, open, not_ok)
     history.judge(name, run, run.not_ok > 0 and not triggers.is_deleted(name))
   end
   if run.ended and run.not_ok == 0 then
-    history.of(name).succeeded = call.now
+    deadlines.note_ok(name, run.scheduled_for)
     ok_times.note(name, run.scheduled_for)
     history.drop_if_over(name, job.run.number)
   end

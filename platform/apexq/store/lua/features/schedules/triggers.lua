@@ -4,6 +4,7 @@
 local call = require('runtime.call')
 local counters = require('core.counters')
 local db = require('runtime.db')
+local deadlines = require('features.schedules.deadlines')
 local history = require('features.schedules.history')
 local hooks = require('core.hooks')
 local key = require('runtime.keys')
@@ -41,6 +42,7 @@ key.define_indexes({
 ---@field blocked? true a fire is due, and waits for the open run or for memory
 ---@field memory_mark? integer if it is for memory: the mark that memory must fall below
 ---@field unblocked? integer when that wait ended
+---@field waited_for? 'overlap'|'memory' what that wait was for
 ---@field owed_until? integer fire times up to this one must each run
 ---@field times_triggered? integer
 ---@field times_missed? integer
@@ -159,6 +161,9 @@ function triggers.changed(trigger)
     end
   end
   index(trigger)
+  if trigger.finish_within and not trigger.is_replaced then
+    deadlines.watch(trigger, trigger.next)
+  end
   trigger.revision = trigger.revision + 1
   trigger.changed_at = math.max(trigger.changed_at or 0, call.now)
 end
@@ -176,9 +181,15 @@ function triggers.create_job(trigger, arguments, id, time)
   return lifecycle.create({id = id, job = trigger.job, args = arguments, origin = origin})
 end
 
-function triggers.miss(trigger, times, latest)
+function triggers.miss(trigger, times, latest, reason)
   trigger.times_missed = (trigger.times_missed or 0) + times
-  history.add_missed(trigger.name, times, latest)
+  history.add_missed(trigger.name, times, latest, reason)
+end
+
+-- Forgets the runs of a name, and all that was concluded from them.
+function triggers.forget_history(name)
+  deadlines.forget(name)
+  history.forget(name)
 end
 
 -- Its next fire may block it again.
@@ -208,6 +219,8 @@ function triggers.view(trigger)
     running = is_latest and db.read('ZRANGE', key.open_jobs .. trigger.name, 0, 19) or {},
     waiting = is_latest and db.read('ZCARD', key.overlapping_times .. trigger.name) or 0,
     succeeded = history.of(trigger.name).succeeded,
+    trouble = is_latest and history.trouble(trigger.name) or nil,
+    overdue = is_latest and history.of(trigger.name).overdue or nil,
   }
 end
 
@@ -234,12 +247,17 @@ hooks.on('trim', function(retention)
     local name = db.text(key.trigger .. id, 'name')
     if name and db.text(key.trigger_ids, name) == id then
       db.put(nil, key.trigger_ids, name)
-      history.forget(name)
+      triggers.forget_history(name)
     end
     db.delete(key.trigger .. id)
     db.write('ZREM', key.ended .. 'triggers', id)
   end
   return #ids == call.PAGE
+end)
+
+rebuild.index_with('runs', function(name)
+  history.reindex(name)
+  deadlines.reindex(name)
 end)
 
 rebuild.check_with('live', function(_, cursor)

@@ -1,0 +1,135 @@
+"""Backing up, restoring and moving an app, as docs/redis.md shows it."""
+
+import shutil
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from apexq import (
+    App,
+    FixedRate,
+    InvalidJob,
+    InvalidState,
+    JobRef,
+    StoreUnavailable,
+    UnsuitableStore,
+    restoring,
+)
+from apexq.store.local_server import THROWAWAY, LocalServer
+from tests.support.audit import audit
+from tests.support.cluster import Cluster
+from tests.support.stored import Stored
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture
+def new_server(tmp_path):
+    with LocalServer(tmp_path / "new", options=THROWAWAY) as started:
+        yield started
+
+
+def output(cluster, *arguments):
+    process = cluster.apexq(*arguments, COLUMNS="300")
+    process.wait()
+    return process.log
+
+
+def ran(app):
+    return {job.scheduled_for for job in app.jobs.list(trigger="Tick", ok=True)}
+
+
+@pytest.mark.needs("redis-cli")
+def test_no_fire_time_runs_twice_after_a_restore(server, new_server, tmp_path):
+    backup = tmp_path / "backup.rdb"
+    with Cluster(server.url, tmp_path) as old:
+        old.beat(), old.worker()
+        old.app.schedule("Tick", FixedRate("200ms"), old.jobs.Tick(), misfire="all")
+        wait_for(lambda: ran(old.app), 60)
+        old.app.pause()
+        open_run = wait_for(lambda: next(old.app.jobs.list(status="Queued"), None))
+        plain = old.app.enqueue(old.jobs.Note(), delay="2s")
+        old.app.store.connection.server.send("CONFIG", "SET", "repl-diskless-sync-delay", "0")
+        subprocess.run(["redis-cli", "-u", server.url, "--rdb", backup], check=True)
+        in_backup = ran(old.app)
+        old.app.resume()
+        wait_for(lambda: len(ran(old.app)) > len(in_backup) + 3)
+    (tmp_path / "again").mkdir()
+    with Cluster(new_server.url, tmp_path / "again") as new:
+        assert "holds no job" in output(new, "doctor")
+        assert "Restored" in output(new, "restore", str(backup))
+        new.app.resume()
+        new.beat(), new.worker()
+        assert new.app.jobs.wait(plain, 60).ok
+        wait_for(lambda: ran(new.app) - in_backup)
+        assert ran(new.app) & ran(old.app) == in_backup
+        assert "restore" in {run.missed_because for run in new.app.triggers.runs("Tick")}
+        assert "may have run since" in new.app.jobs.get(open_run.id).extended_status
+        new.app.triggers.pause("Tick")
+        wait_for(lambda: not new.app.triggers.get("Tick").blocked_by)
+        new.app.jobs.retry(open_run.id)
+        assert new.app.jobs.wait(open_run.id, 60).ok
+        with pytest.raises(InvalidState, match="Stop all of its workers and beats"):
+            restoring.restore(new.app, backup)
+
+
+def test_a_redis_that_has_loaded_a_snapshot_itself_is_restored_in_place(server, tmp_path):
+    app = App("crm", redis_url=server.url)
+    app.schedule("Tick", FixedRate("1h"), JobRef("Tick"))
+    run, plain = app.triggers.run_now("Tick"), app.enqueue(JobRef("Note"))
+    app.store.connection.server.send("SAVE")
+    (tmp_path / "cloud").mkdir()
+    shutil.copy(server.directory / "dump.rdb", tmp_path / "cloud")
+    with LocalServer(tmp_path / "cloud", options=()) as cloud:
+        restoring.restore(app := App("crm", redis_url=cloud.url), None)
+        assert [app.jobs.get(each).status for each in (run, plain)] == ["Aborted", "Queued"]
+    with pytest.raises(InvalidJob, match="is not a snapshot"):
+        restoring.restore(app, server.directory / "redis.log")
+
+
+def test_a_move_keeps_everything_and_closes_the_old_redis(server, new_server, monkeypatch):
+    old, new = (App("crm", redis_url=each.url) for each in (server, new_server))
+    old.schedule("Tick", FixedRate("1h"), JobRef("Tick"))
+    old.triggers.run_now("Tick")
+    old.enqueue_many([JobRef("Note", {"text": "é" * 2000})] * 1200, tenant="a", tags=["t"])
+    old.chain(JobRef("Note"), JobRef("Note"), delay="1h")
+    old.tenants.set("a", weight=2)
+    old.pause("batch")
+
+    def contents(app):
+        jobs = [(job.id, job.status, job.args) for job in app.jobs.list()]
+        return jobs, list(app.triggers.list()), list(app.tenants.list()), app.audit()
+
+    before = contents(old)
+    with monkeypatch.context() as killed:
+        killed.setattr(restoring, "_arrive", lambda *_, **__: None)
+        restoring.move(new, server.url)
+    with pytest.raises(UnsuitableStore, match="has not finished"):
+        new.enqueue(JobRef("Note"))
+    restoring.move(new, server.url)
+    assert contents(new) == before
+    with closing(Stored(new.address)) as stored:
+        audit(stored)
+    with pytest.raises(UnsuitableStore, match=f"has moved to {new_server.url}"):
+        old.enqueue(JobRef("Note"))
+    for app, url in [(new, server.url), (new, new_server.url), (old, server.url)]:
+        with pytest.raises((InvalidState, UnsuitableStore)):
+            restoring.move(app, url)
+
+    restoring.move(old, new_server.url)  # and back
+    assert contents(old) == before
+
+
+def test_a_move_that_cannot_be_made_leaves_both_as_they_were(server, new_server):
+    old, new = (App("crm", redis_url=each.url) for each in (server, new_server))
+    old.enqueue_many([JobRef("Note", {"text": "x" * 10_000})] * 1000)
+    job_id = new.enqueue(JobRef("Note"))
+    with pytest.raises(InvalidState, match="would be lost"):
+        restoring.move(new, server.url)
+    assert new.jobs.get(job_id)
+
+    new_server.erase()
+    new.store.connection.server.send("CONFIG", "SET", "maxmemory", "6mb")
+    with pytest.raises(StoreUnavailable, match=r"copy .* failed: .*maxmemory"):
+        restoring.move(new, server.url)
+    assert old.jobs.count() == 1000
