@@ -65,7 +65,8 @@ def test_only_concurrency_chunks_are_queued_at_a_time(app, harness, Items):
     app.execute_batch(Items(count=20), scope=1, concurrency=3)
     for _ in range(10):
         run_one_step(harness)
-        assert app.health().queues["batch"].waiting == 3
+        queue = app.health().queues["batch"]
+    assert (queue.startable, queue.waiting) == (3, 20)
 
 
 def test_a_failed_chunk_keeps_its_records_and_the_others_go_on(app, harness, Items, broken):

@@ -125,8 +125,9 @@ calls.define('signal', {
   -- In a transaction's `seen`, 'signal:<name>' is the id of the call that would be the first.
   check = function(request, seen)
     local subject = 'signal:' .. request.name
-    request.answer = calls.holder(seen, subject, (get(request.name) or {}).sender)
-    request.is_repeat, seen[subject] = request.answer ~= nil, request.answer or request.id
+    local first = calls.holder(seen, subject, (get(request.name) or {}).sender)
+    request.is_repeat, seen[subject] = first ~= nil, first or request.id
+    request.answer = first ~= request.id and first or nil
   end,
   apply = function(request)
     db.put({sender = request.id, value = request.args, at = call.now}, key.signal .. request.name)
