@@ -21,11 +21,14 @@ class Target:
 
     spec: str | None
 
-    @functools.cached_property
-    def app(self) -> App:
+    def require_spec(self) -> str:
         if not self.spec:
             raise click.UsageError("Name your app with -A module[:name], or set APEXQ_APP.")
-        module_name, _, attribute = self.spec.partition(":")
+        return self.spec
+
+    @functools.cached_property
+    def app(self) -> App:
+        module_name, _, attribute = self.require_spec().partition(":")
         module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
         if not all(module_name.split(".")):
             raise click.UsageError(

@@ -6,9 +6,10 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from subprocess import DEVNULL
 
@@ -57,8 +58,15 @@ def main() -> int:
 
         is_right = is_total_exact(owed) and batch.ok
         if "--stay" in sys.argv:
-            console.input("Look around the dashboard, then press Enter to stop.")
+            stay()
         return 0 if is_right else 1
+
+
+def stay() -> None:
+    """It reads no input, since there may be no terminal."""
+    with suppress(KeyboardInterrupt, SystemExit):  # the second comes with SIGTERM
+        console.print("Look around the dashboard, then press Ctrl-C to stop.")
+        threading.Event().wait()
 
 
 def create_subscribers() -> int:

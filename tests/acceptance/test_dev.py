@@ -1,5 +1,8 @@
+import os
+import re
 import signal
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -7,7 +10,45 @@ import pytest
 from apexq import App, JobRef
 from apexq.store.local_server import free_port, is_listening
 from tests.support.cluster import ROOT, Cluster
+from tests.support.http import Client
 from tests.support.waiting import wait_for
+
+JOBS = """
+import os, sys, time
+from apexq import App
+
+app = App("crm")
+
+@app.future
+def version(gate: str = "", field_{0}: int = 0):
+    while gate and not os.path.exists(gate):
+        time.sleep(0.02)
+    return {0}
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A user's folder, in which nothing runs yet, not even Redis."""
+    with Cluster(f"redis://127.0.0.1:{free_port()}/0", tmp_path, "mine") as cluster:
+        cluster.environment["PYTHONPATH"] = str(tmp_path)
+        cluster.environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        cluster.producer = App("crm", redis_url=cluster.url)
+        yield cluster
+
+
+def dashboard_of(dev, starts=1):
+    def addresses():
+        return re.findall(r"Dashboard: (\S+)/apexq\n", dev.log)
+
+    wait_for(lambda: len(addresses()) >= starts)
+    return Client(addresses()[-1])
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def test_dev_starts_a_redis_keeps_its_data_and_leaves_nothing_running(tmp_path):
@@ -35,8 +76,90 @@ def test_dev_starts_a_redis_keeps_its_data_and_leaves_nothing_running(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_demo_checks_its_own_result(tmp_path):
+def test_each_save_restarts_it_with_the_new_code_however_broken_the_last_was(project):
+    app, source = project.producer, project.directory / "mine.py"
+
+    def save(text):
+        """By a rename, as many editors do. Its time never changes, so a .pyc would look fresh."""
+        draft = source.with_name("mine.py~")
+        draft.write_text(text)
+        os.utime(draft, (10**9, 10**9))
+        draft.replace(source)
+
+    def result_of(job_id):
+        return app.jobs.wait(job_id, timeout=60).result
+
+    save("def broken(:")
+    dev = project.apexq("dev", "-c", "1", "--port", "0")
+    wait_for(lambda: "The app did not load" in dev.log)
+    assert (dev.log.count("SyntaxError"), "importlib" in dev.log) == (1, False)
+
+    save(JOBS.format(1))
+    dashboard_of(dev)
+    redis_id = project.raw.info()["run_id"]
+    long = app.enqueue(JobRef("version", {"gate": "go"}))
+    wait_for(lambda: app.jobs.get(long).is_running)
+
+    save(JOBS.format(2))
+    assert "field_2" in dashboard_of(dev, starts=2).fetch("/apexq/schedule?job=version")[1]
+    assert result_of(app.enqueue(JobRef("version"))) == 2
+    wait_for(lambda: "The previous worker is finishing with the old code." in dev.log)
+    (project.directory / "go").touch()
+    assert (result_of(long), app.jobs.get(long).attempts) == (1, 1)
+
+    save(JOBS.format(3) + "1 / 0")
+    wait_for(lambda: "ZeroDivisionError" in dev.log)
+    waiting = app.enqueue(JobRef("version"))
+    save(JOBS.format(4) + "if 'worker' in sys.argv: os._exit(9)")
+    wait_for(lambda: "The worker ended with status 9. Save a file" in dev.log)
+    save(JOBS.format(5))
+    assert result_of(waiting) == 5
+
+    assert (project.raw.info()["run_id"], dev.log.count("Restarting.")) == (redis_id, 5)
+    assert dev.terminate() == 0
+
+
+def test_flowers_buttons_work_from_its_own_pages_and_nothing_outlives_a_kill(project):
+    (project.directory / "mine.py").write_text(JOBS.format(1))
+    dev, app = project.apexq("dev", "-c", "1", "--port", "0"), project.producer
+    client = dashboard_of(dev)
+    job_id = app.enqueue(JobRef("version", {"gate": "never"}))
+    wait_for(lambda: app.jobs.get(job_id).is_running)
+
+    own = {"Origin": client.base, "Sec-Fetch-Site": "same-origin"}
+    refresh, revoke = "/api/workers?refresh=1", f"/api/task/revoke/{job_id}~execute~0.1"
+    terminate = {"terminate": "true", **client.xsrf()}
+    for headers in (
+        {"Host": "elsewhere.example"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Sec-Fetch-Site": "cross-site"},
+    ):
+        assert client.fetch(refresh, **headers)[0] == 403
+        assert client.fetch(revoke, terminate, **headers)[0] == 403
+    assert client.fetch(revoke, {"terminate": "true"}, **own)[0] == 403
+    assert not app.jobs.get(job_id).ended
+    wait_for(lambda: "crm-" in client.fetch(refresh, **own)[1])
+    assert client.fetch(revoke, terminate, **own)[0] == 200
+    assert app.jobs.wait(job_id, timeout=30).status == "Aborted"
+
+    started = psutil.Process(dev.pid).children(recursive=True)
+    assert any("-server" in each.name() for each in started)
+    dev.kill()
+    wait_for(lambda: not any(map(is_alive, started)))
+
+
+def test_a_wrong_command_line_ends_it(project):
+    (project.directory / "mine.py").write_text(JOBS.format(1))
+    dev = project.apexq("dev", "--threads", "mial=5")
+    assert (dev.wait(), "--threads names 'mial'; expected one of" in dev.log) == (1, True)
+
+
+@pytest.mark.slow
+def test_the_demo_checks_its_own_result_and_stays_without_a_terminal(tmp_path):
     with Cluster("redis://127.0.0.1:1", tmp_path) as cluster:
-        demo = cluster.spawn(sys.executable, "-m", "shop.demo", PYTHONPATH=str(ROOT / "examples"))
-        assert demo.wait(200) == 0
+        command = [sys.executable, "-m", "shop.demo", "--stay"]
+        demo = cluster.spawn(*command, PYTHONPATH=str(ROOT / "examples"))
+        wait_for(lambda: "Look around" in demo.log or not demo.is_running, timeout=200)
         assert ("Killed the worker" in demo.log, "That is exact." in demo.log) == (True, True)
+        assert Client(re.search(r"http://[\d.:]+", demo.log)[0]).fetch("/apexq/jobs")[0] == 200
+        assert demo.terminate() == 0

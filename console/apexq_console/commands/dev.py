@@ -1,21 +1,22 @@
-"""`apexq dev`: everything an app needs, in one terminal."""
+"""`apexq dev`: everything an app needs, in one terminal, restarted when its code changes."""
 
 import signal
-import subprocess
-import sys
+import tempfile
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
 
-from apexq import App
-from apexq.errors import UpgradePending
-from apexq.store.local_server import LocalServer, free_port, is_listening
+from apexq.store.local_server import LocalServer, is_listening
 from apexq_console.commands import services
+from apexq_console.commands.dev_import import REFUSED, Findings, read_findings
+from apexq_console.commands.dev_processes import Processes
+from apexq_console.commands.output import say
 from apexq_console.loading import Target, pass_target
 
 DATA_DIRECTORY = Path(".apexq")
+_IMPORT = "import"
 
 
 @click.command()
@@ -33,77 +34,125 @@ DATA_DIRECTORY = Path(".apexq")
 def dev(
     target: Target, concurrency: int | None, threaded: tuple[str, ...], loglevel: str, port: int
 ) -> None:
-    """Run a beat, a worker, the dashboard, and a Redis if none answers at a loopback redis_url."""
-    app, interrupted = target.app, threading.Event()
-    app.timetable.declarations(app.settings, app.config)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: interrupted.set())
+    """Run a beat, a worker and the dashboard, and restart them when your code changes.
 
-    with ExitStack() as running:
-        host, redis_port = app.address.hosts[0]
-        if (
-            app.address.is_loopback
-            and not app.address.password
-            and not is_listening(host, redis_port)
-        ):
-            running.enter_context(LocalServer(DATA_DIRECTORY.absolute(), redis_port))
-            (DATA_DIRECTORY / ".gitignore").write_text("*\n")
-            click.echo(f"Started Redis at {app.address}, with its data in {DATA_DIRECTORY}/")
-        with suppress(UpgradePending):  # the beat and the worker will see to that
-            app.inspection.server()
+    It also runs a Redis, if none answers at a loopback redis_url.
+    """
+    spec, threads = target.require_spec(), dict(map(_queue_and_threads, threaded))
+    if not services.has_dashboard():
+        say("Running without the dashboard, which needs apexq's 'dashboard' extra.")
+    # The next one, because any connection could take a random port while the dashboard restarts.
+    while 0 < port < 65535 and is_listening("127.0.0.1", port):
+        port += 1
+    with ExitStack() as cleanup:
+        _Session(spec, concurrency, threads, loglevel, port, cleanup).run()
 
-        commands = {"beat": ["beat"], **_workers(app, concurrency, threaded)}
-        commands = {name: [*each, "--loglevel", loglevel] for name, each in commands.items()}
-        if services.has_dashboard():
-            commands["dashboard"] = [
-                "dashboard",
-                "--logging=error",
-                "--port",
-                str(free_port() if is_listening("127.0.0.1", port) else port),
-            ]
+
+def _queue_and_threads(given: str) -> tuple[str, str]:
+    queue, _, threads = given.partition("=")
+    if not threads.isdecimal():
+        raise click.UsageError(f"--threads is {given!r}; expected QUEUE=N, such as mail=100.")
+    services.thread_count(threads)
+    return queue, threads
+
+
+class _Session:
+    """This process never imports the user's code, so it can neither break nor hold an old copy.
+
+    Each start begins with a process that only imports the app. So a mistake is shown once, and not
+    by each service.
+    """
+
+    def __init__(
+        self,
+        spec: str,
+        concurrency: int | None,
+        threads: dict[str, str],
+        loglevel: str,
+        port: int,
+        cleanup: ExitStack,
+    ) -> None:
+        from apexq_console.commands.dev_sources import Sources  # other commands need no watcher
+
+        self._spec, self._concurrency, self._threads = spec, concurrency, threads
+        self._loglevel, self._port, self._cleanup = loglevel, port, cleanup
+        self._interrupted = threading.Event()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda *_: self._interrupted.set())
+        self._sources, self._processes = Sources(), Processes()
+        cleanup.callback(self._sources.close)
+        folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="apexq-"))
+        self._findings_path = Path(folder, "findings.json")
+        self._redis: LocalServer | None = None
+        self._has_reloaded = False
+
+    def run(self) -> None:
+        try:
+            self._import()
+            while not self._interrupted.is_set():
+                if changed := self._sources.wait_for_changes():
+                    self._reload(changed)
+                for name, status in self._processes.take_ended().items():
+                    self._on_end(name, status)
+                if self._redis and self._redis.process and self._redis.process.poll() is not None:
+                    self._interrupted.set()  # a worker would wait for it, and so never stop
+                    raise click.ClickException(f"Redis has ended. See {DATA_DIRECTORY}/redis.log.")
+            self._interrupted.clear()
+            say("Stopping once the running steps end. Press Ctrl-C again to kill them.")
+        finally:
+            self._processes.stop(self._interrupted)
+
+    def _import(self) -> None:
+        arguments = [self._spec, str(self._findings_path), *self._threads]
+        self._processes.start(_IMPORT, "apexq_console.commands.dev_import", arguments)
+
+    def _reload(self, changed: list[Path]) -> None:
+        self._processes.retire()
+        self._sources.remove_bytecode()
+        shown = changed[0].name + (f" and {len(changed) - 1} more" if changed[1:] else "")
+        say((f"{shown} changed. Restarting.", "info"))
+        self._has_reloaded = True
+        self._import()
+
+    def _on_end(self, name: str, status: int) -> None:
+        if name != _IMPORT:
+            say((f"The {name} ended with status {status}. Save a file to restart it.", "danger"))
+        elif status == REFUSED and not self._has_reloaded:
+            raise SystemExit(1)  # the command line may be wrong, which no edit would mend
+        elif status or not (findings := read_findings(self._findings_path)):
+            say(("The app did not load, so no jobs run. Save a file to try again.", "danger"))
         else:
-            click.echo("Running without the dashboard, which needs apexq's 'dashboard' extra.")
-        children = {}
-        for name, options in commands.items():
-            command = [
-                sys.executable,
-                "-m",
-                "apexq_console",
-                "-A",
-                str(target.spec),
-                *options,
-            ]
-            # In a session of its own, Ctrl-C reaches it once, from here, and in the right order.
-            children[name] = subprocess.Popen(command, start_new_session=True)
-            running.callback(_stop, children[name], interrupted)
-        click.echo(f"Running {app.name}. Press Ctrl-C to stop.")
+            self._sources.add(findings.paths)
+            self._provide_redis(findings)
+            self._start_services(findings)
 
-        while not interrupted.wait(0.2):
-            for name, child in children.items():
-                if child.poll() is not None:
-                    raise click.ClickException(f"The {name} ended with status {child.returncode}.")
-        interrupted.clear()
-        click.echo("Stopping once the running steps end. Press Ctrl-C again to kill them.")
+    def _provide_redis(self, findings: Findings) -> None:
+        if not findings.port_to_serve:
+            return
+        if self._redis:
+            self._interrupted.set()
+            raise click.ClickException(
+                f"redis_url is now {findings.address}, but this command started Redis on port "
+                f"{self._redis.port}. Run it again."
+            )
+        server = LocalServer(DATA_DIRECTORY.absolute(), findings.port_to_serve)
+        self._redis = self._cleanup.enter_context(server)
+        (DATA_DIRECTORY / ".gitignore").write_text("*\n")
+        say(f"Started Redis at {findings.address}, with its data in {DATA_DIRECTORY}/")
 
-
-def _workers(app: App, concurrency: int | None, threaded: tuple[str, ...]) -> dict[str, list[str]]:
-    workers, taken = {}, []
-    for given in threaded:
-        queue, _, threads = given.partition("=")
-        if not threads.isdecimal():
-            raise click.UsageError(f"--threads is {given!r}; expected QUEUE=N, such as mail=100.")
-        services.thread_count(threads)
-        queue = app.find_queue(queue)
-        workers[f"worker of {queue}"] = ["worker", "--queues", queue, "--threads", threads]
-        taken.append(f"{app.name}.{queue}")
-    workers["worker"] = ["worker", *(["--concurrency", str(concurrency)] if concurrency else [])]
-    workers["worker"] += ["--exclude-queues", ",".join(taken)] if taken else []
-    return workers
-
-
-def _stop(child: subprocess.Popen[bytes], interrupted: threading.Event) -> None:
-    child.terminate()
-    while child.poll() is None:
-        if interrupted.wait(0.05):
-            child.kill()
-            child.wait()
+    def _start_services(self, findings: Findings) -> None:
+        commands = {"beat": ["beat"], "worker": ["worker"]}
+        if self._concurrency:
+            commands["worker"] += ["--concurrency", str(self._concurrency)]
+        if self._threads:
+            commands["worker"] += ["--exclude-queues", ",".join(findings.queues)]
+        for queue, threads in self._threads.items():
+            commands[f"worker of {queue}"] = ["worker", "--queues", queue, "--threads", threads]
+        app = ["-A", self._spec]
+        for name, command in commands.items():
+            arguments = [*app, *command, "--loglevel", self._loglevel]
+            self._processes.start(name, "apexq_console", arguments, runs_steps=name != "beat")
+        if services.has_dashboard():  # it restarts too, since its forms come from the job classes
+            arguments = [*app, "dashboard", "--logging=error", "--port", str(self._port)]
+            self._processes.start("dashboard", "apexq_console.commands.dev_dashboard", arguments)
+        say(f"Running {findings.name}. Press Ctrl-C to stop.")

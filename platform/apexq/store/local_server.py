@@ -3,7 +3,6 @@
 import importlib.util
 import shutil
 import socket
-import subprocess
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Self
 import redis
 
 from apexq.errors import StoreUnavailable
+from apexq.tied_process import TiedProcess
 
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
 THROWAWAY = ("--appendonly", "yes", "--appendfsync", "no")
@@ -49,22 +49,24 @@ class LocalServer:
         self, directory: Path, port: int | None = None, options: Sequence[str] = DURABLE
     ) -> None:
         self.directory, self.port, self.options = directory, port or free_port(), options
-        self.process: subprocess.Popen[bytes] | None = None
+        self.process: TiedProcess | None = None
 
     @property
     def url(self) -> str:
         return f"redis://127.0.0.1:{self.port}/0"
 
     def start(self) -> Self:
+        if self.process and self.process.poll() is not None:
+            self.process.end()
         self.directory.mkdir(parents=True, exist_ok=True)
         log_path = self.directory / "redis.log"
         command = [find_server(), "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
         command += ["--dir", str(self.directory), "--maxmemory-policy", "noeviction", *self.options]
         with log_path.open("wb") as log:
-            # In a session of its own, Ctrl-C does not stop it before the workers that need it.
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+            self.process = TiedProcess(command, log)
         while b"Ready to accept connections" not in (output := log_path.read_bytes()):
             if self.process.poll() is not None:
+                self.process.end()
                 last_words = output.decode(errors="replace").strip().splitlines()[-2:]
                 raise StoreUnavailable(f"Redis did not start: {' '.join(last_words)}")
             time.sleep(0.01)
@@ -74,6 +76,7 @@ class LocalServer:
         if self.process:
             self.process.terminate()
             self.process.wait()
+            self.process.end()
 
     def erase(self, database: int = 0) -> None:
         with redis.Redis("127.0.0.1", self.port, database, protocol=2) as client:
