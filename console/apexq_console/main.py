@@ -16,6 +16,7 @@ from apexq_console.commands import (
     limits,
     listing,
     restoring,
+    run,
     services,
     showing,
     submitting,
@@ -53,7 +54,7 @@ def main(ctx: click.Context, app: str | None) -> None:
 
 for module in (
     *(auditing, controlling, dev, doctor, explaining, importing, limits),
-    *(listing, restoring, services, showing, submitting, tables, tenants, watching),
+    *(listing, restoring, run, services, showing, submitting, tables, tenants, watching),
 ):
     for command in vars(module).values():
         if isinstance(command, click.Command):

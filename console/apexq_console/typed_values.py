@@ -8,18 +8,28 @@ from enum import Enum
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import from_json
 
 from apexq import CronError, InvalidJob, Job
 from apexq.jobs.definitions import Definition
+from apexq.jobs.values import json_of
 from apexq.times import MILLISECOND, duration_ms, find_zone
 
 
 def build_job(definition: Definition, typed: Mapping[str, str | None]) -> Job:
     """`address.city` is a field of a nested model."""
     return definition.build(_fields(definition.model, typed))
+
+
+def rebuild_job(definition: Definition, stored: str, typed: Mapping[str, str | None]) -> Job:
+    """A job from its stored fields, of which `typed` replaces some."""
+    try:
+        job = definition.fields.load(stored)
+    except ValidationError:  # its class has changed since, and `typed` may make up for that
+        return definition.build(json_of(stored) | _fields(definition.model, typed))
+    return definition.build(_fields(definition.model, typed, job)) if typed else job
 
 
 def signal_value(text: str) -> object:
@@ -48,7 +58,8 @@ def _fields(
     model: type[BaseModel], typed: Mapping[str, str | None], default: object = None
 ) -> dict[str, object]:
     infos = {key: info for name, info in model.model_fields.items() for key in (name, info.alias)}
-    values = default.model_dump(by_alias=True) if isinstance(default, BaseModel) else {}
+    given = dict(default) if isinstance(default, BaseModel) else {}
+    values = {(name in infos and infos[name].alias) or name: each for name, each in given.items()}
     nested = defaultdict[str, dict[str, str | None]](dict)
     for path, text in typed.items():
         name, _, rest = path.partition(".")
@@ -58,7 +69,8 @@ def _fields(
             values[path] = None if text is None else _value(text, infos.get(path))
     for name in nested.keys() - typed.keys():
         info = infos[name]
-        values[name] = _fields(sole_type(info.annotation)[0], nested[name], info.default)
+        inner = values.get(name, info.default)
+        values[name] = _fields(sole_type(info.annotation)[0], nested[name], inner)
     return values
 
 

@@ -96,7 +96,7 @@ class Harness:
             self.app.import_jobs()
             cleanup.enter_context(_replaced(self.app, "store", Store(connection)))
             cleanup.enter_context(context.not_collecting(self.app))
-            if self.app.is_adopting:
+            if self._uses_celery():
                 cleanup.enter_context(_replaced(self.app.celery, "send_task", self._catch_task))
             cleanup.callback(setattr, self, "_is_open", False)
             self._is_open = True
@@ -179,7 +179,7 @@ class Harness:
 
     def _run_next_step(self) -> Step | None:
         while queue := self._store.turns.next_queue() or self._do_the_beats_duties():
-            turn = _OneStep(self.app, queue, self._replay)
+            turn = self._turn(queue)
             with ExitStack() as on_steps_loop:
                 for database in self.app.own_databases.values():
                     on_steps_loop.enter_context(database.on_loop(turn.host.event_loop()))
@@ -190,9 +190,18 @@ class Harness:
                 if step.error and (self.raise_errors or isinstance(step.error, KeyboardInterrupt)):
                     raise step.error
                 if remark := step.outcome.get("remark"):
-                    warnings.warn(remark, stacklevel=3)
+                    self._remark(remark)
                 return step
         return None
+
+    def _turn(self, queue: str) -> "_OneStep":
+        return _OneStep(self.app, queue, self._replay)
+
+    def _uses_celery(self) -> bool:
+        return self.app.is_adopting
+
+    def _remark(self, text: str) -> None:
+        warnings.warn(text, stacklevel=4)
 
     def _do_the_beats_duties(self) -> str | None:
         """Returns the queue that then has the next step, if any does."""
@@ -247,10 +256,13 @@ class _TestsOwnProcess(ProcessHost):
 
 class _OneStep(Turn):
     def __init__(self, app: App, queue: str, is_replayed: bool) -> None:
-        super().__init__(app, _TestsOwnProcess(), queue)
+        super().__init__(app, self.make_host(), queue)
         self.step: Step | None = None
         self.verdict: Verdict | None = None
         self._is_replayed = is_replayed
+
+    def make_host(self) -> ProcessHost:
+        return _TestsOwnProcess()
 
     def is_over(self) -> bool:
         return True
