@@ -103,7 +103,7 @@ def test_each_save_restarts_it_with_the_new_code_however_broken_the_last_was(pro
     save(JOBS.format(2))
     assert "field_2" in dashboard_of(dev, starts=2).fetch("/apexq/schedule?job=version")[1]
     assert result_of(app.enqueue(JobRef("version"))) == 2
-    wait_for(lambda: "The previous worker is finishing with the old code." in dev.log)
+    wait_for(lambda: "A running step finishes with the old code" in dev.log)
     (project.directory / "go").touch()
     assert (result_of(long), app.jobs.get(long).attempts) == (1, 1)
 

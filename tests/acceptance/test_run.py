@@ -137,7 +137,6 @@ def test_an_endless_chain_is_stopped_and_a_missing_signal_is_named(python):
     assert (status, output.count("forever() execute")) == (1, 3)
 
 
-@pytest.mark.slow
 def test_it_reruns_a_stored_job_or_its_chunk_and_writes_nothing_back(python, server):
     assert python("mine.py", url=server.url)[0] == 0
     like = (*APEXQ, "run", "--like", "old")

@@ -49,8 +49,10 @@ class Processes:
         for old in self._retired:
             if old.mention_at and time.monotonic() > old.mention_at:
                 old.mention_at = None
-                advice = "To end a running step sooner, use `apexq abort --stop`."
-                say((f"The previous {old.name} is finishing with the old code.", "warning"), advice)
+                say(
+                    (f"The previous {old.name} is still stopping.", "warning"),
+                    "A running step finishes with the old code, unless you abort it with --stop.",
+                )
         return {each.name: each.process.returncode for each in _remove_ended(self._current)}
 
     def stop(self, impatient: threading.Event) -> None:

@@ -5,6 +5,7 @@ import importlib.util
 import os
 import sys
 import sysconfig
+import time
 from collections.abc import Generator, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ import watchfiles
 
 _NOT_SOURCE = frozenset({"__pycache__", "node_modules"})
 _LIBRARIES = frozenset({"site-packages", "dist-packages"})
+_SECONDS_BETWEEN_SCANS = 3  # without any event, since a network drive sends none
 
 Stamp = tuple[int, int, int]
 
@@ -32,6 +34,7 @@ class Sources:
         self._edited: set[Path] = set()
         self._folders: set[Path] = set()
         self._events: Generator[object, None, None] | None = None
+        self._scanned_at = 0.0
         self.add(map(Path, sys.path))
 
     def add(self, paths: Iterable[Path]) -> None:
@@ -43,9 +46,10 @@ class Sources:
     def wait_for_changes(self) -> list[Path]:
         """Waits only for a moment, and so mostly returns none."""
         is_new = self._events is None  # then it has missed whatever came since the last scan
+        is_due = is_new or time.monotonic() > self._scanned_at + _SECONDS_BETWEEN_SCANS
         self._events = self._events or self._watch()
         try:
-            if not (next(self._events) or is_new):
+            if not (next(self._events) or is_due):
                 return []
         except (OSError, RuntimeError) as error:
             self.close()
@@ -108,6 +112,7 @@ class Sources:
         if folders != self._folders:
             self._folders = folders
             self.close()
+        self._scanned_at = time.monotonic()
         return stamps
 
 
