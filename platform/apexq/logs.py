@@ -6,6 +6,11 @@ from collections.abc import Mapping
 from apexq.errors import ApexqError
 
 
+def inert(text: str) -> str:
+    """With each control character but the line break written out, as in a string's repr."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
 class EventLog:
     def __init__(self, name: str) -> None:
         self._logger = logging.getLogger(name)

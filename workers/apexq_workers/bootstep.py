@@ -69,7 +69,7 @@ class StepWorker(bootsteps.StartStopStep):
         except ApexqError as error:
             raise SystemExit(f"Error: {error}") from None
 
-        log_format.name_jobs()
+        log_format.install()
         consumer.extend(worker)
         self._file = HeartbeatFile(app.settings)
         self._relay = Relay()

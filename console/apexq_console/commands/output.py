@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from apexq import JobRecord
+from apexq.logs import inert as inert
 from apexq_console.words import Tone
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -25,10 +26,6 @@ def console() -> Console:
     if not terminal.is_terminal:
         terminal.width = 10_000  # a pipe gets whole lines
     return terminal
-
-
-def inert(text: str) -> str:
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 def styled(cell: Cell) -> Text:

@@ -56,7 +56,7 @@ def _set_up(**_: object) -> None:
         importlib.import_module(module)
     app = next(filter(None, (_app_in(module, name) for module in modules)))
     TurnTaker.current = TurnTaker(app, TurnTable(Path(path)), hostname)
-    log_format.name_jobs()
+    log_format.install()
     pool_process.prepare()
 
 
