@@ -10,6 +10,7 @@ from typing import Any
 from celery.worker import state
 
 from apexq import App
+from apexq.jobs.values import result_json
 from apexq.logs import EventLog
 from apexq.store.turns import Claim
 from apexq_workers.steps.step import Step
@@ -73,8 +74,10 @@ class StepEvents:
         self._begun.discard(task_id)
         outcome = step.outcome
         if verdict == "success":
-            result = outcome.get("result", "null")[:1024]
-            self.send("task-succeeded", task_id, result=result, runtime=step.seconds)
+            result = outcome.get("result", "null")
+            if step.secrets:
+                result = result_json(step.secrets.result(result))
+            self.send("task-succeeded", task_id, result=result[:1024], runtime=step.seconds)
         elif verdict == "error":
             error = outcome["error"]
             kind = "task-failed" if step.has_failed_for_good else "task-retried"

@@ -12,16 +12,18 @@ from celery.exceptions import InvalidTaskError
 from celery.utils.log import get_logger
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 from celery.worker import state
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from apexq import App, InvalidJob, LimitExceeded, names
 from apexq.client import calls
 from apexq.client.headers import stored_headers
 from apexq.jobs.definitions import Definition
+from apexq.jobs.hidden import Secrets
 from apexq.logs import EventLog
 from apexq.store.jobs import EnqueueCall
 from apexq_workers.relay import Relay
 from apexq_workers.steps.failures import failure
+from apexq_workers.steps.secrets import without
 from apexq_workers.task_signals import JobTask, task_for
 
 log = EventLog("apexq.worker")
@@ -73,7 +75,7 @@ class JobMessages:
 
     def _call_for(
         self, definition: Definition, request: Any
-    ) -> tuple[EnqueueCall, Exception | None]:
+    ) -> tuple[EnqueueCall, BaseException | None]:
         """If the message is bad, the job is stored all the same, as Failed."""
         job_id, limit = _job_id_for(request.id), self._app.store.overview.limits().job_bytes
         try:
@@ -86,14 +88,15 @@ class JobMessages:
         except Exception as error:  # a validator may raise anything
             payload = calls.Payload(definition.spec, _fields_to_show(definition, request, limit))
             call = calls.enqueue_call(payload, {"job_id": job_id})
-            call["failure"] = failure(error) | {"traceback": ""}
-            return call, error
+            reported = _to_report(error, definition, payload.args)
+            call["failure"] = failure(reported) | {"traceback": ""}
+            return call, reported
         with suppress(ValueError):  # headers that are too large must not keep the job from running
             if headers := _custom(request.headers):
                 call["headers"] = stored_headers(headers)
         return call, None
 
-    def _answer(self, request: Any, job_id: str, error: Exception | None) -> None:
+    def _answer(self, request: Any, job_id: str, error: BaseException | None) -> None:
         about = {"task_id": request.id, "job_id": job_id, "job": request.task}
         if error:
             log(logging.ERROR, "message.refused", **about, error=str(error))
@@ -146,6 +149,12 @@ def _fields_to_show(definition: Definition, request: Any, limit: float) -> str:
         text = to_json(fields, fallback=repr, inf_nan_mode="strings").decode()
         return calls.Payload(definition.spec, text).within(limit).args
     return '{"args":"too large to keep"}'
+
+
+def _to_report(error: BaseException, definition: Definition, fields: str) -> BaseException:
+    if not (hidden := definition.hidden_fields):
+        return error
+    return without(Secrets(hidden.names, hidden.texts_in(from_json(fields))), error)
 
 
 def _custom(headers: Mapping[str, Any]) -> dict[str, str]:

@@ -16,7 +16,6 @@ from apexq import App, StepTimeout
 from apexq.jobs.definitions import Definition
 from apexq.logs import EventLog
 from apexq_workers.events import task_id_of
-from apexq_workers.steps.failures import printable
 from apexq_workers.steps.scope import ABORTED
 from apexq_workers.steps.step import Step
 
@@ -83,12 +82,13 @@ class TaskSignals:
 
     def ended(self, step: Step) -> None:
         task, request = self._task_for(step.definition), _request.get()
-        error = step.error and printable(step.error)
+        error = step.error and step.to_report(step.error)
         state: str
         if step.outcome["outcome"] == "success":
-            state, value = states.SUCCESS, from_json(step.outcome.get("result", "null"))
+            read = step.secrets.result if step.secrets else from_json
+            state, value = states.SUCCESS, read(step.outcome.get("result", "null"))
             _send(signals.task_success, task, result=value, runtime=step.seconds)
-        elif isinstance(error, StepTimeout) and error.args == (ABORTED,):
+        elif isinstance(step.error, StepTimeout) and step.error.args == (ABORTED,):
             state, value = states.REVOKED, error
             how = {"terminated": True, "signum": None, "expired": False}
             _send(signals.task_revoked, task, request=request, **how)

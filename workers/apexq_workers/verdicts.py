@@ -6,7 +6,6 @@ from typing import Literal
 from apexq.integrations.tracing import STEP_LOGGER
 from apexq.logs import EventLog
 from apexq.store.turns import ExchangeReply, OutcomeKind
-from apexq_workers.steps.failures import printable
 from apexq_workers.steps.step import Step
 
 log = EventLog(STEP_LOGGER)
@@ -40,5 +39,5 @@ def log_verdict(step: Step, verdict: Verdict, with_traceback: bool = True) -> No
         about = {"job_id": claim.job_id, "job": claim.name, "step": claim.label}
         cause = {"error": f"{error['type']}: {error['message']}"} if error else {}
         is_traced = verdict == "error" and with_traceback
-        trace = printable(step.error) if is_traced and step.error else None
+        trace = step.to_report(step.error) if is_traced and step.error else None
         log.with_trace(level, event, {**about, "attempt": claim.attempt, **cause}, trace)

@@ -15,7 +15,10 @@ NoteError = Callable[[BaseException, bool], None]
 
 
 class Tracer(Protocol):
-    """A module of this package."""
+    """A module of this package.
+
+    One that sends more of a step than its error also has `hide`, as sentry.py does.
+    """
 
     def is_in_use(self) -> bool: ...
     def inject(self, headers: MutableMapping[str, str]) -> None: ...

@@ -70,7 +70,7 @@ class Context:
     trigger_id: str | None = None
     scheduled_for: datetime | None = None
     tenant: str | None = None
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     attempt: int = 1
     depth: int = 1
     chunk: int | None = None

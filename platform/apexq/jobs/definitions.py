@@ -10,6 +10,7 @@ from pydantic import ByteSize, PydanticUserError, TypeAdapter, ValidationError
 
 from apexq import names
 from apexq.errors import InvalidJob, did_you_mean
+from apexq.jobs.hidden import Hidden
 from apexq.jobs.kinds import (
     Batchable,
     Job,
@@ -113,13 +114,15 @@ class Definition:
     @cached_property
     def fields(self) -> Codec[Job]:
         require_defined(self.model)
-        return Codec(TypeAdapter(self.model), f"The fields of {self.name}", is_model=True)
+        what = f"The fields of {self.name}"
+        return Codec(TypeAdapter(self.model), what, is_model=True, hidden=self.hidden_fields)
 
     @cached_property
     def records(self) -> Codec[list[Any]]:
         record = record_type(self.model)
         adapter: TypeAdapter[list[Any]] = TypeAdapter(list[record], config=JSON_CONFIG)  # type: ignore[valid-type]
-        return (IdsCodec if record in (int, str) else Codec)(adapter, f"A record of {self.name}")
+        codec = IdsCodec if record in (int, str) else Codec
+        return codec(adapter, f"A record of {self.name}", hidden=self.hidden_records)
 
     @cached_property
     def result(self) -> ResultCodec:
@@ -129,6 +132,26 @@ class Definition:
     @cached_property
     def chunk_result(self) -> ResultCodec:
         return ResultCodec(getattr(self.model, "execute"), f"a chunk of {self.name}")  # noqa: B009
+
+    @cached_property
+    def hidden_fields(self) -> Hidden:
+        return Hidden.of(self.model)
+
+    @cached_property
+    def hidden_records(self) -> Hidden:
+        return Hidden.of(record_type(self.model) if issubclass(self.model, Batchable) else Any)
+
+    @property
+    def hidden_result(self) -> Hidden:
+        return self.result.hidden
+
+    @cached_property
+    def hidden_names(self) -> frozenset[str]:
+        return self.hidden_fields.names | self.hidden_records.names | self.hidden_result.names
+
+    @cached_property
+    def hides_something(self) -> bool:
+        return bool(self.hidden_fields or self.hidden_records or self.hidden_result)
 
     @cached_property
     def has_finish(self) -> bool:
@@ -258,7 +281,14 @@ def _tenant_field(model: type[Job], given: str) -> str:
             did_you_mean(str(given), fields) or f" Its fields are: {', '.join(fields) or 'none'}."
         )
         raise InvalidJob(f"tenant_field is {given!r}, which is no field of {model.__name__}.{hint}")
-    return fields.get(given, given)
+    name = fields.get(given, given)
+    field = model.model_fields[name]
+    if not field.repr or Hidden.of(field.annotation).is_whole:
+        raise InvalidJob(
+            f"tenant_field is {given!r}, which {model.__name__} hides with repr=False, but pages, "
+            f"metrics and spans show a job's tenant. Name a field that may be shown, such as an id."
+        )
+    return name
 
 
 def _throttles(given: Throttle | Sequence[Throttle]) -> tuple[Throttle, ...]:

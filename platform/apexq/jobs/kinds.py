@@ -16,6 +16,7 @@ from pydantic import (
 from apexq.errors import InvalidJob, did_you_mean
 from apexq.jobs.checkpoints import Checkpoint
 from apexq.jobs.context import Context
+from apexq.jobs.hidden import Hidden
 from apexq.jobs.values import JSON_CONFIG, explain
 from apexq.records import JobError
 
@@ -92,7 +93,7 @@ def invalid_fields(model: type[Job], error: ValidationError) -> InvalidJob:
             unknown = str(problem["loc"][0])
             hint = did_you_mean(unknown, known) or f" Its fields are: {', '.join(known) or 'none'}."
             return InvalidJob(f"{model.__name__} has no field {unknown!r}.{hint}")
-    return InvalidJob(f"{model.__name__} has invalid fields. {explain(error)}")
+    return InvalidJob(f"{model.__name__} has invalid fields. {explain(error, Hidden.of(model))}")
 
 
 def require_defined(model: type[Job]) -> None:

@@ -18,6 +18,7 @@ from pydantic_core import from_json
 
 from apexq.errors import InvalidJob
 from apexq.jobs import details
+from apexq.jobs.hidden import Hidden
 from apexq.jobs.values import JSON_CONFIG, Codec, explain, json_of, signature_of
 
 
@@ -53,6 +54,13 @@ class ResultCodec:
             raise InvalidJob(
                 f"{self._what} does not fit its return annotation: {why} Mend that, and retry."
             ) from None
+
+    @cached_property
+    def hidden(self) -> Hidden:
+        try:
+            return Hidden.of(_return_annotation(self._method) if self._method else Any)
+        except Exception:  # only a step that reads the result needs its annotation to work
+            return Hidden()
 
     @cached_property
     def _typed(self) -> Codec[list[Any]] | None:

@@ -13,6 +13,7 @@ from pydantic_core import from_json, to_json
 
 from apexq.errors import InvalidJob
 from apexq.jobs import details
+from apexq.jobs.hidden import Hidden, Secrets
 
 T = TypeVar("T")
 
@@ -30,9 +31,14 @@ class Codec(Generic[T]):
     """What it stores is one line of JSON and, if that leaves out any details, a second."""
 
     def __init__(
-        self, adapter: TypeAdapter[T], what: str, is_model: bool = False, fix: str = _FIX
+        self,
+        adapter: TypeAdapter[T],
+        what: str,
+        is_model: bool = False,
+        fix: str = _FIX,
+        hidden: Hidden | None = None,
     ) -> None:
-        self._adapter, self._what, self._fix = adapter, what, fix
+        self._adapter, self._what, self._fix, self._hidden = adapter, what, fix, hidden
         self._may_differ: Callable[[Any, Any], object] = _fields_differ if is_model else operator.ne
         is_nested = details.may_be_nested_in(adapter.core_schema, own_models=is_model)
         self._details_of = details.of if is_nested else details.of_model_alone
@@ -48,7 +54,7 @@ class Codec(Generic[T]):
                 stored = self._write(value, exclude_unset=True)
                 returned = self.load(stored)
         except ValidationError as error:
-            raise self._refusal(explain(error)) from None
+            raise self._refusal(explain(error, self._hidden)) from None
         except ValueError as error:  # also pydantic's error for an unknown type
             raise self._refusal(f"{error}.") from None
         if self._may_differ(value, returned) and (difference := _first_difference(value, returned)):
@@ -128,12 +134,16 @@ def require_size(stored: str, what: str, job_bytes: float) -> None:
         )
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: ValidationError, hidden: Hidden | None = None) -> str:
     """Pydantic's first complaints, without the values, which may be large or secret."""
-    return " ".join(
-        f"{'.'.join(map(str, problem['loc'])) or 'the value'}: {problem['msg']}."
-        for problem in error.errors()[:3]
-    )
+    complaints = []
+    for problem in error.errors()[:3]:
+        place, message = problem["loc"], problem["msg"]
+        if hidden:  # a validator's own message may quote its input
+            within = Hidden(is_whole=True) if hidden.names.intersection(place) else hidden
+            message = Secrets(hidden.names, within.texts_in(problem["input"])).scrub(message)
+        complaints.append(f"{'.'.join(map(str, place)) or 'the value'}: {message}.")
+    return " ".join(complaints)
 
 
 def _fields_differ(sent: BaseModel, returned: BaseModel) -> bool:

@@ -1,5 +1,7 @@
 """Turns the exception that ended a step into its outcome."""
 
+from collections.abc import Callable
+
 from apexq import App, Fail, InvalidJob, Retry
 from apexq.store.turns import Outcome
 from apexq_workers.steps.commits import Commits
@@ -13,7 +15,11 @@ _STARTED_OVER = (
 
 
 def outcome_of(
-    error: BaseException, app: App, method: Method, commits: Commits | None
+    error: BaseException,
+    app: App,
+    method: Method,
+    commits: Commits | None,
+    to_report: Callable[[BaseException], BaseException],
 ) -> tuple[Outcome, BaseException | None]:
     """Also returns the error, if the outcome counts as one."""
     writer = method.writer
@@ -36,7 +42,7 @@ def outcome_of(
         return {"outcome": "no_room"}, None
     final = isinstance(error, Fail) or not method.definition.is_worth_retrying(error)
     final = final or bool(writer and writer.is_over_limit)
-    outcome: Outcome = {"outcome": "error", "error": failure(error), "final": final}
+    outcome: Outcome = {"outcome": "error", "error": failure(to_report(error)), "final": final}
     return outcome | method.fields.for_finalizer(), error
 
 

@@ -27,9 +27,16 @@ def printable(error: BaseException) -> BaseException:
     try:
         traceback.TracebackException.from_exception(error)
     except Exception:
-        stand_in = type(type(error).__name__, (Exception,), {"__module__": type(error).__module__})
-        return stand_in(*error.args).with_traceback(error.__traceback__)  # type: ignore[no-any-return]
+        return stand_in(error, *error.args)
     return error
+
+
+def stand_in(error: BaseException, *args: object) -> BaseException:
+    """A plain exception with the error's traceback, whose class has the same name."""
+    kind = type(error)
+    names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
+    plain: type[Exception] = type(kind.__name__, (Exception,), names)
+    return plain(*args).with_traceback(error.__traceback__)
 
 
 def failure(error: BaseException) -> Failure:

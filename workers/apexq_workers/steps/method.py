@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from apexq import App, Context, Fail, InvalidJob
 from apexq.jobs.checkpoints import describe_position
 from apexq.jobs.definitions import Definition
+from apexq.jobs.hidden import Hidden
 from apexq.jobs.values import explain, require_size, result_json
 from apexq.logs import EventLog
 from apexq.store.jobs import job_error
@@ -32,15 +33,15 @@ class CallingStep(Resumable, Protocol):
 class Method:
     """Making one raises on a worker that is older or newer than the job's producer."""
 
-    def __init__(self, app: App, token: str, claim: Claim) -> None:
-        self._claim, name = claim, claim.name
-        self.definition: Definition = app.registry.get(name) or app.registry.named(name)
-        definition, saved = self.definition, last_saved(claim) if claim.checkpoint else None
+    def __init__(self, app: App, definition: Definition, token: str, claim: Claim) -> None:
+        self._claim, self.definition, name = claim, definition, claim.name
+        saved = last_saved(claim) if claim.checkpoint else None
         try:
             self.fields = Fields(app, definition, claim, saved)
             self._records = claim.records and definition.records.load(claim.records)
         except ValidationError as error:
-            raise InvalidJob(f"This worker's {name} does not fit. {explain(error)}") from None
+            why = explain(error, Hidden(definition.hidden_names))
+            raise InvalidJob(f"This worker's {name} does not fit. {why}") from None
         self.job: Any = self.fields.job
         self.returned: Outcome | None = None
         self.writer: ChunkWriter | None = None

@@ -105,6 +105,8 @@ def _handle_record(
         return handle(logger, record)
     vars(record).setdefault("job_id", scope.ctx.job_id)
     with scope.shielded():
+        if scope.scrub_record:
+            scope.scrub_record(record)
         return handle(logger, record)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import logging
 import sys
 import threading
 import time
@@ -36,6 +37,8 @@ def timed_out(timeout: int) -> StepTimeout:
 
 class StepScope:
     """Stopping a step has two parts. `stop` records why, and its host then interrupts it."""
+
+    scrub_record: Callable[[logging.LogRecord], None] | None = None  # see secrets.py
 
     def __init__(
         self,

@@ -7,14 +7,19 @@ from apexq.integrations.tracing import NoteError, Tracer
 from apexq.logs import EventLog
 from apexq.store.connection import present
 from apexq.store.turns import Claim
-from apexq_workers.steps.failures import printable
+from apexq_workers.steps.secrets import StepSecrets
 
 log = EventLog("apexq.worker")
 
 
 class Spans:
     def __init__(
-        self, tracers: list[Tracer], app_name: str, claim: Claim, headers: Mapping[str, str]
+        self,
+        tracers: list[Tracer],
+        app_name: str,
+        claim: Claim,
+        headers: Mapping[str, str],
+        secrets: StepSecrets | None,
     ) -> None:
         self._open, self._error_notes = ExitStack(), list[NoteError]()
         known = present(
@@ -31,12 +36,14 @@ class Spans:
             with _harming_nothing():
                 span = tracer.span(claim.name, headers, about)
                 self._error_notes.append(self._open.enter_context(span))
+                if secrets and (hide := getattr(tracer, "hide", None)):
+                    hide(secrets.now)
 
     def close(self, error: BaseException | None, is_final: bool) -> None:
         for note_error in self._error_notes:
             with _harming_nothing():
                 if error is not None:
-                    note_error(printable(error), is_final)
+                    note_error(error, is_final)
         with _harming_nothing():
             self._open.close()
 

@@ -10,6 +10,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
+from pydantic_core import from_json
+
 from apexq import App, Checkpoint, InvalidJob, InvalidState
 from apexq.client.scope import scope_of_caller
 from apexq.client.transaction import STEP_HAS_ENDED, Transaction
@@ -23,12 +25,13 @@ from apexq_workers.steps.commits import ENDED_DURING_CHECKPOINT, Commits, with_e
 from apexq_workers.steps.context import context_for
 from apexq_workers.steps.endings import as_stopped, exit_status, outcome_of
 from apexq_workers.steps.event_loop import cancel_tasks
-from apexq_workers.steps.failures import failure
+from apexq_workers.steps.failures import failure, printable
 from apexq_workers.steps.host import Host, Listener
 from apexq_workers.steps.method import Method
 from apexq_workers.steps.middleware import Stack
 from apexq_workers.steps.notes import Notes
 from apexq_workers.steps.scope import StepScope
+from apexq_workers.steps.secrets import StepSecrets, without
 from apexq_workers.steps.spans import Spans
 from apexq_workers.steps.yielded import YieldedCheckpoints
 
@@ -43,6 +46,7 @@ class Step:
     """Once it has run, it has its `outcome`, and perhaps the `error` that it raised."""
 
     commits_class = Commits  # which the test kit replaces
+    secrets: StepSecrets | None = None  # only if its job hides something
 
     def __init__(self, app: App, host: Host[StepScope], token: str, claim: Claim) -> None:
         self.claim, self.host, self.token = claim, host, token
@@ -73,9 +77,18 @@ class Step:
 
     def visible_fields(self) -> dict[str, object]:
         """Those of its job that are not declared with `repr=False`, by their public names."""
-        job = self._method.job
+        job, hidden = self._method.job, self.definition.hidden_fields
         fields = type(job).model_fields.items()
-        return {field.alias or name: getattr(job, name) for name, field in fields if field.repr}
+        values = {field.alias or name: getattr(job, name) for name, field in fields}
+        if not hidden:
+            return values
+        # A nested model would give its hidden fields to whoever dumps it, so it becomes JSON.
+        plain = hidden.mask(from_json(self.definition.fields.fingerprint(job)))
+        return {name: value for name, value in plain.items() if name not in hidden.names}
+
+    def to_report(self, error: BaseException) -> BaseException:
+        """The error as the store, logs, signals and tracers may have it."""
+        return without(self.secrets.now(), error) if self.secrets else printable(error)
 
     def run(self) -> None:
         """On this thread."""
@@ -120,7 +133,8 @@ class Step:
         """For an exception that has escaped from `run`, such as a validator's SystemExit."""
         if scope := self.scope:
             self._leave(scope, has_failed=True)
-        self.error, self.outcome = error, {"outcome": "error", "error": failure(error)}
+        self.error = error
+        self.outcome = {"outcome": "error", "error": failure(self.to_report(error))}
         self._finish_reporting()
 
     def commits(self) -> Commits:
@@ -198,12 +212,15 @@ class Step:
         """None if this worker cannot run the job, though another may."""
         app, claim = self._app, self.claim
         try:
-            self._method = Method(app, self.token, claim)
-            definition = self.definition
+            definition = app.registry.get(claim.name) or app.registry.named(claim.name)
+            if definition.hides_something:
+                self.secrets = StepSecrets(definition, claim)
+            self._method = Method(app, definition, self.token, claim)
             if definition.has_limits and self.host.is_wide:
                 raise InvalidJob(needs_processes(claim.name))
         except Exception as error:  # a validator may raise anything
-            self.outcome, self.error = {"outcome": "put_back", "error": failure(error)}, error
+            self.error = error
+            self.outcome = {"outcome": "put_back", "error": failure(self.to_report(error))}
             return None
         transaction = Transaction(app.store, None, self._reason_for_no_children(), claim.seen)
         ctx = context_for(app, claim, transaction, self)
@@ -211,9 +228,11 @@ class Step:
             self._listener = listener
             listener.began(self)
         if in_use := tracers():
-            self._spans = Spans(in_use, app.name, claim, ctx.headers)
+            self._spans = Spans(in_use, app.name, claim, ctx.headers, self.secrets)
         timeout = definition.start_timeout if claim.kind == "start" else definition.timeout
         self.scope = StepScope(app, self.host, ctx, transaction, timeout)
+        if self.secrets:
+            self.secrets.job, self.scope.scrub_record = self._method.job, self.secrets.scrub_record
         if self._stopped_early:
             self.scope.stop(self._stopped_early)
         scope_of_caller.set(self.scope)
@@ -246,7 +265,7 @@ class Step:
         if isinstance(ending, BaseException):
             with _formatting:
                 self.outcome, self.error = outcome_of(
-                    ending, self._app, self._method, self._commits
+                    ending, self._app, self._method, self._commits, self.to_report
                 )
         else:
             self.outcome = with_effects(ending, scope)
@@ -268,7 +287,8 @@ class Step:
             self.outcome["notes"] = self._notes.unsent()
         if spans := self._spans:
             self._spans = None
-            spans.close(self.error, self.has_failed_for_good)
+            error = None if self.error is None else self.to_report(self.error)
+            spans.close(error, self.has_failed_for_good)
         if listener := self._listener:
             self._listener = None
             scope_of_caller.set(None)  # so that it can submit a job, even if the step has failed
