@@ -11,6 +11,7 @@ from typing import Concatenate, ParamSpec
 import click
 
 from apexq import App
+from apexq_console.hiding import hidden_fields
 
 P = ParamSpec("P")
 
@@ -59,6 +60,19 @@ pass_target = click.make_pass_decorator(Target)
 
 
 def pass_app(command: Callable[Concatenate[App, P], None]) -> Callable[P, None]:
+    """The records that the command reads lack the values of hidden fields."""
+
+    @functools.wraps(command)
+    def hiding(app: App, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        with hidden_fields(app):
+            command(app, *args, **kwargs)
+
+    return pass_true_app(hiding)
+
+
+def pass_true_app(command: Callable[Concatenate[App, P], None]) -> Callable[P, None]:
+    """For a command that runs jobs or checks their fields, and prints none of their values."""
+
     @functools.wraps(command)
     def with_app(*args: P.args, **kwargs: P.kwargs) -> None:
         command(click.get_current_context().obj.app, *args, **kwargs)

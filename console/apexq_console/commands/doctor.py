@@ -18,7 +18,7 @@ from apexq.schedules.timings import AskedTiming, DelayTiming
 from apexq.store.upkeep import HISTORY_CUT
 from apexq.times import DAY, instant_ms
 from apexq_console.commands.output import json_option, print_json, print_table
-from apexq_console.loading import pass_app
+from apexq_console.loading import pass_true_app
 from apexq_console.words import Tone, clock_time, limit_of, plural, trigger_note
 
 Level = Literal["ok", "warning", "failed"]
@@ -44,7 +44,7 @@ class Finding:
     help="First rebuild every index from the records. No step starts meanwhile.",
 )
 @json_option
-@pass_app
+@pass_true_app
 def doctor(app: App, forget_damage: bool, repair: bool, as_json: bool) -> None:
     """Check Redis, the broker, beats, workers, triggers and the quota. Exits 1 if a check fails."""
     findings: list[Finding] = []
@@ -266,7 +266,8 @@ def _misfit(app: App, trigger: StoredTrigger) -> str | None:
     except InvalidJob as error:
         return str(error)
     except ValidationError as error:
-        return f"Its arguments no longer fit {record.job_name}. {explain(error)} Schedule it again."
+        why = explain(error, definition.hidden_fields)
+        return f"Its arguments no longer fit {record.job_name}. {why} Schedule it again."
     if trigger.queue not in (None, *app.registry.queues):
         return f"It uses the queue {trigger.queue!r}, which no job names now. Schedule it again."
     return None

@@ -7,7 +7,7 @@ import socket
 import click
 
 from apexq import App
-from apexq_console.loading import pass_app
+from apexq_console.loading import pass_app, pass_true_app
 
 log_level = click.option(
     "--loglevel",
@@ -33,7 +33,7 @@ concurrency = click.option(
 )
 @log_level
 @click.argument("celery_options", nargs=-1, type=click.UNPROCESSED)
-@pass_app
+@pass_true_app
 def worker(
     app: App,
     queues: str | None,
@@ -64,7 +64,7 @@ def worker(
 
 @click.command()
 @log_level
-@pass_app
+@pass_true_app
 def beat(app: App, loglevel: str) -> None:
     """Fire triggers and recover lost work. Run two or more: one is active at a time."""
     _run_celery(app, ["beat", "--loglevel", loglevel])

@@ -65,12 +65,16 @@ class TriggerStore:
         self._connection = connection
 
     def get(self, id_or_name: str) -> StoredTrigger:
-        return _stored(self._connection.query("trigger", trigger=id_or_name)["trigger"])
+        return self.read(self._connection.query("trigger", trigger=id_or_name)["trigger"])
+
+    def read(self, view: Reply) -> StoredTrigger:
+        """Each trigger that is returned comes through here, where the console hides fields."""
+        return _stored(view)
 
     def live(self, start: str | None = "") -> Iterator[StoredTrigger]:
         while start is not None:
             page = self._connection.query("trigger_list", start=start)
-            yield from map(_stored, page["triggers"])
+            yield from map(self.read, page["triggers"])
             start = page.get("start")
 
     def ended(self) -> Iterator[StoredTrigger]:
@@ -78,7 +82,7 @@ class TriggerStore:
         offset: int | None = 0
         while offset is not None:
             page = self._connection.query("trigger_list", offset=offset)
-            yield from map(_stored, page["triggers"])
+            yield from map(self.read, page["triggers"])
             offset = page.get("offset")
 
     def names(self) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The inputs for a job's fields. A nested model gets one for each of its own."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -11,6 +11,7 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic_core import PydanticUndefined, to_json, to_jsonable_python
 
+from apexq.jobs.hidden import HIDDEN, Hidden
 from apexq_console.typed_values import is_a, sole_type
 
 _DEEPEST = 3
@@ -32,7 +33,16 @@ class Input:
 
 @cache
 def inputs_for(model: type[BaseModel]) -> list[Input]:
-    return list(_inputs(model, "", None, is_needed=True))
+    names = Hidden.of(model).names
+    return [_without_hidden(names, each) for each in _inputs(model, "", None, is_needed=True)]
+
+
+def _without_hidden(names: frozenset[str], shown: Input) -> Input:
+    """A default in the code may be as secret as any other value."""
+    has_hidden = any(
+        name in shown.path.split(".") or f'"{name}":' in shown.default for name in names
+    )
+    return replace(shown, default=HIDDEN) if has_hidden and shown.default else shown
 
 
 def _inputs(model: type[BaseModel], prefix: str, given: object, is_needed: bool) -> Iterator[Input]:
