@@ -141,6 +141,9 @@ redis:
 monitoring:
   # Needs the Prometheus operator.
   serviceMonitor: false
+  # A Secret whose key token opens only /metrics. Restart the dashboard after changing that key.
+  # Without one, Prometheus gets the dashboard's user:password as its token.
+  tokenSecret: ""
   # A PrometheusRule. Needs the Prometheus operator.
   alerts: false
   # For those two, so that your Prometheus selects them.

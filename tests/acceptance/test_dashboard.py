@@ -47,6 +47,11 @@ def test_every_page_is_behind_auth_and_honours_the_prefix_and_read_only(cluster)
         assert all(
             link.startswith("/ops/") for link in re.findall(r'(?:src|href|action)="(/.*?)"', page)
         )
+    for root in (base, base.removesuffix("/ops")):
+        clients = [Client(root), Client(root, b"ops:guess"), Client(root, token="None")]
+        assert {client.fetch("/metrics")[0] for client in clients} == {401}
+        assert Client(root, b"ops:s3cret").metrics()["apexq_store_up",] == 1
+        assert Client(root).fetch("/healthcheck") == (200, "OK")
     assert stranger.fetch("/apexq/action", PAUSE)[0] in (401, 403)
     assert operator.fetch("/apexq/action", PAUSE | operator.xsrf())[0] == 403
     assert operator.fetch("/apexq/jobs/abort?name=Note", operator.xsrf())[0] == 403

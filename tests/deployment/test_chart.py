@@ -104,6 +104,23 @@ def test_it_lints_validates_and_is_locked_down(name, tmp_path):
         assert container["securityContext"]["capabilities"] == {"drop": ["ALL"]}
 
 
+@pytest.mark.parametrize(
+    ("own", "expected"),
+    [
+        ("", {"name": "d", "key": "basic-auth"}),
+        (None, {"name": "d", "key": "basic-auth"}),  # as after --reuse-values
+        ("t", {"name": "t", "key": "token"}),
+    ],
+)
+def test_prometheus_and_the_dashboard_read_the_same_token(own, expected):
+    monitoring = {"serviceMonitor": True, "tokenSecret": own}
+    manifests = render({"monitoring": monitoring, "dashboard": {"existingSecret": "d"}})
+    [endpoint] = document(manifests, "ServiceMonitor")["spec"]["endpoints"]
+    variables = pods_of(manifests)["crm-apexq-dashboard"]["containers"][0]["env"]
+    assert endpoint["authorization"] == {"type": "Bearer", "credentials": expected}
+    assert {"name": "FLOWER_METRICS_TOKEN", "valueFrom": {"secretKeyRef": expected}} in variables
+
+
 def test_values_reach_the_workers_and_the_config_file_unchanged():
     manifests = render(EVERYTHING)
     workers = {

@@ -61,7 +61,7 @@ def test_the_chart_runs_a_scheduled_batch_and_its_probes_tell_the_truth(tmp_path
             "volumes": [{"name": "crm", "persistentVolumeClaim": {"claimName": "crm"}}],
             "volumeMounts": [{"name": "crm", "mountPath": "/crm"}],
             "worker": {"concurrency": 1},
-            "monitoring": {"alerts": True},
+            "monitoring": {"alerts": True, "serviceMonitor": True},
             "dashboard": {"urlPrefix": "ops", "env": [{"name": "FLOWER_PORT", "value": "tcp://x"}]},
         }
     )
@@ -103,7 +103,11 @@ def test_the_chart_runs_a_scheduled_batch_and_its_probes_tell_the_truth(tmp_path
         assert [Client(base).fetch(path)[0] for path in (health_path, "/ops/apexq")] == [200, 401]
         assert "CloseStaleCases" in Client(base, credentials).fetch("/ops/apexq/jobs")[1]
         rules = document(manifests, "PrometheusRule")
-        served = {name for name, *_ in Client(base).metrics()}
+        [endpoint] = document(manifests, "ServiceMonitor")["spec"]["endpoints"]
+        source = endpoint["authorization"]["credentials"]
+        token = b64decode(secrets[source["name"]][source["key"]]).decode()
+        assert Client(base).fetch(endpoint["path"])[0] == 401
+        served = {name for name, *_ in Client(base, token=token).metrics()}
         assert set(re.findall(r"apexq_\w+", str(rules))) <= served
 
         # One worker freezes, and of another only the pool, so that it takes no work.

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 
 class Client:
-    def __init__(self, base, credentials=None):
+    def __init__(self, base, credentials=None, token=None):
         self.base = base
         self._opener = urllib.request.build_opener(
             urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor(CookieJar())
@@ -19,6 +19,8 @@ class Client:
             self._opener.addheaders = [
                 ("Authorization", f"Basic {base64.b64encode(credentials).decode()}")
             ]
+        if token:
+            self._opener.addheaders = [("Authorization", f"Bearer {token}")]
 
     def fetch(self, path, form=None, **headers):
         body = None if form is None else urlencode(form).encode()

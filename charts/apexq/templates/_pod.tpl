@@ -123,9 +123,11 @@ containers:
       {{- if eq (last .id) "dashboard" }}
       - name: FLOWER_BASIC_AUTH
         {{ include "apexq.secretRef" .id }}
+      - name: FLOWER_METRICS_TOKEN
+        valueFrom: {secretKeyRef: {{ include "apexq.metricsToken" $root }}}
       {{- end }}
       {{- range .values.env }}
-      {{- if has .name (list "APEXQ_APP" "APEXQ_OVERRIDES" "APEXQ_HEARTBEAT_FILE" "APEXQ_REDIS_URL" "CHART_REDIS_PASSWORD" "FLOWER_BASIC_AUTH") }}
+      {{- if has .name (list "APEXQ_APP" "APEXQ_OVERRIDES" "APEXQ_HEARTBEAT_FILE" "APEXQ_REDIS_URL" "CHART_REDIS_PASSWORD" "FLOWER_BASIC_AUTH" "FLOWER_METRICS_TOKEN") }}
       {{- fail (printf "env sets %s, which the chart sets from its other values" .name) }}
       {{- end }}
       {{- end }}

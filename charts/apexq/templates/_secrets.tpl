@@ -17,6 +17,15 @@
 valueFrom: {secretKeyRef: {name: {{ include "apexq.secretName" . | quote }}, key: {{ include "apexq.secretKey" . }}}}
 {{- end }}
 
+{{/* Takes $. Where the dashboard and Prometheus both find the token for /metrics. */}}
+{{- define "apexq.metricsToken" -}}
+{{- with (.Values.monitoring).tokenSecret -}}
+{name: {{ . | quote }}, key: token}
+{{- else -}}
+{name: {{ include "apexq.secretName" (list . "dashboard") | quote }}, key: basic-auth}
+{{- end -}}
+{{- end }}
+
 {{/* In base64: what the cluster has or else, if it is ours to make, the same new one each time. */}}
 {{- define "apexq.secret" -}}
 {{- $root := first . -}}

@@ -49,7 +49,7 @@ spec:
   rules:
     - host: {{ required "dashboard.ingress.host is required when the ingress is enabled" .host | quote }}
       http:
-        # Everything but /metrics, which Flower serves without authentication.
+        # Everything but /metrics, which Prometheus reads inside the cluster.
         paths:
           {{- range concat (empty $prefix | ternary list (list "")) (list "/" "/apexq" "/static" "/workers" "/worker" "/tasks" "/task" "/broker" "/api" "/login" "/logout") }}
           - path: {{ $prefix }}{{ . }}

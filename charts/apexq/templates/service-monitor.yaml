@@ -11,6 +11,10 @@ spec:
     matchLabels:
       {{- include "apexq.selector" (list $ "dashboard") | nindent 6 }}
   endpoints:
-    - {port: http, path: /metrics}
+    - port: http
+      path: /metrics
+      authorization:
+        type: Bearer
+        credentials: {{ include "apexq.metricsToken" $ }}
 {{- end }}
 {{- end }}

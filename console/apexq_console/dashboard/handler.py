@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from base64 import b64decode
 from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -50,14 +51,44 @@ class Handler(BaseHandler):  # type: ignore[misc]
         """Flower checks no token without OAuth. We always do."""
         web.RequestHandler.check_xsrf_cookie(self)
 
-    @web.authenticated
+    @property
+    def user_name(self) -> str | None:
+        """OAuth's email address or basic auth's user. None if the dashboard has neither."""
+        if isinstance(user := self.current_user, str):
+            return user
+        if not self.application.options.basic_auth:
+            return None
+        credentials = b64decode(self.request.headers["Authorization"].split()[1])
+        return credentials.decode().partition(":")[0]
+
     def prepare(self) -> None:
         options = self.application.options
+        if not self.current_user:
+            self._send_to_sign_in()
+            return
         # Without auth, a site could otherwise point its own name at 127.0.0.1.
         if not (options.basic_auth or options.auth or is_loopback(self.request.host_name)):
             raise web.HTTPError(403, "Without authentication, use localhost or 127.0.0.1")
         if self.request.method == "POST" and options.read_only:
             raise web.HTTPError(403, "Read only mode is enabled")
+        if self._is_visit and (wanted := self.get_signed_cookie("apexq_wanted")):
+            self.clear_cookie("apexq_wanted")
+            self.redirect(wanted.decode())
+
+    @property
+    def _is_visit(self) -> bool:
+        """False for a button, and for a page that refreshes itself."""
+        return self.request.method == "GET" and "X-Apexq-Refresh" not in self.request.headers
+
+    def _send_to_sign_in(self) -> None:
+        # Each visit to Flower's /login spoils a sign-in that is under way in another tab.
+        if not self._is_visit:
+            raise web.HTTPError(403, "You are signed out. Reload the page to sign in")
+        # Flower forgets the address on the way to the provider, and returns to the start page.
+        self.set_signed_cookie(
+            "apexq_wanted", self.request.uri, None, max_age=600, httponly=True, samesite="Lax"
+        )
+        self.redirect(self.get_login_url())
 
     def text(self, name: str) -> str:
         """An argument as it was typed. Flower's `get_argument` would escape it."""

@@ -1,5 +1,6 @@
 """apexq's metrics, after Flower's own on /metrics. They are read from Redis at each scrape."""
 
+import hmac
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -15,6 +16,7 @@ from prometheus_client.core import (
     SummaryMetricFamily,
 )
 from prometheus_client.registry import Collector
+from tornado import web
 
 from apexq import ApexqError, App, NotFound, TriggerRecord
 from apexq.records import Health
@@ -31,6 +33,15 @@ _OUTCOMES = {
 
 
 class Metrics(monitor.Metrics):  # type: ignore[misc]
+    def prepare(self) -> None:
+        """It takes what the pages take, or the token, since Prometheus cannot sign in by OAuth."""
+        token = (self.application.options.metrics_token or "").strip()
+        # Tornado has decoded the header as Latin-1.
+        sent = self.request.headers.get("Authorization", "").encode("latin-1")
+        has_token = token and hmac.compare_digest(sent, f"Bearer {token}".encode())
+        if not (has_token or self.current_user):
+            raise web.HTTPError(401)
+
     async def get(self) -> None:
         try:
             families = [_gauge("store_up", "Redis answered.", 1), *await off_the_loop(self, _read)]

@@ -35,6 +35,9 @@ from apexq_console.dashboard.pages import (
 
 _HERE = Path(__file__).parent
 
+# As one of Flower's options, it can also be set by FLOWER_METRICS_TOKEN or in flowerconfig.py.
+options.define("metrics_token", type=str, help="A bearer token that opens only /metrics")
+
 ROUTES = [
     url(r"/?", overview.Start),
     url(r"/apexq/", overview.Start),
@@ -78,6 +81,7 @@ class Templates(template.BaseLoader):
 def serve(app: App, arguments: list[str]) -> None:
     _read_options(arguments)
     _accept_any_password()
+    _switch_sentry_off()
     urls.handlers[:0] = ROUTES
     flower: Any = Flower(
         capp=app.celery,
@@ -108,6 +112,12 @@ def serve(app: App, arguments: list[str]) -> None:
     flower.stop()
 
 
+def _switch_sentry_off() -> None:
+    """The app's module may have started Sentry, which would get each form with a job's fields."""
+    if hasattr(sentry := sys.modules.get("sentry_sdk"), "get_global_scope"):
+        sentry.get_global_scope().set_client(None)  # type: ignore[union-attr]
+
+
 def _accept_any_password() -> None:
     """Flower compares credentials as text, which raises unless both are ASCII."""
     compare = views.hmac.compare_digest
@@ -136,6 +146,11 @@ def _read_options(arguments: list[str]) -> None:
     credentials = options.basic_auth or []
     if not all(all(each.partition(":")) for each in credentials):
         raise click.UsageError("Basic auth must be user:password, with neither part empty.")
+    if options.auth and not options.auth_provider:
+        raise click.UsageError(
+            "--auth was given without --auth_provider, so nobody could sign in. Name one, such as "
+            "flower.views.auth.GoogleAuth2LoginHandler."
+        )
     if not (credentials or options.auth) and (
         options.unix_socket or not is_loopback(options.address)
     ):
