@@ -207,6 +207,8 @@ class Harness:
         """Returns the queue that then has the next step, if any does."""
         self._sweep()
         self._fire()
+        if self.app.registry.error_handlers:  # a deadline may pass before any step has run
+            self._store.turns.publish(self.app.registry.published)
         while self._store.upkeep.release():
             pass
         self._fire()  # those that waited for memory

@@ -296,3 +296,20 @@ def test_doctor_repairs_lost_indexes(app, harness, apexq, seen, stored):
     assert "rebuilt from the records" in str(findings[0])
     harness.drain()
     assert ([job.account for job in seen], app.jobs.count()) == (["7"], 1)
+
+
+def test_a_deadline_can_be_set_and_lifted_and_the_audit_says_by_whom(apexq):
+    apexq("schedule Nightly Pay --cron @daily --finish-within 4h")
+    assert "4h" in apexq("show Nightly")
+    apexq("reschedule Nightly --finish-within none")
+    [entry] = apexq("audit Nightly --json")
+    assert entry["detail"] == "finish_within: 4h → none"
+    assert entry["source"].startswith("the command on ")
+    assert "Reschedule the trigger" in apexq("audit")
+
+
+def test_a_backfill_says_why_it_runs_nothing(apexq):
+    apexq("schedule Nightly Pay --cron @daily --start-at 2027-04-01T00:00Z")
+    assert "starts only at 2027-04-01" in apexq("backfill Nightly --since 2027-02-01")
+    assert "--since is 2027-05-01, which is in" in apexq("backfill Nightly --since 2027-05-01", 1)
+    assert "Swap them" in apexq("backfill Nightly --since 2027-02-03 --until 2027-02-01", 1)

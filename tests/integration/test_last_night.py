@@ -24,7 +24,7 @@ def nightly(app, broken):
 
 
 @pytest.fixture
-def heard(app, harness, work):
+def heard(app):
     errors = []
 
     @app.on_error
@@ -32,8 +32,6 @@ def heard(app, harness, work):
         if error.type == "ScheduleOverdue":
             errors.append(error)
 
-    work.enqueue()  # a worker has told the store of the handler
-    harness.drain()
     return errors
 
 

@@ -159,3 +159,13 @@ def test_a_start_that_needs_more_than_it_says_does_not_run_for_ever(app, harness
     job = app.jobs.get(job_id)
     assert (job.status, job.error_type) == ("Failed", "LimitExceeded")
     assert job.attempts < 30  # each asks for a quarter more, from one page up to all of Redis
+
+
+def test_the_log_and_health_say_when_records_go_early(app, harness, raw, pages, work, caplog):
+    work.enqueue()
+    let_retention_work(app, harness, 2)
+    assert (app.jobs.count(), app.health().is_cutting_history) == (1, False)
+    fill(raw, pages(0.63))
+    let_retention_work(app, harness, 1)
+    assert (app.jobs.count(), app.health().is_cutting_history) == (0, True)
+    assert caplog.text.count("history.cut") == 1

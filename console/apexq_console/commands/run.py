@@ -15,7 +15,7 @@ from apexq.jobs.values import explain
 from apexq_console import words
 from apexq_console.commands import services
 from apexq_console.commands.output import Cell, inert, print_table, say
-from apexq_console.loading import pass_app
+from apexq_console.loading import pass_true_app
 from apexq_console.typed_values import build_job, rebuild_job, signal_value
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     help="Stop after so many steps. Chunks that succeed do not count.",
 )
 @services.log_level
-@pass_app
+@pass_true_app
 def run(
     app: App,
     arguments: tuple[str, ...],

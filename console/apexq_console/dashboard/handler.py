@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from flower.views import BaseHandler
 from tornado import web
 
-from apexq import ApexqError, App, NotFound, StoreUnavailable, UnsuitableStore
+from apexq import ApexqError, App, NotFound, StoreUnavailable, UnsuitableStore, acting_as
 from apexq.store.address import is_loopback
 from apexq.times import find_zone
 from apexq_console import words
@@ -109,9 +109,15 @@ class Handler(BaseHandler):  # type: ignore[misc]
     async def change(self, call: Callable[[App], T]) -> T:
         """A form that is sent twice, as by a double click, acts once and gets the same answer."""
         answers: dict[int, asyncio.Future[T]] = self.settings["apexq_answers"]
+        who, source = self.user_name or "anonymous", f"the dashboard, from {self.request.remote_ip}"
+
+        def as_the_user(app: App) -> T:
+            with acting_as(who, source):
+                return call(app)
+
         form = hash(self.request.body if self.text("once") else self.new_token())
         if form not in answers:
-            answers[form] = asyncio.ensure_future(off_the_loop(self, call, self.patience))
+            answers[form] = asyncio.ensure_future(off_the_loop(self, as_the_user, self.patience))
             if len(answers) > _ANSWERS_KEPT:
                 del answers[next(iter(answers))]
         try:

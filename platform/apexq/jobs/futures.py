@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar
 
 from pydantic import ConfigDict, Field, PydanticUserError, create_model
@@ -26,6 +26,10 @@ class FunctionCall(Queueable):
         call = self.signature.bind_partial()
         call.arguments.update(zip(self.signature.parameters, vars(self).values(), strict=True))
         return type(self).function(*call.args, **call.kwargs)
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, object]]:
+        fields = type(self).model_fields
+        return ((fields[name].alias, value) for name, value in super().__repr_args__() if name)
 
 
 def job_class_for(function: Callable[..., object]) -> type[FunctionCall]:

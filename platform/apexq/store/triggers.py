@@ -181,7 +181,8 @@ def _differences(trigger: StoredTrigger, plan: Plan | None, policies: Policies) 
 
     planned = (trigger.timing, trigger.start_at, trigger.end_at)
     old, new = facts(*planned, trigger.policies), facts(*(plan[:3] if plan else planned), policies)
-    return "; ".join(f"{name}: {old[name]} → {new[name]}" for name in new if new[name] != old[name])
+    changed = (name for name in new if new[name] != old[name])
+    return "; ".join(f"{name}: {old[name] or 'none'} → {new[name] or 'none'}" for name in changed)
 
 
 @lru_cache(maxsize=4096)

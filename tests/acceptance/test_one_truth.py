@@ -1,0 +1,93 @@
+"""The pages, the command and the metrics tell the same story of a bad night."""
+
+import json
+import re
+from datetime import timedelta
+
+import pytest
+
+from apexq import FixedRate
+from tests.support.http import Client
+from tests.support.waiting import wait_for
+
+HOUR = timedelta(hours=1)
+
+
+def cells(page, first):
+    """The text of the table row that begins with `first`."""
+    rows = (re.findall(r"<td.*?>(.*?)</td>", row, re.S) for row in page.split("<tr")[1:])
+    texts = (
+        [" ".join(re.sub("<.*?>", " ", cell, flags=re.S).split()) for cell in row] for row in rows
+    )
+    return [row for row in texts if row and row[0].startswith(first)]
+
+
+@pytest.mark.slow
+def test_they_agree_on_held_jobs_batches_a_backfill_and_a_missed_night(cluster):
+    cluster.configure("[limits]\nactive_batches = 1")
+    app, jobs = cluster.app, cluster.jobs
+    worker, beat = cluster.worker(), cluster.beat()
+    for tenant in ("small", None):
+        app.jobs.wait(app.enqueue(jobs.Note(), tenant=tenant), 60)
+
+    # Last night is skipped, for a run that outlasts it. Earlier nights are then backfilled.
+    app.pause("schedulable")
+    night = app.now() + timedelta(seconds=2)
+    rate = FixedRate("1h", anchor=night - 9 * HOUR)
+    app.schedule("Nightly", rate, jobs.Tick(), overlap="skip", finish_within="1s")
+    app.triggers.run_now("Nightly", night - HOUR)
+    wait_for(lambda: app.triggers.get("Nightly").overdue_for)
+    app.resume("schedulable")
+    for job_id in app.triggers.backfill("Nightly", night - 4 * HOUR, night - 2 * HOUR):
+        assert app.jobs.wait(job_id, 60).ok
+
+    running = app.execute_batch(jobs.Numbers(count=30_000, quiet=True), scope=1, tenant="big")
+    wait_for(lambda: app.jobs.get(running).job_items_processed)
+    app.pause("batch")
+    worker.terminate()
+    app.execute_batch(jobs.Numbers(count=5), tenant="big")  # in the flex queue
+    app.chain(*[jobs.Note()] * 5, tenant="small")  # one is ready, and four are Holding
+    big = 30_000 - app.jobs.get(running).job_items_processed + 1
+
+    client = Client(cluster.dashboard())
+    overview, limits, broker = (
+        client.fetch(path)[1] for path in ("/apexq", "/apexq/limits", "/broker")
+    )
+    metrics = client.metrics()
+    doctor = cluster.apexq("doctor", "--json")
+    assert doctor.wait() == 1
+    findings = {
+        each["check"]: each["message"] for each in json.loads(doctor.log[doctor.log.index("[\n") :])
+    }
+
+    for queue, waiting in [("batch", big), ("queueable", 5)]:
+        assert cells(overview, queue)[0][1] == cells(limits, queue)[0][1] == f"{waiting:,}"
+        assert cells(broker, f"crm.{queue}")[0][1] == str(waiting)
+        assert metrics["apexq_queue_waiting", queue] == waiting
+        assert f"{waiting:,} waiting" in findings[f"queue {queue}"]
+    assert f'Steps waiting</p><p class="metric-value">{big + 5:,}<' in overview
+    assert limits.index(">big<") < limits.index(">small<")
+    for tenant, waiting in [("big", big), ("small", 5)]:
+        assert cells(limits, tenant)[0][1] == f"{waiting:,}"
+        assert metrics["apexq_tenant_waiting", tenant] == app.tenants.get(tenant).waiting == waiting
+    shares = [cells(limits, name)[-1][1] for name in ("big", "small", "All other work")]
+    assert sum(int(each.replace(",", "")) for each in shares) == metrics["apexq_quota_used",]
+
+    [row] = cells(overview, "Nightly")
+    assert ("All is well" in overview, "Last: Missed 1 time" in row[3]) == (False, True)
+    assert "An earlier run was still open" in findings["trigger Nightly"]
+    assert findings["trigger Nightly"] in row[2]
+    assert metrics["apexq_triggers_failing",] == metrics["apexq_trigger_overdue", "Nightly"] == 1
+    assert beat.is_running
+
+
+def test_the_dashboard_records_who_pressed_a_button(cluster):
+    client = Client(cluster.dashboard(FLOWER_BASIC_AUTH="<ada>:pw"), b"<ada>:pw")
+    trigger = cluster.app.schedule("Nightly", "@daily", cluster.jobs.Tick())
+    client.fetch("/apexq/action", {"action": "pause", "target": trigger} | client.xsrf())
+    for path in ("/apexq/audit", "/apexq/trigger/Nightly"):
+        [row] = cells(client.fetch(path)[1], "Pause the trigger Nightly")
+        assert row[2] == "&lt;ada&gt; the dashboard, from 127.0.0.1"
+    cluster.app.abort("Nightly")
+    assert not cells(client.fetch("/apexq/triggers")[1], "Nightly")
+    assert cells(client.fetch("/apexq/triggers?ended=1")[1], "Nightly")
