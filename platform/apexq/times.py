@@ -2,12 +2,13 @@
 
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from difflib import get_close_matches
 from functools import lru_cache
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import TypeAdapter, ValidationError
 
-from apexq.errors import ApexqError, CronError, InvalidJob, did_you_mean
+from apexq.errors import ApexqError, CronError, InvalidJob
 
 Duration = timedelta | str
 
@@ -120,8 +121,22 @@ def find_zone(name: str) -> tzinfo:
     except (KeyError, ValueError, TypeError, OSError):
         raise CronError(
             f"Unknown time zone {name!r}; expected an IANA name such as 'Europe/Paris', or "
-            f"an offset such as 'GMT+2'." + did_you_mean(str(name), available_timezones())
+            f"an offset such as 'GMT+2'. {_advice_on_zone(str(name))}"
         ) from None
+
+
+def _advice_on_zone(typed: str) -> str:
+    """People type a city alone, so that is compared with each zone's city."""
+    spelling = "_".join(typed[:100].casefold().split()).rpartition("/")[2].strip("_")
+    by_city: dict[str, list[str]] = {}
+    for zone in sorted(available_timezones()):
+        if not re.search(r"GMT[+-]", zone):  # their signs are the reverse of what people mean
+            by_city.setdefault(zone.casefold().rpartition("/")[2], []).append(zone)
+    # Abbreviations that look alike, such as PST and EST, are hours apart.
+    nearest = get_close_matches(spelling, by_city, 1, cutoff=0.8 if len(spelling) > 4 else 1)
+    if not nearest:
+        return "Name the region and the largest city that keeps that time."
+    return f"Did you mean {' or '.join(map(repr, by_city[nearest[0]]))}?"
 
 
 def parse_rate(rate: object, what: str, error: type[ApexqError] = InvalidJob) -> tuple[int, int]:

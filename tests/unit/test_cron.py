@@ -154,9 +154,42 @@ def test_a_refusal_names_the_field_or_the_fix(expression, message):
     assert message in str(refusal.value)
 
 
-def test_a_mistyped_zone_gets_the_nearest_one():
-    with pytest.raises(CronError, match="Did you mean 'America/New_York'"):
-        Cron("@daily", "America/NewYork")
+@pytest.mark.parametrize("dialect", ["salesforce", "spring", "unix"])
+@pytest.mark.parametrize("timing", ["30 2 * * *", "*/5 * * * mon-fri", "@daily"])
+@pytest.mark.parametrize(
+    "command", ["/usr/bin/backup.sh", "monitor", "root run-parts /etc", "cd /srv && ./go > log"]
+)
+def test_a_crontab_line_is_told_to_leave_out_its_command(dialect, timing, command):
+    with pytest.raises(CronError) as refusal:
+        Cron(f"{timing}\t{command}", dialect=dialect)
+    message = str(refusal.value)
+    assert f"a command, {command!r}" in message and f"Write {timing!r}" in message
+    assert Cron(timing, dialect="unix" if "dialect unix" in message else dialect)
+
+
+@pytest.mark.parametrize(
+    "expression", ["0 0 2 * * MONDY", "0 0 2 * * TUES-THURS", "0 0 2 ? * X", "0 0 2 * * * 2030"]
+)
+def test_a_mistyped_day_is_not_taken_for_a_command(expression):
+    with pytest.raises(CronError, match="day-of-week"):
+        Cron(expression)
+
+
+@pytest.mark.parametrize(
+    ("zone", "advice"),
+    [
+        ("America/NewYork", "Did you mean 'America/New_York'?"),
+        ("New York", "Did you mean 'America/New_York'?"),
+        ("US/new york ", "Did you mean 'America/New_York'?"),
+        ("Tokio", "Did you mean 'Asia/Tokyo'?"),
+        ("Eastern", "'US/Eastern'?"),
+        *((zone, "the largest city") for zone in ("PST", "AEST", "gmt+2", "San Francisco", "")),
+    ],
+)
+def test_a_mistyped_zone_gets_the_nearest_one_and_never_a_wrong_one(zone, advice):
+    with pytest.raises(CronError) as refusal:
+        Cron("@daily", zone)
+    assert advice in str(refusal.value)
 
 
 def test_a_naive_datetime_is_refused():

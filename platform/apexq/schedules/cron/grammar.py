@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Literal, get_args
 
 from apexq.errors import CronError, did_you_mean
-from apexq.schedules.cron import fields, unix
+from apexq.schedules.cron import crontab, fields, unix
 from apexq.schedules.cron.days import parse_days
 from apexq.schedules.cron.fields import FieldError, expand
 from apexq.schedules.cron.pattern import Pattern
@@ -40,6 +40,8 @@ def tidy(expression: str) -> str:
 def parse(expression: str, dialect: Dialect) -> Pattern:
     if dialect not in get_args(Dialect):
         raise CronError(f"Cron dialect is {dialect!r}; expected 'salesforce', 'spring' or 'unix'.")
+    if line := crontab.split_line(expression):
+        raise CronError(_without_command(*line, dialect))
     if expression.startswith("@"):
         if expression.lower() not in _MACROS:
             raise CronError(
@@ -72,11 +74,21 @@ def _read(parts: list[str], dialect: Dialect) -> Pattern:
     )
 
 
+def _without_command(timing: str, command: str, dialect: Dialect) -> str:
+    needs_unix = dialect != "unix" and not timing.startswith("@")
+    return (
+        f"The cron expression ends with a command, {command!r:.80}, as a line of a crontab does; "
+        f"expected only the timing, since the job says what runs. Write {timing!r}"
+        + (", and choose the dialect unix." if needs_unix else ".")
+    )
+
+
 def _shape_problem(parts: list[str], dialect: Dialect) -> str | None:
     if dialect == "unix":
-        return (
-            None if len(parts) == 5 else f"it has {len(parts)} fields; expected 5: {unix.LAYOUT}."
-        )
+        problem = f"it has {len(parts)} fields; expected 5: {unix.LAYOUT}."
+        if len(parts) in (6, 7):
+            problem += " If it begins with seconds, choose the dialect salesforce or spring."
+        return None if len(parts) == 5 else problem
     if len(parts) not in ((6,) if dialect == "spring" else (6, 7)):
         layout = f"6: {_LAYOUT}" if dialect == "spring" else f"6 or 7: {_LAYOUT} [year]"
         problem = f"it has {len(parts)} fields; expected {layout}."
@@ -87,7 +99,7 @@ def _shape_problem(parts: list[str], dialect: Dialect) -> str | None:
         return (
             f"the day-of-month field is {parts[3]!r} and the day-of-week field is {parts[5]!r}; "
             f"exactly one of them must be '?'.{_suggest(parts, dialect)} "
-            f"For a Spring expression, pass dialect='spring'."
+            f"For a Spring expression, choose the dialect spring."
         )
     return None
 
