@@ -205,6 +205,10 @@ def stage_progress(stage: Stage) -> str:
     return ", ".join(f"{count:,} {word}" for count, word in counts if count)
 
 
+def lines_lost(count: int) -> str:
+    return f"{plural(count, 'line')} could not be kept, since Redis was full."
+
+
 def throttle_row(name: str, throttle: ThrottleHealth, now: datetime) -> list[str]:
     """Its name, what runs, what has started, and a note."""
     running, started = throttle.running, throttle.started

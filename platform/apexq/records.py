@@ -133,6 +133,7 @@ class StageMember:
 class Stage:
     """`counts` has its jobs by their standing, and `sample` the few that most need attention."""
 
+    id: str
     counts: Counts
     sample: list[StageMember]
     is_own: bool

@@ -15,11 +15,20 @@ from apexq.records import (
     FailureGroup,
     JobError,
     JobRecord,
+    Standing,
     Throughput,
     Usage,
 )
-from apexq.schedules.timings import Timing, When, plan_first_fire, timing_for, upcoming
+from apexq.schedules.timings import (
+    Timing,
+    When,
+    first_after_now,
+    plan_first_fire,
+    timing_for,
+    upcoming,
+)
 from apexq.store import Store
+from apexq.store.jobs import Log
 from apexq.store.search import Moment
 from apexq.store.suitability import ServerReport
 from apexq.store.triggers import StoredTrigger, Troubled
@@ -58,6 +67,9 @@ class Inspection:
     def errors(self, job_id: str, offset: int = 0) -> Iterator[JobError]:
         return self._store().jobs.errors(any_id(job_id), offset)
 
+    def last_failures(self, job_id: str) -> list[JobError]:
+        return self._store().jobs.last_failures(any_id(job_id))
+
     def failed_chunk(self, job_id: str, chunk: int, likely_offset: int = 0) -> JobError:
         errors = chain(
             self.errors(job_id, likely_offset), self.errors(job_id) if likely_offset else ()
@@ -79,7 +91,7 @@ class Inspection:
         """For so many periods of that many milliseconds, the last of which is under way."""
         return self._store().overview.throughput(instant_ms(now, "now"), period, count)
 
-    def log(self, job_id: str, after: int) -> tuple[int, list[str]]:
+    def log(self, job_id: str, after: int) -> Log:
         return self._store().jobs.log(any_id(job_id), after)
 
     def slot_holders(self) -> list[JobRecord]:
@@ -87,6 +99,11 @@ class Inspection:
 
     def chain(self, job_id: str) -> Chain:
         return self._store().jobs.chain(job_id)
+
+    def stage(
+        self, stage_id: str, standing: Standing, offset: int, count: int
+    ) -> tuple[int, list[JobRecord]]:
+        return self._store().jobs.stage(stage_id, standing, offset, count)
 
     def flex_queue(self, offset: int) -> Iterator[JobRecord]:
         return self._store().jobs.flex_queue(offset)
@@ -126,4 +143,5 @@ class Inspection:
     ) -> tuple[Timing, list[datetime]]:
         plan = plan_for(self._store(), read, when, zone, changes)
         timing, _, end, first = plan or (cast(Timing, read.timing), None, read.end_at, None)
-        return timing, upcoming(timing, first or read.next, _PREVIEWED, end)
+        first = first or first_after_now(timing, read.next, self._store().overview.now())
+        return timing, upcoming(timing, first, _PREVIEWED, end)

@@ -72,7 +72,7 @@ _MESSAGES: dict[str, tuple[type[ApexqError], str]] = {
     ),
     "skipped": (
         InvalidState,
-        "It cannot run before {culprit} is ok. Retry that one, and the chain goes on.",
+        "Retry {culprit} instead, and the chain goes on.",
     ),
     "aborted": (
         InvalidState,

@@ -22,6 +22,7 @@ local NAMES = {
   'holds_outcome', -- (step, job, outcome) asks: true if the feature will record an outcome later
   'noted', -- (job, step, notes) its outcome has come with log lines or progress
   'stopped', -- (job, step, outcome) it has stopped without success; the outcome is not yet applied
+  'retrying', -- (job, step, failure) it has failed, and has a retry left
   'succeeded', -- (job, step, outcome)
   'checkpointed', -- (job, step, effects)
   'storing', -- (job, step, effects) a success or a checkpoint is about to store calls or a result
