@@ -96,7 +96,7 @@ def test_a_retry_puts_the_chain_back_once_all_are_ok(
     broken |= {1, 3}
     ids, last = app.chain([balance.job(n) for n in range(4)], Gather())
     assert ids[1] in finished(harness, last).extended_status
-    with pytest.raises(InvalidState, match="Retry that one"):
+    with pytest.raises(InvalidState, match="and 1 more instead"):
         app.jobs.retry(last)
     broken.clear()
     app.jobs.retry(ids[1])

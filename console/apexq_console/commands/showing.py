@@ -49,8 +49,9 @@ def _show_job(app: App, job: JobRecord, as_json: bool) -> None:
     now = app.now()
     waiting = words.why_waiting(job, now)
     children = list(islice(app.jobs.list(parent_id=job.id), _SHOWN))
+    retrying = app.inspection.last_failures(job.id)
     if as_json:
-        more = {"waiting": waiting, "errors": app.jobs.errors(job.id)}
+        more = {"waiting": waiting, "errors": app.jobs.errors(job.id), "retrying_after": retrying}
         return print_json(job_json(job) | more | {"children": [child.id for child in children]})
     print_facts(
         {
@@ -86,20 +87,26 @@ def _show_job(app: App, job: JobRecord, as_json: bool) -> None:
             for each in stages
         )
         print_table(["", "", ""], rows)
-    if lines := app.jobs.logs(job.id)[-5:]:
-        say("\nThe end of its log\n" + "\n".join(lines))
+    log = app.inspection.log(job.id, 0)
+    if lines := log.lines[-5:]:
+        part = f": the last {len(lines)} lines of {log.total:,}" if log.total > len(lines) else ""
+        say(f"\nIts log{part}\n" + "\n".join(lines))
+    if log.lost:
+        say(f"\nOf its log, {words.lines_lost(log.lost)}")
     if children:
         say("\nChildren")
         print_jobs(children, now)
+    for error in retrying:
+        _show_error(error, is_whole=False, heading="Retrying after an error")
     for error in islice(app.inspection.errors(job.id), _SHOWN):
         _show_error(error, is_whole=False)
     return say("\nSee all of its errors with --json.") if job.number_of_errors > _SHOWN else None
 
 
-def _show_error(error: JobError, is_whole: bool) -> None:
+def _show_error(error: JobError, is_whole: bool, heading: str = "Error") -> None:
     place = f"chunk {error.chunk}" if error.chunk else error.phase
     say(
-        (f"\nError in {place}:", "danger"),
+        (f"\n{heading} in {place}:", "danger"),
         f"{error.type}: {error.message}\n{error.traceback}".rstrip(),
     )
     records = error.records or []
@@ -146,15 +153,17 @@ def logs(app: App, job_id: str, follow: bool, as_json: bool) -> None:
     """Print the last 200 lines that a job wrote to ctx.log."""
     if as_json:
         return print_json(app.jobs.logs(job_id))
-    seen = 0
+    seen = seen_lost = 0
     while True:
         is_last = not follow or app.jobs.get(job_id).ended
-        total, lines = app.inspection.log(job_id, seen)
+        total, lines, lost = app.inspection.log(job_id, seen)
         if skipped := total - seen - len(lines):
             click.echo(f"({words.plural(skipped, 'line')} no longer kept)", err=True)
         for line in lines:
             say(line)
+        if lost > seen_lost:
+            click.echo(words.lines_lost(lost - seen_lost), err=True)
         if is_last:
-            return None if total else click.echo("It has logged nothing.", err=True)
-        seen = total
+            return None if total or lost else click.echo("It has logged nothing.", err=True)
+        seen, seen_lost = total, lost
         time.sleep(0.3)

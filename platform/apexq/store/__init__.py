@@ -6,6 +6,7 @@ Each Lua script in lua/transitions and lua/queries stands behind one typed metho
 from apexq.store.address import RedisAddress
 from apexq.store.connection import Connection
 from apexq.store.jobs import JobStore
+from apexq.store.monitors import MonitorStore
 from apexq.store.overview import Overview
 from apexq.store.receipts import ReceiptStore
 from apexq.store.search import SearchStore
@@ -25,6 +26,7 @@ class Store:
         self.turns = TurnStore(connection)
         self.receipts = ReceiptStore(connection)
         self.upkeep = UpkeepStore(connection)
+        self.monitors = MonitorStore(connection)
         self.overview = Overview(connection)
 
 

@@ -39,7 +39,7 @@ log = EventLog("apexq.store")
 _UNREPORTED = frozenset(
     {
         *("check_in", "check_out", "declare", "fire", "note", "note_memory", "publish"),
-        *("pass_on", "recover", "release", "renew", "rewind", "take_unsent", "trim"),
+        *("pass_on", "recover", "release", "renew", "rewind", "take_unsent", "trim", "listen"),
     }
 )
 # The caller of these is told that its jobs are safe, so they are refused during a failover.

@@ -1,7 +1,7 @@
 """Submitting jobs, reading their records, and an operator's changes to them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, NotRequired, TypedDict, cast
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict, cast
 
 from pydantic_core import from_json
 
@@ -18,6 +18,7 @@ from apexq.records import (
     Progress,
     Stage,
     StageMember,
+    Standing,
     Wait,
 )
 from apexq.store.connection import Connection, Reply
@@ -98,6 +99,12 @@ class Precheck(TypedDict):
     answer: NotRequired[str]  # the id of a job or a signal that would stand for it
 
 
+class Log(NamedTuple):
+    total: int  # how many lines there have been, of which only the latest are kept
+    lines: list[str]
+    lost: int  # how many more were never stored, because Redis was full
+
+
 def job_name_of(call: EnqueueCall | ScheduleCall) -> str:
     return (call["job"] if call["op"] == "enqueue" else call["trigger"]["job"])["name"]
 
@@ -160,6 +167,7 @@ class JobStore:
         reply = self._connection.query("chain", id=job_id)
         stages = [
             Stage(
+                each["id"],
                 Counts(each["counts"]),
                 [StageMember(job["id"], job["name"], job["is"]) for job in each["sample"]],
                 each["is_own"],
@@ -167,6 +175,14 @@ class JobStore:
             for each in reply["stages"]
         ]
         return Chain(stages, reply["has_earlier"], reply["has_later"])
+
+    def stage(
+        self, stage_id: str, standing: Standing, offset: int, count: int
+    ) -> tuple[int, list[JobRecord]]:
+        """How many of its jobs have that standing, and a page of those that are still kept."""
+        page = {"offset": str(offset), "count": count}  # an offset may be too long for Lua's JSON
+        reply = self._connection.query("stage", id=stage_id, standing=standing, **page)
+        return reply["total"], list(map(self.record, reply["jobs"]))
 
     def count(self, job_id: str, name: str) -> int | None:
         total = self._connection.query("counts", id=job_id, name=name)["counts"].get(name)
@@ -187,15 +203,19 @@ class JobStore:
             cursor = page.get("cursor")
         return Counts({name: int(total) for name, total in totals.items()})
 
-    def log(self, job_id: str, after: int = 0) -> tuple[int, list[str]]:
-        """How many lines the job has logged, and those after a number that are still kept."""
+    def log(self, job_id: str, after: int = 0) -> Log:
+        """With the lines after that number."""
         reply = self._connection.query("log", id=job_id, after=after)
-        return reply["total"], list(reply["lines"])
+        return Log(reply["total"], list(reply["lines"]), reply["lost"])
 
     def errors(self, job_id: str, offset: int = 0) -> Iterator[JobError]:
         while page := self._connection.query("errors", id=job_id, offset=offset)["errors"]:
             yield from (job_error(from_json(stored)) for stored in page)
             offset += len(page)
+
+    def last_failures(self, job_id: str) -> list[JobError]:
+        """The errors after which its open steps are retried."""
+        return list(map(job_error, self._connection.query("last_failures", id=job_id)["failures"]))
 
     def retry(self, job_id: str, request: str, failures: int) -> None:
         self._connection.transition("retry", id=job_id, request=request, failures=failures or None)

@@ -16,6 +16,7 @@ from apexq_workers.ticker import Ticker
 
 _MOST_LINES = 200
 _LONGEST_LINE = 2000
+_KEPT_AT_EACH_END = 975
 _JOBS_LOGGER = logging.getLogger("apexq.job")
 _sender = Ticker("apexq-notes", 1.0)
 
@@ -75,7 +76,8 @@ class Notes(logging.Handler):
     def _line(self, record: logging.LogRecord) -> str:
         text = storable(self.format(record)).replace("\n", "\n    ")  # so that none forges a line
         if len(text) > _LONGEST_LINE:  # a traceback ends with what matters most
-            text = f"{text[: _LONGEST_LINE // 2]} […] {text[-_LONGEST_LINE // 2 :]}"
+            cut = f" [… {len(text) - 2 * _KEPT_AT_EACH_END:,} characters left out …] "
+            text = text[:_KEPT_AT_EACH_END] + cut + text[-_KEPT_AT_EACH_END:]
         step = f"chunk {self._claim.chunk}: " if self._claim.chunk else ""
         at = datetime.fromtimestamp(record.created, UTC)
         return f"{at:%Y-%m-%dT%H:%M:%SZ} {record.levelname} {step}{text}"

@@ -80,6 +80,7 @@ function kinds.error(job, step, outcome)
     return fail(job, step, outcome.error)
   end
   job.note = 'Retrying after ' .. errors.summary(outcome.error)
+  hooks.run('retrying', job, step, outcome.error)
   local longest = definition.max_backoff or math.max(definition.backoff, call.HOUR)
   local delay = backoff(job, step, definition.backoff, step.retried, longest)
   delay = math.min(delay, definition.max_backoff or delay)

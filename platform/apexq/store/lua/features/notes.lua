@@ -9,7 +9,12 @@ key.define_records({'log:'}) -- <job id> list: the latest lines of ctx.log
 
 ---@class Job
 ---@field progress? number[] what is done, and perhaps of how much
----@field log? {lines: integer, bytes: integer} how many lines so far, and the size of those kept
+---@field log? Log
+
+---@class Log
+---@field lines integer how many so far, including the oldest ones that were dropped
+---@field bytes integer the size of those that are kept
+---@field lost? integer how many more were never stored, because Redis was full
 
 ---@class Step
 ---@field logged? integer grows with each line of its log
@@ -27,11 +32,13 @@ local function trim(job)
 end
 
 local function append(job, line)
+  local log = job.log
   pressure.measure(#line)
   if pressure.mark() < pressure.FULL then
-    local log = job.log or {lines = 0, bytes = 0}
-    job.log, log.lines, log.bytes = log, log.lines + 1, log.bytes + #line
+    log.lines, log.bytes = log.lines + 1, log.bytes + #line
     db.write('RPUSH', key.log .. job.id, line)
+  else
+    log.lost = (log.lost or 0) + 1
   end
 end
 
@@ -39,8 +46,14 @@ end
 ---@param said {attempt: integer, logged: integer, lines: string[], progress?: number[]}
 function notes.keep(job, step, said)
   local last = said.attempt * 2 ^ 32 + said.logged
-  for i = math.max(#said.lines - (last - (step.logged or 0)), 0) + 1, #said.lines do
-    append(job, said.lines[i])
+  local new = math.min(last - (step.logged or 0), said.logged)
+  if new > 0 then
+    job.log = job.log or {lines = 0, bytes = 0}
+    -- The worker holds only its latest lines, so it may have dropped some before sending.
+    job.log.lines = job.log.lines + math.max(new - #said.lines, 0)
+    for i = math.max(#said.lines - new, 0) + 1, #said.lines do
+      append(job, said.lines[i])
+    end
   end
   step.logged, job.progress = math.max(last, step.logged or 0), said.progress or job.progress
   if job.log and (job.log.lines > MOST_LINES or job.log.bytes > MOST_BYTES) then

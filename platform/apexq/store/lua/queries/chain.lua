@@ -7,7 +7,7 @@ local jobs = require('core.jobs')
 local stages = require('features.chain.stages')
 
 local REACH, SAMPLE = 5, 3
-local NAMES = {[0] = 'waiting', 'started', 'not_ok', 'skipped', 'ok'}
+local NAMES = stages.NAMES
 
 -- Its sample has first the jobs that need attention.
 local function view(id, own_id)
@@ -21,7 +21,7 @@ local function view(id, own_id)
       sample[#sample + 1] = job and {id = member, name = job.name, is = NAMES[standing]}
     end
   end
-  return {counts = counts, sample = sample, is_own = id == own_id}
+  return {id = id, counts = counts, sample = sample, is_own = id == own_id}
 end
 
 return function(args)

@@ -21,7 +21,7 @@ local steps = require('core.steps')
 local timers = require('core.timers')
 local waits = require('core.waits')
 
-local SKIPPED = 'Not run: %s, earlier in its chain, was not ok.'
+local SKIPPED = 'Not run: an earlier stage of its chain was not ok, because of %s.'
 local CONCERNED = { -- the standings of the members that each signal is news to
   go = {stages.SKIPPED, stages.WAITING}, skip = {stages.WAITING}, wait = {stages.SKIPPED},
 }
@@ -75,8 +75,14 @@ local function tell_a_page(id, stage)
   end
 end
 
--- The signal for the next stage. With `skip`, also the job that is to blame.
-local function signal_from(stage, standing, first_not_ok)
+local function blame(id, first_not_ok)
+  local others = stages.count(id, stages.NOT_OK) - 1
+  local first = ('%s (%s)'):format(first_not_ok.name, first_not_ok.id)
+  return others > 0 and ('%s and %d more'):format(first, others) or first
+end
+
+-- The signal for the next stage. With `skip`, also the jobs that are to blame.
+local function signal_from(id, stage, standing, first_not_ok)
   if standing <= stages.STARTED then
     return 'wait'
   elseif standing == stages.OK or stage.continues then
@@ -84,7 +90,7 @@ local function signal_from(stage, standing, first_not_ok)
   elseif standing == stages.SKIPPED then
     return 'skip', stage.culprit
   end
-  return 'skip', first_not_ok and ('%s (%s)'):format(first_not_ok.name, first_not_ok.id) or 'a job'
+  return 'skip', first_not_ok and blame(id, first_not_ok) or 'a job'
 end
 
 local advance
@@ -102,7 +108,7 @@ local function pass_on(id, stage)
     or standing == stages.SKIPPED and stage.culprit_was_aborted or nil
   local following = stages.get(stage.next)
   if following and following.signal ~= 'go' then
-    local signal, culprit = signal_from(stage, standing, first_not_ok)
+    local signal, culprit = signal_from(id, stage, standing, first_not_ok)
     if signal ~= following.signal or culprit ~= following.culprit then
       following.has_news = true
       advance_later(stage.next)

@@ -19,7 +19,7 @@ key.define_indexes({'stage_of'}) -- hash: job id -> stage id, in case the job's 
 ---@field next? string
 ---@field continues? true the next one starts however this one ends
 ---@field signal 'wait'|'go'|'skip' what its jobs are to do
----@field culprit? string the job that they are skipped for
+---@field culprit? string names the jobs that they are skipped for
 ---@field culprit_was_aborted? true
 ---@field has_news? true some of them may not have been told of the signal
 ---@field size integer
@@ -34,6 +34,7 @@ local SHAPE = {signal = 'string', size = 'number', records = 'number'}
 local stages = {}
 
 stages.WAITING, stages.STARTED, stages.NOT_OK, stages.SKIPPED, stages.OK = 0, 1, 2, 3, 4
+stages.NAMES = {[0] = 'waiting', 'started', 'not_ok', 'skipped', 'ok'}
 
 local PLACES = 2 ^ 32
 
@@ -53,10 +54,10 @@ local function scores_of(standing)
   return standing * PLACES, (standing + 1) * PLACES - 1
 end
 
--- The ids of the first few members with this standing.
-function stages.members(id, standing, count)
+-- The ids of a few members with this standing: the first ones, or those from an offset on.
+function stages.members(id, standing, count, offset)
   local from, to = scores_of(standing)
-  return db.read('ZRANGE', key.members .. id, from, to, 'BYSCORE', 'LIMIT', 0, count)
+  return db.read('ZRANGE', key.members .. id, from, to, 'BYSCORE', 'LIMIT', offset or 0, count)
 end
 
 function stages.count(id, standing)
