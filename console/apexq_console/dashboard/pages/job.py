@@ -1,11 +1,12 @@
-"""One job, and the records of one of its failed chunks."""
+"""One job, the jobs of a stage of its chain, and the records of one of its failed chunks."""
 
 from contextlib import suppress
 from typing import Any
 
 from apexq import App, NotFound
+from apexq.records import Standing
 from apexq_console.dashboard.handler import Handler
-from apexq_console.dashboard.pages import one_page
+from apexq_console.dashboard.pages import PAGE, one_page
 
 _ERRORS, _RECORDS = 20, 200
 
@@ -22,19 +23,38 @@ class JobPage(Handler):
             errors, has_more = one_page(
                 app.inspection.errors(job_id, self.number("errors")), _ERRORS
             )
-            logged, lines = app.inspection.log(job_id, 0)
+            log = app.inspection.log(job_id, 0)
             return {
                 "job": job,
                 "trigger": trigger,
                 "chain": app.inspection.chain(job_id),
-                "lines": list(enumerate(lines, logged - len(lines) + 1)),
+                "log": log,
                 "jobs": children,
                 "has_more_children": has_more_children,
                 "errors": errors,
+                "retrying": app.inspection.last_failures(job_id),
                 "pages": self.by_offset("errors", _ERRORS, has_more),
             }
 
         await self.show("job", read)
+
+
+class StagePage(Handler):
+    tab = "jobs"
+
+    async def get(self, stage_id: str, standing: Standing) -> None:
+        def read(app: App) -> dict[str, Any]:
+            offset = self.number("offset")
+            total, jobs = app.inspection.stage(stage_id, standing, offset, PAGE)
+            return {
+                "standing": standing,
+                "total": total,
+                "expired": min(total - offset, PAGE) - len(jobs),
+                "jobs": jobs,
+                "pages": self.by_offset("offset", PAGE, total > offset + PAGE),
+            }
+
+        await self.show("stage", read)
 
 
 class RecordsPage(Handler):

@@ -65,7 +65,7 @@ class JobsPage(_Filtered):
         form: dict[str, Any] = {"filters": self.filters, "labels": LABELS, "choices": choices}
         wants_failures = self.filters in ({"status": NOT_OK}, {"status": JobStatus.FAILED})
         form["groups"] = app.inspection.failures()[1] if wants_failures else []
-        nothing: dict[str, Any] = {"jobs": [], "pages": {}, "problem": None}
+        nothing: dict[str, Any] = {"jobs": [], "pages": {}, "onward": None, "problem": None}
         try:
             return form | nothing | self._found(app)
         except (CronError, InvalidJob, NotFound) as error:
@@ -89,6 +89,8 @@ class JobsPage(_Filtered):
         return {
             "jobs": [found[order] for order in sorted(found, reverse=True)],
             "pages": {label: link for label, link in pages.items() if link},
+            # No index has a queue's jobs, for one, so its first match may take many requests.
+            "onward": rest and pages["Newer" if above else "Older"],
         }
 
 

@@ -1,11 +1,12 @@
 """The flex queue, and what is used of each limit."""
 
+from itertools import islice
 from typing import Any
 
 from apexq import App
 from apexq_console.dashboard.charts import GREY, quota_chart
 from apexq_console.dashboard.handler import Handler
-from apexq_console.dashboard.pages import PAGE, one_page
+from apexq_console.dashboard.pages import PAGE
 
 
 class FlexPage(Handler):
@@ -13,12 +14,16 @@ class FlexPage(Handler):
 
     async def get(self) -> None:
         def read(app: App) -> dict[str, Any]:
-            holding, has_more = one_page(app.inspection.flex_queue(self.number("offset")))
+            # A row at either end of the page moves past its neighbour on the next page.
+            offset = self.number("offset")
+            above = list(islice(app.inspection.flex_queue(offset - 1), 1)) if offset else []
+            holding = list(islice(app.inspection.flex_queue(offset), PAGE + 1))
+            ids = [above[0].id if above else None, *(job.id for job in holding), None]
             return {
-                "holding": holding,
+                "holding": list(zip(ids, holding[:PAGE], ids[2:], strict=False)),
                 "jobs": app.inspection.slot_holders(),
                 "slots": app.inspection.usage_totals().active_batches,
-                "pages": self.by_offset("offset", PAGE, has_more),
+                "pages": self.by_offset("offset", PAGE, len(holding) > PAGE),
             }
 
         await self.show("flex", read)

@@ -8,13 +8,28 @@ const byId = (id) => document.getElementById(id);
 let latestRequest = 0;
 let isActing = false;
 
-// Null if the server does not answer, or a later request has overtaken this one.
+// Gives one of our pages, or else the trouble in words. Neither, if a later request has overtaken it.
 async function fetchPage(address, options = { headers: { "X-Apexq-Refresh": "1" } }) {
   const mine = ++latestRequest;
-  const text = await fetch(address, options).then((reply) => reply.text(), () => "");
-  const page = new DOMParser().parseFromString(text, "text/html");
-  byId("stale").hidden = Boolean(page.getElementById("content"));
-  return mine === latestRequest && byId("stale").hidden ? page : null;
+  const reply = await fetch(address, options).catch(() => null);
+  const text = await reply?.text().catch(() => "");
+  const page = new DOMParser().parseFromString(text ?? "", "text/html");
+  if (mine !== latestRequest) return {};
+  if (page.getElementById("content")) return { page };
+  if (!reply) return { trouble: "The server does not answer" };
+  const reason = page.querySelector(".col-12 > p")?.textContent.trim(); // on Flower's page for a 403
+  const isRefused = reply.status >= 400 && reply.status < 500;
+  const verb = isRefused ? "refuses" : "answers";
+  return { isRefused, trouble: `The server ${verb} with ${reply.status}${reason ? ` (${reason})` : ""}` };
+}
+
+// For what the page fetches of its own accord. The warning lasts as long as the trouble does.
+async function refresh(id, address) {
+  const { page, trouble } = await fetchPage(address);
+  byId("stale").hidden = !trouble;
+  byId("stale").textContent = trouble ? `${trouble}, so this page may be out of date.` : "";
+  update(id, page);
+  return Boolean(page);
 }
 
 function update(id, page) {
@@ -26,9 +41,14 @@ function update(id, page) {
   if (fresh) Idiomorph.morph(byId(id), [...fresh.childNodes], { morphStyle: "innerHTML", callbacks });
 }
 
+// A list that has nothing to show links to where it goes on: an earlier page, or more of a search.
+const onward = () => byId("content").querySelector("a[data-follow]")?.href;
+
 async function keepFresh() {
-  if (!document.hidden && !isActing) update("content", await fetchPage(location.href));
-  setTimeout(keepFresh, REFRESH_MS);
+  const address = onward() ?? location.href;
+  const isFresh = !document.hidden && !isActing && (await refresh("content", address));
+  if (isFresh && address !== location.href) history.replaceState(null, "", address);
+  setTimeout(keepFresh, isFresh && onward() ? 0 : REFRESH_MS);
 }
 
 function dismissGoodNewsSoon() {
@@ -36,12 +56,28 @@ function dismissGoodNewsSoon() {
   setTimeout(() => notice?.remove(), NOTICE_MS);
 }
 
-async function actInPlace(form, button) {
-  const body = new URLSearchParams(new FormData(form, button));
-  const page = await fetchPage(form.getAttribute("action"), { method: "POST", body });
-  const problem = page?.getElementById("problem");
-  if (page) byId("notice").replaceChildren(...(problem ? [problem] : page.getElementById("notice").children));
-  if (!problem) update("content", page);
+// It stays until it is closed, or the next action has an outcome.
+function showBadNews(text) {
+  const notice = byId("bad-news").content.firstElementChild.cloneNode(true);
+  notice.prepend(text);
+  byId("notice").replaceChildren(notice);
+}
+
+// A form either changes something, or only asks for one section of its page to be shown anew.
+async function submitInPlace(form, button) {
+  const fields = new URLSearchParams(new FormData(form, button));
+  const section = form.dataset.showIn;
+  const address = section ? `${location.pathname}?${fields}` : form.getAttribute("action");
+  const { page, trouble, isRefused } = await fetchPage(address, section ? {} : { method: "POST", body: fields });
+  if (trouble) {
+    const outcome = isRefused ? "Nothing was changed." : "Your change may or may not have been made.";
+    return showBadNews(`${trouble}. ${section ? "" : `${outcome} `}Reload the page before you try again.`);
+  }
+  const problem = page.getElementById("problem");
+  if (problem) return showBadNews(problem.textContent);
+  byId("notice").replaceChildren(...page.getElementById("notice").children);
+  if (section) history.replaceState(null, "", address); // or the next refresh would take it away
+  update(section ?? "content", page);
   dismissGoodNewsSoon();
 }
 
@@ -57,7 +93,7 @@ async function preview(form) {
   showWhatApplies(form);
   // A job's arguments do not belong in a URL, which gets logged.
   const timing = [...new FormData(form)].filter(([name]) => name !== "_xsrf" && !name.startsWith("field."));
-  update("preview", await fetchPage(`${location.pathname}?${new URLSearchParams(timing)}`));
+  await refresh("preview", `${location.pathname}?${new URLSearchParams(timing)}`);
 }
 
 // By its second click or keystroke, a button may have become its opposite, or another row's.
@@ -70,21 +106,21 @@ for (const kind of ["click", "keydown"]) {
 
 document.addEventListener("submit", async (event) => {
   const form = event.target;
-  if (!("inPlace" in form.dataset)) return event.submitter?.setAttribute("aria-busy", "true");
+  if (!form.matches("[data-in-place], [data-show-in]")) return event.submitter?.setAttribute("aria-busy", "true");
   event.preventDefault();
   if (isActing || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
   isActing = true;
-  await actInPlace(form, event.submitter).finally(() => (isActing = false));
+  await submitInPlace(form, event.submitter).finally(() => (isActing = false));
 });
 
 // After Back, a browser puts back what was typed, but only into inputs that are not yet disabled.
-// A search must show what it applies instead.
-addEventListener("pageshow", () => setTimeout(() => {
+// A search must show what it applies instead. On a page that is new, it has what is being typed.
+addEventListener("pageshow", (event) => setTimeout(() => {
   for (const button of document.querySelectorAll("[aria-busy]")) button.removeAttribute("aria-busy");
-  for (const form of document.querySelectorAll("form[role=search]")) form.reset();
+  if (event.persisted) for (const form of document.querySelectorAll("form[role=search]")) form.reset();
   if (byId("schedule")) preview(byId("schedule"));
 }));
 
 byId("schedule")?.addEventListener("input", () => preview(byId("schedule")));
-if ("live" in byId("content").dataset) setTimeout(keepFresh, REFRESH_MS);
+if ("live" in byId("content").dataset) setTimeout(keepFresh, onward() ? 0 : REFRESH_MS);
 dismissGoodNewsSoon();
