@@ -22,7 +22,7 @@ from apexq.integrations import celery as celery_setup
 from apexq.logs import EventLog
 from apexq.store import Store
 from apexq.store.connection import patience
-from apexq_workers import consumer, log_format
+from apexq_workers import consumer, events, log_format
 from apexq_workers.control import RemoteControl
 from apexq_workers.heartbeat import Heartbeat, queues_read
 from apexq_workers.messages import JobMessages
@@ -51,6 +51,7 @@ class StepWorker(bootsteps.StartStopStep):
     def __init__(self, worker: Any, **options: Any) -> None:
         super().__init__(worker, **options)
         self._app = app = app_of(worker.app)
+        self._worker = worker
         pool = worker.pool_cls.__module__
         concurrency = (
             1 if pool == _SOLO else getattr(worker, "max_concurrency", None) or worker.concurrency
@@ -63,7 +64,7 @@ class StepWorker(bootsteps.StartStopStep):
                 _require_suitable(app, queues, pool, concurrency)
                 _require_tables(app)
             # The worker's own calls have a connection, so they never wait behind those of steps.
-            store = app.open_store()
+            self._store = store = app.open_store()
             store.connection.sockets.limit_to(1)
             self._supervisor = _supervisor_for(app, store, worker, pool, concurrency)
         except ApexqError as error:
@@ -113,6 +114,8 @@ class StepWorker(bootsteps.StartStopStep):
         try:
             with patience(1):
                 is_ready = upgrading.is_store_ready(self._app)
+                if is_ready and self._store.monitors.is_listened_to():
+                    events.enable(self._worker)
         except StoreUnavailable as error:
             log(logging.WARNING, "store.unavailable", error=str(error))
             self._file.write(is_ready=False)

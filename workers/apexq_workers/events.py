@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from celery.worker import state
+from celery.worker.consumer.events import Events
 
 from apexq import App
 from apexq.logs import EventLog
@@ -37,9 +38,21 @@ def generation_of(task_id: str) -> int:
     return int(task_id.rpartition("~")[2].partition(".")[0])
 
 
-def are_enabled(dispatcher: Any) -> bool:
+def are_enabled(worker: Any) -> bool:
     """Whether the worker sends task events now. Flower switches them on by remote control."""
-    return bool(dispatcher and dispatcher.enabled and "task" in (dispatcher.groups or ["task"]))
+    switch = _switch_of(worker)
+    return bool(switch.enabled and "task" in (switch.groups or ["task"]))
+
+
+def enable(worker: Any) -> None:
+    """As that remote command does."""
+    switch = _switch_of(worker)
+    switch.groups = switch.groups and {*switch.groups, "task"}
+
+
+def _switch_of(worker: Any) -> Any:
+    """Steps can start before Celery's dispatcher exists. Its bootstep then has its settings."""
+    return worker.consumer.event_dispatcher or worker.consumer.blueprint.steps[Events.name]
 
 
 def count_for_stats(steps_by_name: Mapping[str, int]) -> None:

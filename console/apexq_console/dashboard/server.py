@@ -21,7 +21,7 @@ from tornado.web import StaticFileHandler, url
 from apexq import App
 from apexq.errors import did_you_mean
 from apexq.store.address import is_loopback
-from apexq_console.dashboard import actions, broker, metrics
+from apexq_console.dashboard import actions, broker, current, metrics
 from apexq_console.dashboard.pages import job, jobs, limits, overview, schedule, tenants, triggers
 
 _HERE = Path(__file__).parent
@@ -36,6 +36,9 @@ ROUTES = [
     url(r"/apexq/jobs", jobs.JobsPage, name="apexq.jobs"),
     url(r"/apexq/jobs/(retry|abort)", jobs.BulkPage, name="apexq.bulk"),
     url(r"/apexq/job/(.+)", job.JobPage, name="apexq.job"),
+    url(
+        r"/apexq/stage/(.+)/(waiting|started|not_ok|skipped|ok)", job.StagePage, name="apexq.stage"
+    ),
     url(r"/apexq/records/(.+)", job.RecordsPage, name="apexq.records"),
     url(r"/apexq/flex", limits.FlexPage, name="apexq.flex"),
     url(r"/apexq/limits", limits.LimitsPage, name="apexq.limits"),
@@ -44,6 +47,7 @@ ROUTES = [
     url(r"/apexq/action", actions.Action, name="apexq.action"),
     url(r"/apexq/static/(.+)", StaticFileHandler, {"path": _HERE / "static"}, "apexq.static"),
     url(r"/metrics", metrics.Metrics),
+    url(r"/worker/(.+)", current.WorkerPage),
     url(r"/broker", broker.BrokerPage),
     url(r"/api/queues/length", broker.QueueLengths),
 ]
@@ -92,6 +96,7 @@ def serve(app: App, arguments: list[str]) -> None:
     click.echo(
         f"Dashboard: {scheme}://{options.address}:{port}{flower.reverse_url('apexq.overview')}"
     )
+    flower.io_loop.add_callback(current.TaskKeeper(app, flower).run)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with suppress(KeyboardInterrupt, SystemExit):
         flower.start()

@@ -101,7 +101,7 @@ class Dispatcher:
         return Terms(
             row=self._table.next_row(),
             seconds=self._seconds_for_a_turn(),
-            sends_events=events.are_enabled(worker.consumer.event_dispatcher),
+            sends_events=events.are_enabled(worker),
             concurrency=self._concurrency,
             memory_limit=worker.max_memory_per_child,
         )

@@ -164,7 +164,7 @@ class PoolSupervisor:
             return  # it ended by itself in the meantime
         step = self._table.step_of(turn)
         self._table.clear(turn.row)
-        if step and events.are_enabled(self._worker.consumer.event_dispatcher):
+        if step and events.are_enabled(self._worker):
             if _is_to_stop(step, renewal):
                 self._events.send("task-revoked", step.task_id, name=step.name, terminated=True)
             else:

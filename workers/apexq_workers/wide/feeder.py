@@ -144,7 +144,7 @@ class Feeder(threading.Thread):
         self.host.listener = self._signals.if_heard()
         self.host.start_steps(steps)
         events.count_for_stats(Counter(step.claim.name for step in steps))
-        if events.are_enabled(self._worker.consumer.event_dispatcher):
+        if events.are_enabled(self._worker):
             for step in steps:
                 if self._app.registry.get(step.claim.name):
                     self._events.began(step.claim)
