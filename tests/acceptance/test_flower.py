@@ -27,14 +27,16 @@ class Flower(Client):
 @pytest.fixture
 def flower(cluster):
     cluster.configure('lease = "3s"')
-    return Flower(cluster.dashboard(FLOWER_BASIC_AUTH="ops:pw"), b"ops:pw")
+    flower = Flower(cluster.dashboard(FLOWER_BASIC_AUTH="ops:pw"), b"ops:pw")
+    wait_for(cluster.app.store.monitors.is_listened_to)
+    # The dashboard subscribes to events on a thread, and misses those that come before it has.
+    wait_for(lambda: cluster.raw.pubsub_numpat())
+    return flower
 
 
 @pytest.fixture
 def worker(cluster, flower):
-    worker = cluster.worker()
-    wait_for(lambda: "Events of group {task} enabled" in worker.log)
-    return worker
+    return cluster.worker()
 
 
 def test_it_lists_every_step_under_its_jobs_name_and_nothing_else(cluster, flower, worker):
@@ -100,6 +102,31 @@ def test_revoking_a_chunk_that_has_ended_aborts_its_batch(cluster, flower, worke
 def test_a_step_whose_process_dies_shows_as_failed(cluster, flower, worker):
     cluster.app.enqueue(cluster.jobs.Quick(dies=True))
     wait_for(lambda: flower.states() == {("Quick", "FAILURE"): 3})
+
+
+@pytest.mark.slow
+def test_it_is_current_from_a_workers_first_step_until_after_its_death(cluster, flower):
+    app, jobs = cluster.app, cluster.jobs
+    app.enqueue_many([jobs.Square(number=1)] * 20)
+    first = app.enqueue(jobs.Tick(gate="go"))
+    worker = cluster.worker()
+    wait_for(lambda: flower.states() == {("Square", "SUCCESS"): 20, ("Tick", "STARTED"): 1})
+    page = f"/worker/{flower.tasks()[flower.task_of(first)]['worker']}"
+    wait_for(lambda: first in flower.fetch(page)[1])
+
+    (cluster.directory / "go").touch()
+    wait_for(lambda: flower.states()["Tick", "SUCCESS"])
+    second = app.execute_batch(jobs.Numbers(count=1, gated_chunk=1, gate="never"))
+    lost = flower.task_of(f"{second}~1~")
+    assert [each in flower.fetch(page)[1] for each in (first, second)] == [False, True]
+
+    worker.kill()
+    cluster.worker("--threads", "2", concurrency=None)
+    cluster.beat()
+    wait_for(lambda: list(flower.json("/api/tasks?state=FAILURE")) == [lost])
+    assert "WorkerLost" in flower.tasks()[lost]["exception"]
+    wait_for(lambda: flower.states()["Numbers", "STARTED"] == 1)  # its next attempt
+    assert second not in flower.fetch(page)[1]
 
 
 def test_a_queue_whose_consumer_is_cancelled_shows_no_worker(cluster, flower, worker):

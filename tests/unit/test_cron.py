@@ -163,7 +163,8 @@ def test_a_crontab_line_is_told_to_leave_out_its_command(dialect, timing, comman
     with pytest.raises(CronError) as refusal:
         Cron(f"{timing}\t{command}", dialect=dialect)
     message = str(refusal.value)
-    assert f"a command, {command!r}" in message and f"Write {timing!r}" in message
+    assert f"a command, {command!r}" in message
+    assert f"Write {timing!r}" in message
     assert Cron(timing, dialect="unix" if "dialect unix" in message else dialect)
 
 
