@@ -7,6 +7,7 @@ from apexq.store.address import RedisAddress
 from apexq.store.audit import AuditStore
 from apexq.store.connection import Connection
 from apexq.store.jobs import JobStore
+from apexq.store.monitors import MonitorStore
 from apexq.store.overview import Overview
 from apexq.store.receipts import ReceiptStore
 from apexq.store.search import SearchStore
@@ -27,6 +28,7 @@ class Store:
         self.receipts = ReceiptStore(connection)
         self.upkeep = UpkeepStore(connection)
         self.audit = AuditStore(connection)
+        self.monitors = MonitorStore(connection)
         self.overview = Overview(connection)
 
 
