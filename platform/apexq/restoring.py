@@ -3,14 +3,15 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from apexq import upgrading
+from apexq import names, upgrading
 from apexq.app import App
-from apexq.errors import InvalidJob, InvalidState, NotFound
+from apexq.errors import ApexqError, InvalidJob, InvalidState, NotFound
 from apexq.store import Connection, RedisAddress, Store, copying
+from apexq.store.closing import Closing, Stage
 from apexq.store.local_server import LocalServer
 
 _UNFINISHED = "A move or a restore into it has not finished. If that was interrupted, run it again."
@@ -20,48 +21,63 @@ _DATABASES = 256
 
 def move(app: App, url: str) -> None:
     """The old Redis stays closed, so that a process which still uses it can do no harm."""
-    source, target = _connect(app, RedisAddress.parse(url)), _connect(app, app.address)
-    if not copying.holds_app(source):
-        raise NotFound(f"Redis at {source.address} holds no app named {app.name!r}.")
-    old, new = source.seed(), target.seed()
-    moved = f"It has moved to {target.address}. Set redis_url to that."
-    if old["born"] == new["born"] and "closed" not in new:
+    token = names.new_id("move")
+    source = Closing(_connect(app, RedisAddress.parse(url)), token)
+    target = Closing(_connect(app, app.address), token)
+    _require_app(source.connection, "Check --from.")
+    old, new = source.found(), target.found()
+    if old["born"] == new["born"] and new["stage"] in ("open", old["stage"]):
         raise InvalidState(
-            f"redis_url has this data already, at {target.address}. Set it to the new Redis, and "
-            f"give the old one to --from."
+            f"redis_url has this data already, at {app.address}. Set it to the new Redis, and give "
+            f"the old one to --from."
         )
-    if (old.get("closed"), new.get("closed")) != (moved, _UNFINISHED):  # unless it was interrupted
-        source.check()
-    copying.close(target, _UNFINISHED, is_to_be_replaced=True)
-    state = copying.close(source, moved)
+    leaving = "It is being moved. If that was interrupted, run `apexq move` again."
+    left = f"It has moved to {app.address}. Set redis_url to that."
+    was_interrupted = (old.get("reason"), new["stage"]) == (left, "filling")
+    takes_over: list[Stage] = ["left"] if was_interrupted else ["open", "leaving"]
+    state = source.close("leaving", leaving, takes_over)
     try:
-        copying.replace_keys(source, target)
+        _fill(target, source.connection)
     except BaseException:
-        copying.reopen(source)
+        with suppress(ApexqError):
+            source.reopen()
         raise
+    source.close("left", left)
     _arrive(app, target, state, is_restore=False)
 
 
 def restore(app: App, backup: Path | None) -> None:
     """Without a file, the app's Redis has itself been restored, as by a cloud's snapshot."""
-    target = _connect(app, app.address)
+    target = Closing(_connect(app, app.address), names.new_id("restore"))
+    restoring = "It is being restored. If that was interrupted, run `apexq restore` again."
     if backup:
         with _opened(app, backup) as source:
             upgrading.finish(Store(source), app.settings.lease)
-            state = copying.reopen(source)
-            copying.close(target, _UNFINISHED, is_to_be_replaced=True)
-            copying.replace_keys(source, target)
-    elif not copying.holds_app(target):
-        raise NotFound(f"Redis at {target.address} holds no app named {app.name!r}. Give a file.")
+            state = copying.state_of(source)
+            target.found()
+            _fill(target, source)
     else:
-        upgrading.finish(Store(target), app.settings.lease)
-        state = copying.close(target, "It is being restored.")
+        _require_app(target.connection, "Give the file of a backup.")
+        upgrading.finish(Store(target.connection), app.settings.lease)
+        state = target.close("restoring", restoring, ["open", "restoring"])
     _arrive(app, target, state, is_restore=True)
 
 
-def _arrive(app: App, target: Connection, state: str, is_restore: bool) -> None:
-    copying.arrive(target, state, app.settings.lease, is_restore)
-    upgrading.finish(Store(target), app.settings.lease)
+def _require_app(connection: Connection, advice: str) -> None:
+    if not copying.holds_app(connection):
+        raise NotFound(
+            f"Redis at {connection.address} holds no app named {connection.app_name!r}. {advice}"
+        )
+
+
+def _fill(target: Closing, source: Connection) -> None:
+    target.close("filling", _UNFINISHED, ["open", "filling", "left"])
+    copying.replace_keys(source, target.connection, target.token)
+
+
+def _arrive(app: App, target: Closing, state: str, is_restore: bool) -> None:
+    target.arrive(state, app.settings.lease, is_restore)
+    upgrading.finish(Store(target.connection), app.settings.lease)
 
 
 @contextmanager

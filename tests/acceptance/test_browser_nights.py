@@ -68,5 +68,10 @@ def test_the_morning_after(page):
         page.get_by_role("button", name="Show the times").click()
         expect(page.locator("#backfill")).to_contain_text(expected)
 
+    page.get_by_role("link", name="Reschedule").click()
+    page.get_by_label("Finish within").fill("90m")
+    page.get_by_role("button", name="Save").click()
+    expect(page.locator("#facts")).to_contain_text("1h30m")
+
     page.get_by_role("link", name="Audit").click()
     expect(row("Pause the trigger Paused once")).to_contain_text("ada@example.com")

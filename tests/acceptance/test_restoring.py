@@ -16,6 +16,7 @@ from apexq import (
     UnsuitableStore,
     restoring,
 )
+from apexq.store import copying
 from apexq.store.local_server import THROWAWAY, LocalServer
 from tests.support.audit import audit
 from tests.support.cluster import Cluster
@@ -106,6 +107,9 @@ def test_a_move_keeps_everything_and_closes_the_old_redis(server, new_server, mo
         restoring.move(new, server.url)
     with pytest.raises(UnsuitableStore, match="has not finished"):
         new.enqueue(JobRef("Note"))
+    for app in (old, new):
+        with pytest.raises(InvalidState, match="cannot be done"):
+            restoring.restore(app, None)
     restoring.move(new, server.url)
     assert contents(new) == before
     with closing(Stored(new.address)) as stored:
@@ -133,3 +137,21 @@ def test_a_move_that_cannot_be_made_leaves_both_as_they_were(server, new_server)
     with pytest.raises(StoreUnavailable, match=r"copy .* failed: .*maxmemory"):
         restoring.move(new, server.url)
     assert old.jobs.count() == 1000
+
+
+def test_a_move_that_another_has_overtaken_destroys_nothing(server, new_server, monkeypatch):
+    old, new = (App("crm", redis_url=each.url) for each in (server, new_server))
+    ids, replace_keys = [old.enqueue(JobRef("Note"))], copying.replace_keys
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        restoring.move(new, server.url)
+        ids.append(new.enqueue(JobRef("Note")))
+        replace_keys(*arguments)
+
+    monkeypatch.setattr(copying, "replace_keys", overtaken)
+    with pytest.raises(InvalidState, match="taken over"):
+        restoring.move(new, server.url)
+    assert {job.id for job in new.jobs.list()} == set(ids)
+    with pytest.raises(UnsuitableStore, match="has moved"):
+        old.enqueue(JobRef("Note"))

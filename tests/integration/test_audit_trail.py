@@ -17,8 +17,8 @@ def test_each_kind_of_change_is_recorded_once_with_who_made_it(app, harness, wor
     job_id = app.enqueue(work.job(), delay="1d", tags=["t"])
 
     def twice(script, *more):  # as after a lost reply
-        first = once(script, *more)
-        return once(script, *more) and first
+        once(script, *more)
+        return once(script, *more)
 
     app.store.connection._evaluate = twice
     with acting_as("ada", "the admin site"):

@@ -103,7 +103,7 @@ def test_a_submit_that_is_sent_again_leaves_a_newer_edit(app, harness, work, ran
     assert ran == ["new"]
 
 
-def test_a_retry_does_not_undo_a_newer_edit(app, harness, ran):
+def test_a_retry_takes_the_newest_edit_that_was_not_withdrawn(app, harness, ran):
     @app.future(retries=1, backoff="1h")
     def index(text: str):
         ran.append(text)
@@ -112,8 +112,16 @@ def test_a_retry_does_not_undo_a_newer_edit(app, harness, ran):
     for text in ("old", "new"):
         app.enqueue(index.job(text), **DEBOUNCED)
         harness.advance("1m")
+    app.enqueue(index.job("another's"), tenant="b", **DEBOUNCED)
     harness.advance("2h")
-    assert ran == ["old", "new", "new"]
+    assert ran == ["old", "new", "another's", "new"]
+
+    ran.clear()
+    app.enqueue(index.job("old"), **DEBOUNCED)
+    harness.advance("1m")
+    app.abort(app.enqueue(index.job("withdrawn"), **DEBOUNCED))
+    harness.advance("2h")
+    assert ran == ["old", "old"]
 
 
 @pytest.mark.parametrize("choice", ["ignore", "replace"])

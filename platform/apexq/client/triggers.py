@@ -50,8 +50,9 @@ class Triggers:
 
     def pause(self, trigger: str) -> None:
         """Stop firing until resumed. An open run goes on."""
-        while not self._store().triggers.pause(self._read_live(trigger)):
-            pass
+        while not (read := self._read_live(trigger)).is_paused:
+            if self._store().triggers.pause(read):
+                return
 
     def resume(self, trigger: str) -> None:
         """Fire again from the next time on. The times that passed meanwhile do not run."""

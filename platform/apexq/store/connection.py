@@ -161,7 +161,7 @@ class Connection:
         if found["format"] > found["supported"]:
             raise UnsuitableStore(f"{holds} {formats}. Upgrade apexq here.")
         if "closed" in found:
-            raise UnsuitableStore(f"{holds}, but is closed. {found['closed']}")
+            raise UnsuitableStore(f"{holds}, but is closed. {found['closed']['reason']}")
         if found["rebuilding"]:
             raise UpgradePending(
                 f"{holds}, which is being upgraded or repaired. Try again shortly, and see that a "

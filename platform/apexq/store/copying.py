@@ -1,103 +1,97 @@
-"""Copies an app from one Redis to another, for a move or a restore."""
+"""Copies an app's keys from one Redis to another, for a move or a restore.
+
+It avoids DUMP, whose format an older server, or another kind, may not read.
+"""
 
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import chain, count, islice, takewhile
 from typing import Any
 
 import redis
 
 from apexq.errors import InvalidState, StoreUnavailable
+from apexq.store.closing import TAKEN_OVER
 from apexq.store.connection import Connection
 
+Command = tuple[Any, ...]
+
 _PAGE = 500
-
-
-def close(connection: Connection, reason: str, is_to_be_replaced: bool = False) -> str:
-    """Refuses every caller from now on, with that reason. Returns the stored state."""
-    if "closed" not in connection.seed():
-        connection.check()
-    reply = connection.setup("close", True, reason=reason, is_to_be_replaced=is_to_be_replaced)
-    where = f"{connection.app_name!r} in Redis at {connection.address}"
-    if "process" in reply:
-        raise InvalidState(
-            f"{reply['process']} is running for {where}. Stop all of its workers and beats first. "
-            f"One that was killed counts as running for up to a minute."
-        )
-    if "refused" in reply:
-        raise InvalidState(
-            f"There are jobs or schedules of {where} already, which would be lost. Set redis_url "
-            f"to another Redis or another database number."
-        )
-    return str(reply["state"])
-
-
-def reopen(connection: Connection) -> str:
-    """Returns the stored state."""
-    return str(connection.setup("close", True)["state"])
-
-
-def arrive(connection: Connection, state: str, lease: int, is_restore: bool) -> None:
-    connection.setup("arrive", True, state=state, lease=lease, is_restore=is_restore)
-    connection.born = None  # it is now that of the store which has arrived
+_MOST_BYTES = 2**20  # in one transaction, unless a single command has more
 
 
 def holds_app(connection: Connection) -> bool:
-    return bool(
-        connection.persist(lambda: _client(connection).exists(_root(connection) + b"state"))
-    )
+    return bool(connection.persist(lambda: _client(connection).exists(_state_key(connection))))
 
 
-def replace_keys(source: Connection, target: Connection) -> None:
-    """All but the state. It avoids DUMP, whose format an older or another server may not read."""
-    reader, writer = _client(source), _client(target).pipeline(transaction=False)
+def state_of(connection: Connection) -> str:
+    return str(_client(connection).get(_state_key(connection)).decode())
+
+
+def replace_keys(source: Connection, target: Connection, token: str) -> None:
+    """All but the state. It writes only for as long as the target is closed under that token."""
+    deletions = (("UNLINK", *keys) for keys in _pages_of_keys(target))
     try:
-        old_root, new_root = _root(source), _root(target)
-        for keys in _pages_of_keys(target):
-            writer.unlink(*keys).execute()
-        for keys in _pages_of_keys(source):
-            # MGET gives None for a key that is not a string.
-            for key, text in zip(keys, reader.mget(keys), strict=True):
-                copy = new_root + key.removeprefix(old_root)
-                if text is None:
-                    _copy_collection(reader, key, writer, copy)
-                else:
-                    writer.set(copy, text)
-            writer.execute()
+        for commands in _in_groups(chain(deletions, _copies(source, _root(target)))):
+            with _client(target).pipeline() as transaction:
+                transaction.watch(_state_key(target))
+                if token.encode() not in (transaction.get(_state_key(target)) or b""):
+                    raise redis.WatchError
+                transaction.multi()
+                for command in commands:
+                    transaction.execute_command(*command)
+                transaction.execute()
+    except redis.WatchError:
+        raise InvalidState(f"{TAKEN_OVER} Or the connection to {target.address} broke.") from None
     except redis.RedisError as error:
         # A pipeline's error begins with the command, and so with users' data.
-        why = str(error).rpartition("caused error: ")[2]
+        why = str(error).rpartition("caused error: ")[2].rstrip(".")
         raise StoreUnavailable(
             f"The copy to {target.address} failed: {why}. Mend that, and run it again."
         ) from None
 
 
-def _copy_collection(reader: Any, key: bytes, writer: Any, copy: bytes) -> None:
-    writer.unlink(copy)  # SCAN may give a key twice
-    kind = reader.type(key)
-    scans = {b"hash": reader.hscan_iter, b"zset": reader.zscan_iter, b"set": reader.sscan_iter}
-    items = scans[kind](key, count=_PAGE) if kind in scans else _list_items(reader, key)
-    for number, page in enumerate(_pages(items)):
-        if kind == b"hash":
-            writer.hset(copy, mapping=dict(page))
-        elif kind == b"zset":
-            writer.zadd(copy, dict(page))
-        else:
-            writer.execute_command("SADD" if kind == b"set" else "RPUSH", copy, *page)
-        if number:  # a large key must not pile up in this process
-            writer.execute()
+def _copies(source: Connection, new_root: bytes) -> Iterator[Command]:
+    reader, old_root = _client(source), _root(source)
+    for keys in _pages_of_keys(source):
+        # MGET gives None for a key that is not a string.
+        for key, text in zip(keys, reader.mget(keys), strict=True):
+            copy = new_root + key.removeprefix(old_root)
+            if text is None:
+                yield "UNLINK", copy  # SCAN may give a key twice
+                command, items = _items(reader, key)
+                yield from ((command, copy, *chain(*page)) for page in _pages(items))
+            else:
+                yield "SET", copy, text
 
 
-def _list_items(reader: Any, key: bytes) -> Iterator[bytes]:
-    for first in count(0, _PAGE):
-        yield from (page := reader.lrange(key, first, first + _PAGE - 1))
-        if len(page) < _PAGE:
-            return
+def _items(reader: Any, key: bytes) -> tuple[str, Iterator[Command]]:
+    """The command that fills such a key, and its arguments for each item."""
+    match reader.type(key):
+        case b"hash":
+            return "HSET", reader.hscan_iter(key, count=_PAGE)
+        case b"zset":
+            scored = reader.zscan_iter(key, count=_PAGE, score_cast_func=bytes)
+            return "ZADD", ((score, member) for member, score in scored)
+        case b"set":
+            return "SADD", zip(reader.sscan_iter(key, count=_PAGE))
+    pages = (reader.lrange(key, first, first + _PAGE - 1) for first in count(0, _PAGE))
+    return "RPUSH", zip(chain.from_iterable(takewhile(bool, pages)))
+
+
+def _in_groups(commands: Iterator[Command]) -> Iterator[list[Command]]:
+    group, size = list[Command](), 0
+    for command in commands:
+        group.append(command)
+        if (size := size + sum(map(len, command))) > _MOST_BYTES:
+            yield group
+            group, size = [], 0
+    yield group
 
 
 def _pages_of_keys(connection: Connection) -> Iterator[list[bytes]]:
-    root = _root(connection)
-    keys = _client(connection).scan_iter(root + b"*", _PAGE)
-    return _pages(key for key in keys if key != root + b"state")
+    keys = _client(connection).scan_iter(_root(connection) + b"*", _PAGE)
+    state = _state_key(connection)
+    return _pages(key for key in keys if key != state)
 
 
 def _pages(items: Iterator[Any]) -> Iterator[list[Any]]:
@@ -106,6 +100,10 @@ def _pages(items: Iterator[Any]) -> Iterator[list[Any]]:
 
 def _root(connection: Connection) -> bytes:
     return connection.server.key("").encode()
+
+
+def _state_key(connection: Connection) -> bytes:
+    return _root(connection) + b"state"
 
 
 def _client(connection: Connection) -> Any:

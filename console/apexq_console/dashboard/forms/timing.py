@@ -40,12 +40,13 @@ class TimingForm:
 
     @classmethod
     def of(cls, trigger: StoredTrigger) -> "TimingForm":
-        record = trigger.record
+        record, within = trigger.record, trigger.policies.finish_within
         return cls(
             {
                 "zone": record.zone,
                 "overlap": trigger.policies.overlap,
                 "misfire": record.misfire,
+                "finish_within": format_duration(within) if within else "",
                 "start": _as_text(record.start_at, time.min),
                 "end": _as_text(record.end_at, _END_OF_DAY),
                 **(_values_of(trigger.timing) if trigger.timing else {}),
@@ -58,13 +59,23 @@ class TimingForm:
     def edits_since(self, opened: "TimingForm") -> tuple[When | None, str | None, Changes]:
         """Only those, since the rest may have finer detail, or have been changed by a colleague."""
         before, after = (
-            {"overlap": form["overlap"], "misfire": form["misfire"], **form.bounds}
+            {
+                "overlap": form["overlap"],
+                "misfire": form["misfire"],
+                "finish_within": form.finish_within,
+                **form.bounds,
+            }
             for form in (opened, self)
         )
         changes = {name: value for name, value in after.items() if value != before[name]}
         is_same = "mode" in opened.values and self.when == opened.when  # a damaged one has no mode
         zone = None if self["zone"] == opened["zone"] else self["zone"]
         return None if is_same else self.when, zone, cast(Changes, changes)
+
+    @property
+    def finish_within(self) -> str | None:
+        text = self["finish_within"]
+        return _duration(text, "Finish within", "a length such as 4h") if text else None
 
     @property
     def bounds(self) -> dict[str, datetime | None]:

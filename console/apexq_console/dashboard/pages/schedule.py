@@ -82,6 +82,7 @@ class SchedulePage(Handler):
                 end_at=form.bounds["end_at"],
                 overlap="wait" if isinstance(when, FixedDelay) else cast(Overlap, form["overlap"]),
                 misfire=cast(Misfire, form["misfire"]),
+                finish_within=form.finish_within,
                 priority=_priority(form["priority"]),
                 tenant=form["tenant"] or None,
                 tags=[tag.strip() for tag in form["tags"].split(",") if tag.strip()],

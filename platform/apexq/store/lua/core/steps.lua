@@ -73,7 +73,7 @@ function steps.index(job, step)
   end
 end
 
--- Keeps the totals that backlog.lua reads. A batch that has begun is counted from its record.
+-- Keeps the totals that waiting.lua reads. A batch that has begun is counted from its record.
 function steps.count_held(job, state, amount)
   local wait = waits.named[state]
   if wait and not (wait.is_queued or job.total or job.free) then

@@ -22,7 +22,8 @@ key.define_records({'state'})
 ---@field rewinding? string how far the repair after a clock was set back has come
 ---@field restored_at? integer when the records last came from a backup
 ---@field rebuild? Progress while this is set, only the scripts in setup/ run
----@field closed? string the same for a move or a restore; it is the reason that callers are given
+---@field closed? Closure the same, for a move or a restore; see setup/close.lua
+---@field brought_by? string the token of the last move or restore into this store
 
 local state = {}
 

@@ -41,6 +41,7 @@ local function rewind(trigger)
   if (trigger.previous or 0) > call.now then
     trigger.latest, trigger.previous = math.max(trigger.previous, trigger.latest or 0), nil
   end
+  deadlines.rewind(trigger.name)
   local missed = (trigger.times_missed or 0) - history.rewind(trigger.name)
   trigger.times_missed, trigger.changed_at = math.max(missed, 0), nil
   if trigger.final_state == 'COMPLETE' and not trigger.is_replaced then

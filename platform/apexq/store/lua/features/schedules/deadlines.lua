@@ -91,7 +91,7 @@ end)
 function deadlines.watch(trigger, time)
   local kept = history.change(trigger.name)
   take(kept, function(each) return each.time > call.now or each.time == time end)
-  local is_checked = time and time <= (kept.checked or 0) and kept.checked <= call.now
+  local is_checked = time and time <= (kept.checked or 0)
   if time and not is_checked and #(kept.watched or {}) < MOST_WATCHED
     and not ok_times.has(ok_times.of(trigger.name), time) then
     kept.watched = kept.watched or {}
@@ -117,6 +117,15 @@ function deadlines.forget(name)
   local kept = history.of(name)
   if kept.watched or kept.overdue then
     kept.watched, kept.overdue = nil, nil
+    index(name, kept)
+  end
+end
+
+-- Takes back what only a clock that was ahead has found.
+function deadlines.rewind(name)
+  local kept = history.of(name)
+  if (kept.checked or 0) > call.now then
+    kept.checked, kept.overdue = nil, nil
     index(name, kept)
   end
 end

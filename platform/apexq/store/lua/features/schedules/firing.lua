@@ -80,7 +80,7 @@ end
 
 local function note_missed(trigger, fire, skipped_for)
   if fire.missed then
-    local reason = may_have_run_before_a_restore(fire.last_missed) and 'restore'
+    local reason = may_have_run_before_a_restore(trigger.next) and 'restore'
       or trigger.unblocked and trigger.waited_for or 'outage'
     triggers.miss(trigger, fire.missed, fire.last_missed, reason)
   end
@@ -112,7 +112,8 @@ function firing.advance(trigger, arguments, fire)
   end
   note_missed(trigger, fire, skipped_for)
   if trigger.finish_within then
-    deadlines.watch(trigger, fire.time or fire.last_missed)
+    deadlines.watch(trigger, fire.last_missed)
+    deadlines.watch(trigger, fire.time)
   end
   local job_id = fire.time and not skipped_for and run(trigger, arguments, fire) or nil
   trigger.next, trigger.unblocked, trigger.waited_for = fire.next, nil, nil

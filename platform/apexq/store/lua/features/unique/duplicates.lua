@@ -15,7 +15,7 @@ local keys = require('features.unique.keys')
 local payloads = require('core.payloads')
 local steps = require('core.steps')
 
-key.define_indexes({'newest'}) -- hash: <job name>:<unique key> -> the last job that has `made_at`
+key.define_indexes({'newest'}) -- hash: a unique key and a tenant -> their last job with `made_at`
 
 ---@class Job
 ---@field made_at? string when the call that gave it its fields was made
@@ -31,16 +31,21 @@ local function is_newer(job, time)
   return time < jobs_time and jobs_time <= call.microseconds()
 end
 
-local function newest(unique_key)
-  local id = db.text(key.newest, unique_key)
-  local job = id and jobs.get(id)
-  return job and job.unique == unique_key and job or nil
+local function field_of(job)
+  return job.unique .. '\n' .. (job.tenant or '')
+end
+
+-- The last job that has the same key and tenant as this one.
+local function newest(job)
+  local id = db.text(key.newest, field_of(job))
+  local found = id and jobs.get(id)
+  return found and found.made_at and field_of(found) == field_of(job) and found or nil
 end
 
 local function index(job)
-  local other = newest(job.unique)
+  local other = newest(job)
   if not other or other.order < job.order then
-    db.put(job.id, key.newest, job.unique)
+    db.put(job.id, key.newest, field_of(job))
   end
 end
 
@@ -69,8 +74,9 @@ end)
 
 -- A job must not undo the work of a newer one, so it runs with that one's fields.
 local function catch_up(job)
-  local other = newest(job.unique)
-  if other and other.tenant == job.tenant and is_newer(other, tonumber(job.made_at)) then
+  local other = newest(job)
+  local is_withdrawn = other and other.ended and not other.started
+  if other and not is_withdrawn and is_newer(other, tonumber(job.made_at)) then
     job.made_at = other.made_at
     payloads.set(job, 'args', payloads.get(other, 'args') or payloads.get(job, 'args'))
   end
@@ -89,9 +95,9 @@ hooks.on('created', function(job, request)
   end
 end)
 
--- This is for a retry. A job that has saved any of its progress goes on as it began.
+-- This is mostly for a retry. A job that has saved any of its progress goes on as it began.
 hooks.on_with('made_at', 'claiming', function(job, step)
-  if job.started and not (job.fields or job.total or effects.checkpoint(job, step)) then
+  if not (job.fields or job.total or effects.checkpoint(job, step)) then
     catch_up(job)
   end
 end)
@@ -99,7 +105,7 @@ end)
 hooks.on_with('made_at', 'reindex', index)
 
 hooks.on_with('made_at', 'deleted', function(job)
-  if db.text(key.newest, job.unique) == job.id then
-    db.put(nil, key.newest, job.unique)
+  if db.text(key.newest, field_of(job)) == job.id then
+    db.put(nil, key.newest, field_of(job))
   end
 end)
