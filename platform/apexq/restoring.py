@@ -11,7 +11,7 @@ from apexq import names, upgrading
 from apexq.app import App
 from apexq.errors import ApexqError, InvalidJob, InvalidState, NotFound
 from apexq.store import Connection, RedisAddress, Store, copying
-from apexq.store.closing import Closing, Stage
+from apexq.store.closing import Closing
 from apexq.store.local_server import LocalServer
 
 _UNFINISHED = "A move or a restore into it has not finished. If that was interrupted, run it again."
@@ -33,16 +33,18 @@ def move(app: App, url: str) -> None:
         )
     leaving = "It is being moved. If that was interrupted, run `apexq move` again."
     left = f"It has moved to {app.address}. Set redis_url to that."
-    was_interrupted = (old.get("reason"), new["stage"]) == (left, "filling")
-    takes_over: list[Stage] = ["left"] if was_interrupted else ["open", "leaving"]
-    state = source.close("leaving", leaving, takes_over)
-    try:
+    if (old.get("reason"), new["stage"]) == (left, "filling"):  # interrupted just before its end
+        state = source.close("left", left, ["left"])
         _fill(target, source.connection)
-    except BaseException:
-        with suppress(ApexqError):
-            source.reopen()
-        raise
-    source.close("left", left)
+    else:
+        state = source.close("leaving", leaving, ["open", "leaving"])
+        try:
+            _fill(target, source.connection)
+        except BaseException:
+            with suppress(ApexqError):
+                source.reopen()
+            raise
+        source.close("left", left)
     _arrive(app, target, state, is_restore=False)
 
 
