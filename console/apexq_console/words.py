@@ -202,6 +202,7 @@ def trigger_note(trigger: TriggerRecord, now: datetime) -> str:
     if trigger.overdue_for and trigger.finish_within:
         within, time = roughly(trigger.finish_within), clock_time(trigger.overdue_for)
         notes.append(f"It is overdue: {time} had no OK run within {within}.")
+        notes.append("It is paused." * state.is_paused)
     if run := trigger.trouble:
         notes.append(_trouble(run, has_ended=state is TriggerState.COMPLETE))
     if trigger.waiting_runs:

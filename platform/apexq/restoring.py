@@ -9,7 +9,7 @@ from pathlib import Path
 
 from apexq import names, upgrading
 from apexq.app import App
-from apexq.errors import ApexqError, InvalidJob, InvalidState, NotFound
+from apexq.errors import ApexqError, InvalidJob, InvalidState, NotFound, StoreUnavailable
 from apexq.store import Connection, RedisAddress, Store, copying
 from apexq.store.closing import Closing
 from apexq.store.local_server import LocalServer
@@ -22,14 +22,17 @@ _DATABASES = 256
 def move(app: App, url: str) -> None:
     """The old Redis stays closed, so that a process which still uses it can do no harm."""
     token = names.new_id("move")
-    source = Closing(_connect(app, RedisAddress.parse(url)), token)
     target = Closing(_connect(app, app.address), token)
-    _require_app(source.connection, "Check --from.")
+    try:
+        source = Closing(_connect(app, RedisAddress.parse(url)), token)
+        _require_app(source.connection, "Check --from.")
+    except ApexqError as error:
+        raise type(error)(str(error).replace("redis_url", "--from")) from None
     old, new = source.found(), target.found()
     if old["born"] == new["born"] and new["stage"] in ("open", old["stage"]):
         raise InvalidState(
-            f"redis_url has this data already, at {app.address}. Set it to the new Redis, and give "
-            f"the old one to --from."
+            f"Nothing was moved, because redis_url ({app.address}) is that same Redis, or holds an "
+            f"earlier or a later copy of it. Set redis_url to an empty Redis or database."
         )
     leaving = "It is being moved. If that was interrupted, run `apexq move` again."
     left = f"It has moved to {app.address}. Set redis_url to that."
@@ -55,6 +58,8 @@ def restore(app: App, backup: Path | None) -> None:
     if backup:
         with _opened(app, backup) as source:
             upgrading.finish(Store(source), app.settings.lease)
+            if source.seed().get("closed", {}).get("stage") == "filling":
+                raise InvalidState(f"{backup} was made in the middle of a move or a restore.")
             state = copying.state_of(source)
             target.found()
             _fill(target, source)
@@ -92,8 +97,17 @@ def _opened(app: App, backup: Path) -> Iterator[Connection]:
             )
     with tempfile.TemporaryDirectory(prefix="apexq-restore-") as folder:
         shutil.copyfile(backup, Path(folder, "dump.rdb"))
-        with LocalServer(Path(folder), options=["--databases", str(_DATABASES)]) as server:
+        try:
+            server = LocalServer(Path(folder), options=["--databases", str(_DATABASES)]).start()
+        except StoreUnavailable as error:
+            raise InvalidJob(
+                f"{backup} cannot be loaded. It may be cut short, or be from a newer Redis than "
+                f"this machine has. {error}"
+            ) from None
+        try:
             yield _find_app(app, backup, RedisAddress.parse(server.url))
+        finally:
+            server.stop()
 
 
 def _find_app(app: App, backup: Path, address: RedisAddress) -> Connection:
@@ -102,10 +116,10 @@ def _find_app(app: App, backup: Path, address: RedisAddress) -> Connection:
     found = {}
     for number, name in places:
         connection = _connect(app, replace(address, database=number), name)
-        if copying.holds_app(connection):
+        if copying.holds_work(connection):  # one stray read makes an empty app
             found[number] = connection
     if not found:
-        raise NotFound(f"{backup} holds no app named {app.name!r}.")
+        raise NotFound(f"{backup} holds no job or schedule of an app named {app.name!r}.")
     if len(found) > 1 and app.address.database not in found:
         raise InvalidState(
             f"{backup} holds {app.name!r} in the databases {', '.join(map(str, found))}. Give "

@@ -88,6 +88,19 @@ def test_a_redis_that_has_loaded_a_snapshot_itself_is_restored_in_place(server, 
         restoring.restore(app, server.directory / "redis.log")
 
 
+def test_a_restore_finds_the_database_that_has_the_work(server, new_server):
+    job_id = App("crm", redis_url=server.url.removesuffix("0") + "2").enqueue(JobRef("Note"))
+    stray, new = (App("crm", redis_url=each.url) for each in (server, new_server))
+    stray.jobs.count()
+    stray.store.connection.server.send("SAVE")
+    backup = server.directory / "dump.rdb"
+    restoring.restore(new, backup)
+    assert ([job.id for job in new.jobs.list()], new.audit()[0].action) == ([job_id], "restore")
+    backup.write_bytes(backup.read_bytes()[:-200])
+    with pytest.raises(InvalidJob, match="may be cut short"):
+        restoring.restore(new, backup)
+
+
 def test_a_move_keeps_everything_and_closes_the_old_redis(server, new_server, monkeypatch):
     old, new = (App("crm", redis_url=each.url) for each in (server, new_server))
     old.schedule("Tick", FixedRate("1h"), JobRef("Tick"))
@@ -99,7 +112,7 @@ def test_a_move_keeps_everything_and_closes_the_old_redis(server, new_server, mo
 
     def contents(app):
         jobs = [(job.id, job.status, job.args) for job in app.jobs.list()]
-        return jobs, list(app.triggers.list()), list(app.tenants.list()), app.audit()
+        return jobs, list(app.triggers.list()), list(app.tenants.list()), app.audit()[-1]
 
     before = contents(old)
     with monkeypatch.context() as killed:

@@ -32,6 +32,8 @@ def test_each_kind_of_change_is_recorded_once_with_who_made_it(app, harness, wor
         app.triggers.resume("Nightly")
         app.triggers.reschedule("Nightly", "0 0 3 * * ?")
         app.triggers.backfill("Nightly", MONDAY - timedelta(days=1), MONDAY)
+        for _ in range(2):  # the second changes nothing
+            app.schedule("Nightly", "0 0 4 * * ?", work.job(), replace=True)
         app.abort("Nightly")
         app.jobs.run_now(job_id)
         app.abort(job_id)
@@ -44,12 +46,12 @@ def test_each_kind_of_change_is_recorded_once_with_who_made_it(app, harness, wor
         *[("pause", "app", ""), ("resume", "app", ""), ("pause", "queue", "batch")],
         *[("pause", "job_name", "work"), ("pause", "tenant", "acme"), ("plan", "tenant", "acme")],
         *[(verb, "trigger", "Nightly") for verb in ("pause", "resume", "reschedule", "backfill")],
-        ("delete", "trigger", "Nightly"),
+        *[(verb, "trigger", "Nightly") for verb in ("replace", "delete")],
         *[(verb, "job", job_id) for verb in ("run now", "abort", "retry")],
         *[("abort", "jobs", ""), ("purge", "jobs", "")],
     ]
     assert {(each.who, each.source) for each in app.audit()} == {("ada", "the admin site")}
-    rescheduled = app.audit(kind="trigger", target="Nightly")[2]
+    rescheduled = app.audit(kind="trigger", target="Nightly")[3]
     assert (rescheduled.at, "02:00" in rescheduled.detail) == (MONDAY, True)
 
 

@@ -135,6 +135,9 @@ class Producer:
         require_fire(timing, call["trigger"].get("next"), call["trigger"].get("end_at"))
         if not collector_for(self):
             require_allowed(timing, self.store.overview.limits().sub_hourly_cron)
+        if replace and not self._own_scope():
+            detail = f"{payload.spec['name']}: {timing.describe()} ({timing.zone})"
+            call["audit"] = entry("replace", "trigger", name, detail)
         return self._submit(call)
 
     def schedule_batch(

@@ -153,4 +153,6 @@ def _spellings(leaf: object) -> set[str]:
     if len(text) < _SHORTEST_TEXT:
         return set()
     for_urls = (each(text, errors="replace") for each in (quote, quote_plus))
-    return {text, repr(text)[1:-1], json.dumps(text)[1:-1], *for_urls}
+    in_json = (json.dumps(text, ensure_ascii=each)[1:-1] for each in (True, False))
+    plain = {text, *in_json}
+    return {*plain, *(repr(each)[1:-1] for each in plain), *for_urls}

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from typing import Literal
 
 from apexq.errors import InvalidState
+from apexq.store.audit import entry
 from apexq.store.connection import Connection, Reply
 
 Stage = Literal["open", "filling", "leaving", "left", "restoring"]
@@ -35,7 +36,8 @@ class Closing:
         self._run("close", takes_over={"open": True})
 
     def arrive(self, state: str, lease: int, is_restore: bool) -> None:
-        self._run("arrive", state=state, lease=lease, is_restore=is_restore)
+        audit = entry("restore" if is_restore else "move", "app")
+        self._run("arrive", state=state, lease=lease, is_restore=is_restore, audit=audit)
         self.connection.born = None  # it is now that of the store which has arrived
 
     def _run(self, script: str, **args: object) -> Reply:

@@ -23,6 +23,12 @@ def holds_app(connection: Connection) -> bool:
     return bool(connection.persist(lambda: _client(connection).exists(_state_key(connection))))
 
 
+def holds_work(connection: Connection) -> bool:
+    records = (b"job:*", b"trigger:*")
+    keys = (_client(connection).scan_iter(_root(connection) + each, 10**5) for each in records)
+    return holds_app(connection) and any(chain.from_iterable(keys))
+
+
 def state_of(connection: Connection) -> str:
     return str(_client(connection).get(_state_key(connection)).decode())
 

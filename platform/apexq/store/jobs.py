@@ -76,6 +76,7 @@ class ScheduleCall(TypedDict):
     timing: str
     args: str
     replace: bool
+    audit: NotRequired[Entry]
 
 
 class AbortCall(TypedDict):

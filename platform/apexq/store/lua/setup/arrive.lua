@@ -5,6 +5,8 @@
 -- Twice: the store has the token
 
 local call = require('runtime.call')
+local db = require('runtime.db')
+local key = require('runtime.keys')
 local state = require('runtime.state')
 
 return function(args)
@@ -12,6 +14,8 @@ return function(args)
     call.state = cjson.decode(args.state)
     local arrived = state.change()
     arrived.closed, arrived.restored_at = nil, args.is_restore and call.now or arrived.restored_at
+    db.delete(key.workers) -- none of them is running here
+    db.delete(key.beats)
     arrived.brought_by = args.token
     arrived.rebuild = {phase = 'check', lease = args.lease, is_restore = args.is_restore or nil}
   end

@@ -107,8 +107,20 @@ function schedule.check(request, seen)
   seen[subject], seen['id:' .. request.id], seen.scheduled = request.id, subject, scheduled
 end
 
+-- Programs replace their triggers at each start, which is no news unless something differs.
+local function differs(old, request)
+  local hash, new = key.trigger .. old.id, request.trigger
+  return db.text(hash, 'timing') ~= request.timing or db.text(hash, 'args') ~= request.args
+    or (old.job or {}).name ~= new.job.name or old.finish_within ~= new.finish_within
+    or old.overlap ~= new.overlap or old.misfire ~= new.misfire or old.end_at ~= new.end_at
+end
+
 function schedule.apply(request)
-  schedule.create(request, triggers.live(request.name))
+  local old = triggers.live(request.name)
+  if old and request.audit and differs(old, request) then
+    audit.record(request.audit)
+  end
+  schedule.create(request, old)
 end
 
 -- A name that was taken while a step ran becomes an error of that step's job.
