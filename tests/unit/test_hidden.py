@@ -66,6 +66,7 @@ def test_text_loses_a_value_however_it_is_quoted_unless_that_is_short():
     secrets = Secrets({"key"}, Hidden.of(Row).texts_in(values))
     text = f"{values['key']} ?key=a+b%2Fc%0A%C3%A9"
     assert secrets.scrub(text) == "['[hidden]', b'[hidden]', [hidden], 'short'] ?key=[hidden]"
+    assert secrets.scrub('{"key":"a b/c\\né"}') == '{"key":"[hidden]"}'
 
 
 def test_an_error_is_copied_only_if_it_or_a_cause_quotes_a_secret():
