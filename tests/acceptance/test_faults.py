@@ -236,7 +236,13 @@ def test_a_step_that_celery_forgot_on_losing_the_broker_keeps_its_lease(cluster)
     for child in worker.children():
         child.suspend()  # so the parent hands the task over, and does not hear that it has begun
     job_id = app.enqueue(Note(gate="go"))
-    wait_for(lambda: not cluster.raw.llen("apexq:crm:wake:queueable"))
+
+    def has_taken_the_wake():
+        """Its heartbeat soon leaves another, since the step is still ready."""
+        pushes = cluster.raw.info("commandstats")["cmdstat_lpush"]["calls"]
+        return pushes > 1 or not cluster.raw.llen("apexq:crm:wake:queueable")
+
+    wait_for(has_taken_the_wake)
     cluster.raw.client_kill_filter(_type="normal")
     wait_for(lambda: worker.log.count("Connected to") == 2)
     worker.signal_all(signal.SIGCONT)

@@ -108,6 +108,7 @@ def test_the_chart_runs_a_scheduled_batch_and_its_probes_tell_the_truth(tmp_path
         token = b64decode(secrets[source["name"]][source["key"]]).decode()
         assert Client(base).fetch(endpoint["path"])[0] == 401
         served = {name for name, *_ in Client(base, token=token).metrics()}
+        served.add("apexq_trigger_overdue")  # it has a series only while a trigger is overdue
         assert set(re.findall(r"apexq_\w+", str(rules))) <= served
 
         # One worker freezes, and of another only the pool, so that it takes no work.

@@ -63,10 +63,10 @@ def test_finish_runs_also_with_no_records(harness, Items, trace):
 
 def test_only_concurrency_chunks_are_queued_at_a_time(app, harness, Items):
     app.execute_batch(Items(count=20), scope=1, concurrency=3)
-    for _ in range(10):
+    for done in range(10):
         run_one_step(harness)
         queue = app.health().queues["batch"]
-    assert (queue.startable, queue.waiting) == (3, 20)
+        assert (queue.startable, queue.waiting) == (3, 20 - done)
 
 
 def test_a_failed_chunk_keeps_its_records_and_the_others_go_on(app, harness, Items, broken):

@@ -389,7 +389,7 @@ class History(RuleBasedStateMachine):
             audit(self.stored)
 
             self.harness._now += 31 * DAY
-            while app.store.upkeep.trim(app.settings.retention):
+            while app.store.upkeep.release() or app.store.upkeep.trim(app.settings.retention):
                 pass
             assert set(self.raw.keys(ROOT + "*")) <= PERMANENT_KEYS
 

@@ -1,6 +1,7 @@
 """A Redis that a real earlier release has filled, taken over by this one."""
 
 import json
+import re
 import subprocess
 import sys
 import threading
@@ -216,11 +217,28 @@ def leave_out_what_the_new_rules_change(before, after, ids):
         if old["held_for"] == "quota" or old["id"] == ids["running"]:
             assert new["status"] in ("Queued", "Holding")
             old["status"], old["held_for"] = new["status"], new["held_for"]
-            before["queues"][old["queue"]][0] += new["held_for"] != "slot"
         elif old.get("wait"):
             assert new["wait"] and new["wait"]["reason"] in (old["wait"]["reason"], "worker")  # noqa: PT018
+        is_skipped = "earlier in its chain" in (old["extended_status"] or "")
         for each in (old, new):
             each.pop("wait", None)
+            for part in ("extended_status", "why_no_retry") if is_skipped else ():
+                if part in old:  # only the job that it blames must be the same
+                    each[part] = re.findall(r"job_\w+", each[part])
+    open_jobs = [job for job in now.values() if not job["completed_at"]]
+    steps = sum(job["total_job_items"] - job["job_items_processed"] or 1 for job in open_jobs)
+    waiting, delayed = sum(each[0] for each in after["queues"].values()), after["health"][1]
+    assert waiting + delayed == steps
+    for queue, figures in after["queues"].items():  # they now count Holding jobs and all chunks
+        before["queues"][queue][0] = figures[0]
+    for trigger in after["triggers"]:
+        del trigger["trouble"], trigger["finish_within"], trigger["overdue_for"]
+        for run in after["runs"][trigger["id"]]:
+            assert (run.pop("missed_because"), run.pop("is_late")) == (None, False)
+        before["runs"][trigger["id"]].sort(key=lambda run: run["scheduled_for"], reverse=True)
+    assert not any(
+        error.pop("scheduled_for") for each in after["errors"].values() for error in each
+    )
     assert after["flex queue"].pop() == ids["reserving"]
     after["usage"]["holding_batches"]["used"] -= 1
     quota = before["usage"]["daily_executions"]

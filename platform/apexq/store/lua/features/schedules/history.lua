@@ -171,11 +171,13 @@ local function set_verdict(name, kept, is_failing, missed)
 end
 
 -- For a run that has ended. Only the run of the latest fire time says how the trigger is doing.
+-- True if this is that run.
 function history.judge(name, run, is_failing)
   local kept, time = history.of(name), run.scheduled_for
   if time >= (kept.judged or 0) or kept.judged > call.now then
-    kept.judged, kept.succeeded = time, run.not_ok == 0 and call.now or kept.succeeded
+    kept.judged = time
     set_verdict(name, kept, is_failing, (kept.missed or 0) > time and kept.missed or nil)
+    return true
   end
 end
 

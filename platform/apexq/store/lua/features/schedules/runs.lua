@@ -56,10 +56,12 @@ local function count(job, open, not_ok)
   if not_ok ~= 0 then
     note_culprit(run, job, not_ok > 0)
   end
-  if run.ended then
-    history.judge(name, run, run.not_ok > 0 and not triggers.is_deleted(name))
-  end
+  local is_latest = run.ended
+    and history.judge(name, run, run.not_ok > 0 and not triggers.is_deleted(name))
   if run.ended and run.not_ok == 0 then
+    if is_latest then
+      history.of(name).succeeded = call.now
+    end
     deadlines.note_ok(name, run.scheduled_for)
     ok_times.note(name, run.scheduled_for)
     history.drop_if_over(name, job.run.number)

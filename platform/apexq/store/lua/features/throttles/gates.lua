@@ -164,11 +164,12 @@ function throttles.names()
 end
 
 hooks.on('health', function(health)
+  local busiest_tenants = db.top_ten(key.tenant_backlog)
   health.throttles = {}
   for _, name in ipairs(throttles.names()) do
     local rule = limits.rule(name)
     if rule and not health.throttles[name] then
-      health.throttles[name] = figures_of(name, rule, health.tenants)
+      health.throttles[name] = figures_of(name, rule, busiest_tenants)
     end
   end
 end)
