@@ -54,6 +54,7 @@ ROWS = {
     "jobs": [
         ("Empty jobs", "/s", MORE, {
             "apexq": partial(m.jobs_per_second, "apexq", "enqueue_many", 40_000),
+            "apexq, `burst=False`": partial(m.jobs_per_second, "apexq", "enqueue_singles", 40_000),
             "apexq, `appendfsync always`": partial(m.jobs_per_second, "apexq", "enqueue_many", 10_000, "always"),
             "apexq, `burst=True`": partial(m.jobs_per_second, "apexq", "enqueue_bursts", 60_000),
             "Celery": partial(m.jobs_per_second, "celery_defaults", "enqueue", 10_000),

@@ -27,6 +27,11 @@ class Burst(Work):
     pass
 
 
+@app.job(burst=False)
+class Single(Work):
+    pass
+
+
 @app.job
 class Total(Batchable[int]):
     count: int
@@ -57,6 +62,10 @@ def enqueue_many(count, job=Work):
 
 def enqueue_bursts(count):
     enqueue_many(count, Burst)
+
+
+def enqueue_singles(count):
+    enqueue_many(count, Single)
 
 
 def run_batch(count, lanes):

@@ -93,7 +93,7 @@ class Definition:
     start_timeout: int
     cpu_limit: int | None
     memory_limit: int | None
-    burst: bool
+    burst: bool | None  # None leaves it to the worker
     scope: int
     concurrency: int
     stateful: bool
@@ -346,7 +346,7 @@ def define(model: type[Job], job_type: JobType, options: BatchOptions) -> Defini
         start_timeout=_timeout(options.get("start_timeout", timeout), "start_timeout"),
         cpu_limit=None if cpu_limit is None else _timeout(cpu_limit, "cpu_limit"),
         memory_limit=None if memory_limit is None else _memory_limit(memory_limit),
-        burst=bool(options.get("burst")),
+        burst=None if options.get("burst") is None else bool(options["burst"]),
         scope=names.whole_number(options.get("scope", 200), "scope", 1),
         concurrency=names.whole_number(
             options.get("concurrency", 1), "concurrency", 1, MAX_CONCURRENCY

@@ -36,7 +36,7 @@ def _for_the_store(definition: Definition) -> dict[str, object]:
         **{key: getattr(definition, key) for key in _PUBLISHED_AS_THEY_ARE},
         "type": definition.job_type,
         # A throttled step is claimed alone, so that it starts at the time of its permit.
-        "burst": definition.burst and not definition.throttles,
+        "burst": bool(definition.burst) and not definition.throttles,
         "tenant_field": field and (definition.model.model_fields[field].alias or field),
         "throttles": sorted({each.name for each in definition.throttles}) or None,
         "finalizer": definition.finalizer and definition.finalizer.name,

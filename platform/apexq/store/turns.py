@@ -1,7 +1,7 @@
 """A worker's side of the store: publish definitions, exchange steps, and keep leases."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, NamedTuple, NotRequired, TypedDict
@@ -167,7 +167,10 @@ class TurnStore:
         lease: int,
         outcomes: Sequence[Outcome],
         take: int,
+        quick: Collection[str] = (),
     ) -> ExchangeReply:
+        """It takes over one step only of jobs that have `burst=True`, or are named in `quick`."""
+        more = {"quick": dict.fromkeys(quick, True)} if quick else {}
         while "unpublished" in (
             reply := self._connection.transition(
                 "exchange",
@@ -178,6 +181,7 @@ class TurnStore:
                 lease=lease,
                 outcomes=outcomes,
                 take=take,
+                **more,
             )
         ):
             self.publish(definitions)

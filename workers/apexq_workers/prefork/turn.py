@@ -7,7 +7,8 @@ import time
 from collections import deque
 from functools import partial
 
-from apexq import App
+from apexq import App, JobType
+from apexq.jobs.definitions import Definition
 from apexq.store.connection import patience
 from apexq_workers.prefork.host import ProcessHost
 from apexq_workers.steps.step import Step
@@ -16,6 +17,8 @@ from apexq_workers.verdicts import Verdict, log_verdict, verdict_on
 
 SLOW_SECONDS = 0.05  # a step that takes longer must not keep anything waiting
 _BURST_SECONDS = 0.01
+_QUICK_SECONDS = 0.00025  # a step that is quicker costs less than its own round trip
+_STALE_SECONDS = 0.002  # a step without burst=True starts within this time of its claim
 _LARGEST_BURST = 64
 _ticker = Ticker("apexq-turns", SLOW_SECONDS)
 
@@ -33,6 +36,7 @@ class Turn:
         self._store_born: str | None = None
         self._unstarted: deque[Step] = deque()
         self._finished: list[Step] = []
+        self._quick: set[str] = set()  # the jobs without `burst=` whose last step here was quick
         self._exchanging = threading.Lock()
         self._is_looked_in_on = False
         self._tickers_error: Exception | None = None
@@ -100,14 +104,27 @@ class Turn:
             self._finished.append(step)
             if self.is_over():
                 self._exchange(take=0)
-            elif not self._unstarted or self._is_slow():
+            elif not self._unstarted or self._is_stale(self._unstarted[0]):
+                self._note_quick_jobs()
                 self._exchange(take=self._burst_size())
             return self._unstarted.popleft() if self._unstarted else None
 
+    def _is_stale(self, step: Step) -> bool:
+        longest = _STALE_SECONDS if step.claim.name in self._quick else SLOW_SECONDS
+        return time.monotonic() - self._claimed_at > longest
+
+    def _note_quick_jobs(self) -> None:
+        for name, step in {step.claim.name: step for step in self._finished}.items():
+            if 0 < step.seconds < _QUICK_SECONDS and _may_burst_unasked(step.definition):
+                self._quick.add(name)
+            else:
+                self._quick.discard(name)
+
     def _burst_size(self) -> int:
-        """As many as would take a moment at the last ones' pace. Only `burst=True` gets over 1."""
+        """As many as would be done in time at the last ones' pace."""
         seconds_each = (time.monotonic() - self._claimed_at) / len(self._finished)
-        return min(int(_BURST_SECONDS / (seconds_each or 1e-6)) or 1, _LARGEST_BURST)
+        seconds = 0.75 * _STALE_SECONDS if self._quick else _BURST_SECONDS
+        return min(int(seconds / (seconds_each or 1e-6)) or 1, _LARGEST_BURST)
 
     def _exchange(self, take: int) -> None:
         app, finished = self.app, self._finished
@@ -120,6 +137,7 @@ class Turn:
             app.settings.lease,
             outcomes,
             take,
+            self._quick,
         )
         is_lost = reply.ends_lease(self._store_born)
         self._store_born = self._store_born or reply.store_born
@@ -127,3 +145,9 @@ class Turn:
         self._unstarted = deque(map(self._step_for, reply.claims))
         for step in finished:
             self.report(step, "lost" if is_lost else verdict_on(step, reply))
+
+
+def _may_burst_unasked(definition: Definition) -> bool:
+    """A throttle's permit is not for waiting, and a chunk must see what the one before has done."""
+    is_batch = definition.job_type is JobType.BATCH
+    return definition.burst is None and not (definition.throttles or is_batch)

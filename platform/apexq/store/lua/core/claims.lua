@@ -95,8 +95,8 @@ end
 
 -- Whether a lease may take several steps of this job at once.
 local function takes_several(lease, name)
-  local definition = definitions.own().jobs[name]
-  return lease.is_wide or definition and definition.burst
+  local definition, quick = definitions.own().jobs[name], call.memo.quick
+  return lease.is_wide or quick and quick[name] or definition and definition.burst
 end
 
 -- A step that has lost a worker joins no burst, so that a crash is blamed on the right step.
@@ -164,8 +164,12 @@ local function take_from_next_line(lease, taken, most)
 end
 
 -- Adds steps to a lease: one, or up to `most` that may share it. Returns their claims.
-function claims.take(lease, most)
+---@param quick? table<string, true> the names of jobs that may share it without `burst=True`
+function claims.take(lease, most, quick)
   local taken = {}
+  if quick then
+    call.memo.quick = quick
+  end
   deferred.run()
   -- Priorities are exact only once all the gates that are due have opened.
   if state.is_paused(lease.queue) or gates.open_those_due() then

@@ -11,6 +11,7 @@ local steps = require('core.steps')
 ---@field token string
 ---@field serial integer how many exchanges the worker has made under this token
 ---@field take integer the most steps to claim
+---@field quick? table<string, true> the jobs that the worker has found quick enough for a burst
 ---@field outcomes Outcome[]
 
 ---@class Outcome Its other fields depend on `outcome`, which is one of these:
@@ -76,7 +77,7 @@ function exchanges.make(exchange, terms)
       table.insert(reply.dropped, outcomes[i].step)
     end
   end
-  reply.claims = exchange.take > 0 and claims.take(lease, exchange.take) or nil
+  reply.claims = exchange.take > 0 and claims.take(lease, exchange.take, exchange.quick) or nil
   if serial > 0 and not lease.steps[1] then
     leases.drop(token)
   elseif serial == 0 and lease.steps[1] then
