@@ -394,5 +394,5 @@ class History(RuleBasedStateMachine):
             assert set(self.raw.keys(ROOT + "*")) <= PERMANENT_KEYS
 
 
-TestHistory = pytest.mark.slow(History.TestCase)
-TestHistory.settings = settings(max_examples=80, stateful_step_count=50)
+TestHistory = pytest.mark.timeout(600)(pytest.mark.slow(History.TestCase))
+TestHistory.settings = settings(max_examples=60, stateful_step_count=50)

@@ -4,7 +4,7 @@ from typing import Any, TypeGuard, get_args
 
 import click
 
-from apexq import App, NotFound
+from apexq import App, NotFound, TriggerState
 from apexq.client.search import Filters
 from apexq.schedules.cron import Dialect
 from apexq.settings.schema import Misfire, Overlap
@@ -40,7 +40,7 @@ def _abort_one(app: App, id_or_name: str, stop: bool) -> None:
         job = app.jobs.get(id_or_name)
         say(f"{job.name} is", words.job_outcome(job))
     except NotFound:
-        _say_state(app, id_or_name)
+        say(f"{app.triggers.get(id_or_name).name} is", words.trigger_state(TriggerState.DELETED))
 
 
 @click.command()

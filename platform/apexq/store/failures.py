@@ -65,5 +65,5 @@ def explain(error: redis.RedisError, address: RedisAddress) -> str:
             f"{problem} It is a replica, and apexq needs the primary. Wait for the failover to "
             f"end, or point redis_url at the primary."
         )
-    start = " `apexq dev` starts one." if address.is_loopback else ""
+    start = " `apexq dev` starts one." if address.is_loopback and not address.password else ""
     return f"{problem} Check that it is running, and that redis_url is right.{start}"

@@ -73,6 +73,7 @@ async function submitInPlace(form, button) {
     const outcome = isRefused ? "Nothing was changed." : "Your change may or may not have been made.";
     return showBadNews(`${trouble}. ${section ? "" : `${outcome} `}Reload the page before you try again.`);
   }
+  if (!page) return;
   const problem = page.getElementById("problem");
   if (problem) return showBadNews(problem.textContent);
   byId("notice").replaceChildren(...page.getElementById("notice").children);
