@@ -36,6 +36,7 @@ def tab_to(page, element):
     raise AssertionError("The keyboard does not reach it")
 
 
+@pytest.mark.slow
 def test_a_double_click_acts_once_and_only_on_its_own_row(cluster, page):
     app = cluster.app
     for name in "ABC":

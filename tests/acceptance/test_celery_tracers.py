@@ -84,6 +84,7 @@ def shop(server, tmp_path):
 
 @pytest.mark.parametrize("pool", [("-c", "2"), ("--threads", "10")], ids=["processes", "threads"])
 @pytest.mark.parametrize("tracer", TRACERS)
+@pytest.mark.slow
 def test_each_step_has_one_span_with_its_error_and_a_turn_has_none(shop, tracer, pool):
     (shop.directory / "traced.py").write_text(TRACERS[tracer] + JOBS)
     ids = shop.app.enqueue_many([JobRef("waits")] * 5 + [JobRef("doomed")])

@@ -200,6 +200,7 @@ def test_django_celery_beats_tasks_are_imported_and_then_fire(project):
 
 @pytest.mark.needs("pg_ctlcluster")
 @pytest.mark.parametrize("project", ["postgres"], indirect=True)
+@pytest.mark.slow
 def test_a_dropped_connection_fails_only_the_step_that_met_it(project):
     (project.directory / "more.py").write_text(
         textwrap.dedent("""

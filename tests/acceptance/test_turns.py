@@ -53,6 +53,7 @@ def test_only_the_step_that_kills_its_process_fails_for_that_in_a_burst(cluster)
     ("option", "most_per_process"),
     [("--max-tasks-per-child=3", 3), ("--max-memory-per-child=1", 1)],
 )
+@pytest.mark.slow
 def test_processes_are_recycled_by_the_step(cluster, option, most_per_process):
     ids = cluster.app.enqueue_many([cluster.jobs.Quick()] * 12)
     cluster.worker(option)

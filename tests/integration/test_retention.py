@@ -56,6 +56,7 @@ def test_each_sort_keeps_its_newest_but_none_goes_within_an_hour():
 
 
 @pytest.mark.harness(max_steps=20_000)
+@pytest.mark.slow
 def test_after_retention_only_the_permanent_keys_remain(app, harness, raw, work):
     @app.job
     class Failing(Batchable[int]):

@@ -22,8 +22,11 @@ def command(app, harness, monkeypatch):
 @pytest.fixture
 def fill_redis(app, harness, raw):
     def fill(share):
-        raw.set("ballast", "x" * 30_000_000)  # so that what comes and goes is a small share
-        raw.config_set("maxmemory", int(raw.info("memory")["used_memory"] / share))
+        # So that what comes and goes is a small share. SET would fill Redis's buffers too.
+        raw.setrange("ballast", 30_000_000, "x")
+        memory = raw.info("memory")
+        used = memory["used_memory"] - memory["mem_not_counted_for_evict"]
+        raw.config_set("maxmemory", int(used / share))
         harness.advance("1s")
 
     yield fill
