@@ -162,13 +162,22 @@ def _overtaken_runs(jobs):
             yield f"{run.id} waited for {ahead} batches of one tenant"
 
 
+def _is_missed(edit, jobs):
+    """During a repair the id is only a forecast, so any job with the same key will do."""
+    of_key = (job for job in jobs.values() if job.args.get("key") == edit["key"])
+    candidates = [jobs[edit["job_id"]]] if edit["job_id"] in jobs else of_key
+    return not any(
+        (job.result if job.ok else job.args["edit"]) >= edit["edit"] for job in candidates
+    )
+
+
 def _unaccounted(app, journal, jobs):
     lost = [job.id for job in jobs.values() if not job.ended]
     for entry in journal:
-        if (entry["event"] == "refused") == (entry["job_id"] in jobs):
+        if entry["event"] == "edited":
+            lost += [f"edit {entry['edit']} of {entry['key']}"] * _is_missed(entry, jobs)
+        elif (entry["event"] == "refused") == (entry["job_id"] in jobs):
             lost.append(f"{entry['job_id']} was {entry['event']}")
-        elif entry["event"] == "edited" and (job := jobs[entry["job_id"]]).ok:
-            lost += [f"edit {entry['edit']} of {job.id}"] * (job.result < entry["edit"])
     fired = Counter(job.trigger_id for job in jobs.values() if not job.parent_job_id)
     for trigger in app.triggers.list():
         if fired[trigger.id] != trigger.times_triggered or not trigger.times_triggered:

@@ -183,6 +183,7 @@ class Decide(Queueable):
 
 @app.job
 class Reindex(Queueable):
+    key: str
     edit: int
 
     def execute(self, ctx):
@@ -271,8 +272,8 @@ def submit_something(choices, job_id):
 def debounce(key, edit):
     options = {"delay": "400ms", "max_delay": "1s", "on_duplicate": "replace"}
     with suppress(StoreUnavailable, QuotaExceeded, LimitExceeded):
-        job_id = app.enqueue(Reindex(edit=edit), unique_key=key, **options)
-        write("edited", job_id=job_id, edit=edit)
+        job_id = app.enqueue(Reindex(key=key, edit=edit), unique_key=key, **options)
+        write("edited", job_id=job_id, key=key, edit=edit)
 
 
 def produce(name, seconds):

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from apexq import InvalidJob, InvalidState, JobRef, Queueable
+from apexq import InvalidJob, InvalidState, JobRef, Queueable, upgrading
 from apexq.databases import outbox
 from tests.support.audit import audit
 
@@ -92,6 +92,15 @@ def test_an_outbox_whose_clock_is_slow_keeps_the_last_edit(app, harness, work, r
     outbox.submit(app, row_for(app, work.job("new")))
     harness.advance("1m")
     assert ran == ["new"]
+
+
+def test_an_edit_during_a_repair_is_kept_though_its_id_is_not(app, harness, work, ran):
+    holder = app.enqueue(work.job("old"), **DEBOUNCED)
+    app.store.upkeep.rebuild(15_000, repair=True)
+    assert app.enqueue(work.job("new"), **DEBOUNCED) != holder
+    upgrading.repair(app)
+    harness.advance("1m")
+    assert (ran, [job.id for job in app.jobs.list()]) == (["new"], [holder])
 
 
 def test_a_submit_that_is_sent_again_leaves_a_newer_edit(app, harness, work, ran):
