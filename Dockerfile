@@ -1,4 +1,4 @@
-# A base for your own image. See docs/deployment.md.
+# A base for your own image. See docs/how-to/deployment.md.
 ARG PYTHON_IMAGE=python:3.13.7-slim-bookworm
 
 FROM ${PYTHON_IMAGE} AS build

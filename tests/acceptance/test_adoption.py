@@ -155,7 +155,7 @@ def test_a_shared_task_goes_to_the_programs_separate_celery_app(server, tmp_path
 
 
 def test_an_adopted_app_runs_as_the_acl_user_of_the_docs(tmp_path):
-    page = (ROOT / "docs/redis.md").read_text()
+    page = (ROOT / "docs/how-to/redis.md").read_text()
     rules = " ".join([line for line in page.splitlines() if line.startswith("~")][:2]).split()
     options = [*THROWAWAY, "--user", "default", "off", "--user", "crm", "on", ">word", *rules]
     write(tmp_path, {"proj/__init__.py": "", "proj/celery.py": PROJECT, "proj/tasks.py": TASKS})

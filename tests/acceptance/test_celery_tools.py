@@ -1,4 +1,4 @@
-"""The rows of the table in docs/celery.md."""
+"""The rows of the table in docs/how-to/celery.md."""
 
 import textwrap
 import threading

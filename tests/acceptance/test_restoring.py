@@ -1,4 +1,4 @@
-"""Backing up, restoring and moving an app, as docs/redis.md shows it."""
+"""Backing up, restoring and moving an app, as docs/how-to/redis.md shows it."""
 
 import shutil
 import subprocess

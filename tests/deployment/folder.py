@@ -12,21 +12,26 @@ UV = Path(sys.executable).with_name("uv")
 
 
 class Folder:
-    """A user's empty folder, with a virtual environment and nothing else on the PATH."""
+    """A user's empty folder, with a virtual environment and nothing else on the PATH.
+
+    Without requirements, it borrows the environment of the tests, which is much quicker.
+    """
 
     def __init__(self, path, *requirements):
         self.path = path
-        subprocess.run([UV, "venv", "--quiet", "--python", sys.executable], cwd=path, check=True)
-        pinned = ["--constraint", ROOT / "constraints.txt", "--python", ".venv"]
-        subprocess.run(
-            [UV, "pip", "install", "--quiet", *pinned, *requirements], cwd=path, check=True
-        )
+        if requirements:
+            self._uv("venv", "--python", sys.executable)
+            pinned = ["--constraint", ROOT / "constraints.txt", "--python", ".venv"]
+            self._uv("pip", "install", *pinned, *requirements)
         url = f"redis://127.0.0.1:{free_port()}/0"
         self.environment = {
-            "PATH": str(path / ".venv/bin"),
+            "PATH": str(path / ".venv/bin" if requirements else UV.parent),
             "APEXQ_REDIS_URL": url,
             "C_FORCE_ROOT": "1",
         }
+
+    def _uv(self, *arguments):
+        subprocess.run([UV, "--quiet", *arguments], cwd=self.path, check=True)
 
     def run(self, line):
         return subprocess.run(
