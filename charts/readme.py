@@ -7,8 +7,8 @@ CHART = Path(__file__).with_name("apexq")
 HEAD = """# The apexq chart
 
 Beats, a Deployment of workers for each queue, the dashboard and optionally Redis.
-[Deployment](../../docs/how-to/deployment.md) shows how to use it. `charts/readme.py` makes this page from
-[values.yaml](values.yaml).
+[Deployment](../../docs/how-to/deployment.md) shows how to use it.
+`charts/readme.py` makes this page from [values.yaml](values.yaml).
 
 | Value | Default | |
 |---|---|---|
