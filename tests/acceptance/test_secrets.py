@@ -95,7 +95,8 @@ def all_output(app, ids, batch_id, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_hidden_value_shows_nowhere(cluster, monkeypatch):
+@pytest.mark.parametrize("pool", ["--concurrency=1", "--threads=4"])
+def test_a_hidden_value_shows_nowhere(cluster, monkeypatch, pool):
     monkeypatch.setenv("DEFAULT_TOKEN", f"{HIDDEN}-default")
     cluster.environment["DEFAULT_TOKEN"] = f"{HIDDEN}-default"
     (cluster.directory / "observed.py").write_text(OBSERVED)
@@ -108,7 +109,7 @@ def test_a_hidden_value_shows_nowhere(cluster, monkeypatch):
     listener.psubscribe("*task.*")
     cluster.apexq("beat")
     client = Client(cluster.dashboard(FLOWER_BASIC_AUTH="ops:pw"), b"ops:pw")
-    cluster.worker("--task-events", "--loglevel=debug", concurrency=1)
+    cluster.worker("--task-events", "--loglevel=debug", pool, concurrency=None)
     batch_id = submit(app)
     form = {"name": "typed", "job": "Charge", "mode": "cron", "cron": "@yearly", **client.xsrf()}
     form |= {"field.note": SHOWN, "field.token": f"{HIDDEN}-typed"}
