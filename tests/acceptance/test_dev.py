@@ -6,9 +6,11 @@ from contextlib import suppress
 
 import psutil
 import pytest
+from playwright.sync_api import expect
 
 from apexq import App, JobRef
 from apexq.store.local_server import free_port, is_listening
+from tests.support.browser import chromium_page
 from tests.support.cluster import ROOT, Cluster
 from tests.support.http import Client
 from tests.support.waiting import wait_for
@@ -119,10 +121,13 @@ def test_each_save_restarts_it_with_the_new_code_however_broken_the_last_was(pro
     assert dev.terminate() == 0
 
 
+@pytest.mark.needs("chromium")
 def test_flowers_buttons_work_from_its_own_pages_and_nothing_outlives_a_kill(project):
     (project.directory / "mine.py").write_text(JOBS.format(1))
     dev, app = project.apexq("dev", "-c", "1", "--port", "0"), project.producer
     client = dashboard_of(dev)
+    # The dashboard misses the events that come before it has subscribed.
+    wait_for(lambda: project.raw.pubsub_numpat() > 1 and app.store.monitors.is_listened_to())
     job_id = app.enqueue(JobRef("version", {"gate": "never"}))
     wait_for(lambda: app.jobs.get(job_id).is_running)
 
@@ -138,8 +143,19 @@ def test_flowers_buttons_work_from_its_own_pages_and_nothing_outlives_a_kill(pro
         assert client.fetch(revoke, terminate, **headers)[0] == 403
     assert client.fetch(revoke, {"terminate": "true"}, **own)[0] == 403
     assert not app.jobs.get(job_id).ended
+
     wait_for(lambda: "crm-" in client.fetch(refresh, **own)[1])
-    assert client.fetch(revoke, terminate, **own)[0] == 200
+    with chromium_page(base_url=client.base) as page:
+        page.goto("/workers")
+        page.get_by_role("link", name="crm-").click()
+        page.get_by_role("button", name="Actions").click()
+        page.get_by_role("button", name="Refresh", exact=True).click()
+        expect(page.get_by_text("Successfully refreshed")).to_be_visible()
+
+        page.get_by_role("link", name="Tasks").first.click()
+        page.get_by_role("link", name=job_id[:12]).click()
+        page.get_by_role("button", name="Terminate").click()
+        expect(page.get_by_role("button", name="Terminate")).to_be_disabled()
     assert app.jobs.wait(job_id, timeout=30).status == "Aborted"
 
     started = psutil.Process(dev.pid).children(recursive=True)

@@ -4,8 +4,10 @@ import re
 from collections import Counter
 
 import pytest
+from playwright.sync_api import expect
 
 from apexq import App, JobRef
+from tests.support.browser import chromium_page
 from tests.support.http import Client
 from tests.support.waiting import wait_for
 
@@ -32,6 +34,13 @@ def flower(cluster):
     # The dashboard subscribes to events on a thread, and misses those that come before it has.
     wait_for(lambda: cluster.raw.pubsub_numpat())
     return flower
+
+
+@pytest.fixture
+def page(flower):
+    credentials = {"username": "ops", "password": "pw"}
+    with chromium_page(base_url=flower.base, http_credentials=credentials) as page:
+        yield page
 
 
 @pytest.fixture
@@ -105,28 +114,41 @@ def test_a_step_whose_process_dies_shows_as_failed(cluster, flower, worker):
 
 
 @pytest.mark.slow
-def test_it_is_current_from_a_workers_first_step_until_after_its_death(cluster, flower):
+@pytest.mark.needs("chromium")
+def test_it_is_current_from_a_workers_first_step_until_after_its_death(cluster, flower, page):
+    def on_the_workers_page():
+        page.goto(f"/worker/{name}")
+        page.get_by_role("tab", name="Tasks").click()
+        expect(page.locator("#tab-tasks")).to_be_visible()
+        return page.locator("#tab-tasks").inner_text()
+
     app, jobs = cluster.app, cluster.jobs
     app.enqueue_many([jobs.Square(number=1)] * 20)
     first = app.enqueue(jobs.Tick(gate="go"))
     worker = cluster.worker()
     wait_for(lambda: flower.states() == {("Square", "SUCCESS"): 20, ("Tick", "STARTED"): 1})
-    page = f"/worker/{flower.tasks()[flower.task_of(first)]['worker']}"
-    wait_for(lambda: first in flower.fetch(page)[1])
+    page.goto("/tasks")
+    expect(page.get_by_text("of 21 tasks")).to_be_visible()
+    name = flower.tasks()[flower.task_of(first)]["worker"]
+    wait_for(lambda: first in on_the_workers_page())
 
     (cluster.directory / "go").touch()
     wait_for(lambda: flower.states()["Tick", "SUCCESS"])
     second = app.execute_batch(jobs.Numbers(count=1, gated_chunk=1, gate="never"))
     lost = flower.task_of(f"{second}~1~")
-    assert [each in flower.fetch(page)[1] for each in (first, second)] == [False, True]
+    running = on_the_workers_page()
+    assert (first in running, second in running) == (False, True)
 
     worker.kill()
     cluster.worker("--threads", "2", concurrency=None)
     cluster.beat()
     wait_for(lambda: list(flower.json("/api/tasks?state=FAILURE")) == [lost])
-    assert "WorkerLost" in flower.tasks()[lost]["exception"]
+    page.goto(f"/task/{lost}")
+    for text in ("FAILURE", "WorkerLost"):
+        expect(page.get_by_text(text).first).to_be_visible()
     wait_for(lambda: flower.states()["Numbers", "STARTED"] == 1)  # its next attempt
-    assert second not in flower.fetch(page)[1]
+    page.goto(f"/worker/{name}")
+    expect(page.locator("body")).not_to_contain_text(second)
 
 
 def test_a_queue_whose_consumer_is_cancelled_shows_no_worker(cluster, flower, worker):

@@ -5,8 +5,10 @@ import re
 from datetime import timedelta
 
 import pytest
+from playwright.sync_api import expect
 
 from apexq import FixedRate
+from tests.support.browser import chromium_page
 from tests.support.http import Client
 from tests.support.waiting import wait_for
 
@@ -23,6 +25,7 @@ def cells(page, first):
 
 
 @pytest.mark.slow
+@pytest.mark.needs("chromium")
 def test_they_agree_on_held_jobs_batches_a_backfill_and_a_missed_night(cluster):
     cluster.configure("[limits]\nactive_batches = 1")
     app, jobs = cluster.app, cluster.jobs
@@ -50,9 +53,6 @@ def test_they_agree_on_held_jobs_batches_a_backfill_and_a_missed_night(cluster):
     big = 30_000 - app.jobs.get(running).job_items_processed + 1
 
     client = Client(cluster.dashboard())
-    overview, limits, broker = (
-        client.fetch(path)[1] for path in ("/apexq", "/apexq/limits", "/broker")
-    )
     metrics = client.metrics()
     doctor = cluster.apexq("doctor", "--json")
     assert doctor.wait() == 1
@@ -60,24 +60,37 @@ def test_they_agree_on_held_jobs_batches_a_backfill_and_a_missed_night(cluster):
         each["check"]: each["message"] for each in json.loads(doctor.log[doctor.log.index("[\n") :])
     }
 
-    for queue, waiting in [("batch", big), ("queueable", 5)]:
-        assert cells(overview, queue)[0][1] == cells(limits, queue)[0][1] == f"{waiting:,}"
-        assert cells(broker, f"crm.{queue}")[0][1] == str(waiting)
+    by_queue, by_tenant = {"batch": big, "queueable": 5}, {"big": big, "small": 5}
+    for queue, waiting in by_queue.items():
         assert metrics["apexq_queue_waiting", queue] == waiting
         assert f"{waiting:,} waiting" in findings[f"queue {queue}"]
-    assert f'Steps waiting</p><p class="metric-value">{big + 5:,}<' in overview
-    assert limits.index(">big<") < limits.index(">small<")
-    for tenant, waiting in [("big", big), ("small", 5)]:
-        assert cells(limits, tenant)[0][1] == f"{waiting:,}"
+    for tenant, waiting in by_tenant.items():
         assert metrics["apexq_tenant_waiting", tenant] == app.tenants.get(tenant).waiting == waiting
-    shares = [cells(limits, name)[-1][1] for name in ("big", "small", "All other work")]
-    assert sum(int(each.replace(",", "")) for each in shares) == metrics["apexq_quota_used",]
-
-    [row] = cells(overview, "Nightly")
-    assert ("All is well" in overview, "Last: Missed 1 time" in row[3]) == (False, True)
     assert "An earlier run was still open" in findings["trigger Nightly"]
-    assert findings["trigger Nightly"] in row[2]
     assert metrics["apexq_triggers_failing",] == metrics["apexq_trigger_overdue", "Nightly"] == 1
+
+    with chromium_page(base_url=client.base) as page:
+        page.goto("/broker")
+        for queue, waiting in by_queue.items():
+            expect(page.locator(f"[id='crm.{queue}'] td").nth(1)).to_have_text(str(waiting))
+
+        for path in ("/apexq/limits", "/apexq"):
+            page.goto(path)
+            for queue, waiting in by_queue.items():
+                expect(page.locator(f"#queue-{queue} td").nth(1)).to_have_text(f"{waiting:,}")
+        expect(page.locator("h1")).to_contain_text("Needs attention")
+        expect(page.locator("p:text-is('Steps waiting') + p")).to_have_text(f"{big + 5:,}")
+        nightly = page.locator("tr", has=page.get_by_role("link", name="Nightly", exact=True))
+        expect(nightly).to_contain_text(findings["trigger Nightly"])
+        expect(nightly).to_contain_text("Last: Missed 1 time")
+
+        page.get_by_role("link", name="Limits").click()
+        backlogs, quota = (page.locator("#tenants tbody").nth(place) for place in (0, 1))
+        expect(backlogs.locator("td")).to_have_text(["big", f"{big:,}", "small", "5"])
+        shares = dict(row.split("\t") for row in quota.locator("tr").all_inner_texts())
+    assert shares.keys() == {"big", "small", "All other work"}
+    used = sum(int(each.replace(",", "")) for each in shares.values())
+    assert used == metrics["apexq_quota_used",]
     assert beat.is_running
 
 
