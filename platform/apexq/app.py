@@ -21,7 +21,7 @@ from apexq.jobs.kinds import Job
 from apexq.records import JobError, JobType, OutboxHealth
 from apexq.settings.schema import Settings
 from apexq.settings.sources import Config
-from apexq.store import Connection, RedisAddress, Store
+from apexq.store import Connection, RedisAddress, Store, private_run
 from apexq.times import SECOND, Duration
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class App(Producer):
         self.aio = AsyncApp(self)
         self.is_adopting, self._has_imported_jobs = celery is not None, False
         if celery is None:
-            self.address = celery_setup.address_in(self.settings)
+            self.configured_address = celery_setup.address_in(self.settings)
         else:
             self.celery = celery_setup.adopt(self, celery)
 
@@ -88,8 +88,12 @@ class App(Producer):
     # An adopted app is configured on first use, which must not come any sooner for apexq's sake.
 
     @cached_property
-    def address(self) -> RedisAddress:
+    def configured_address(self) -> RedisAddress:
         return celery_setup.address_of_adopted(self.settings, self.celery)
+
+    @cached_property
+    def address(self) -> RedisAddress:
+        return private_run.address() or self.configured_address
 
     @cached_property
     def store(self) -> Store:  # type: ignore[override]

@@ -19,6 +19,7 @@ from django.db.models import Count, Min
 from apexq.databases.adapter import OUTBOX, RECEIPTS, SHORT_LOCK_WAIT
 from apexq.django.installed import model
 from apexq.errors import InvalidSettings
+from apexq.store.private_run import outbox_name
 
 _MODELS = {OUTBOX: "Unsent", RECEIPTS: "Receipt"}
 
@@ -151,4 +152,5 @@ class AliasTables:
         return False
 
     def _rows(self, table: str) -> Any:
-        return model(_MODELS[table]).objects.using(self._alias).filter(app=self._app)
+        name = outbox_name(self._app) if table == OUTBOX else self._app
+        return model(_MODELS[table]).objects.using(self._alias).filter(app=name)

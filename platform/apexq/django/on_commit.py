@@ -13,6 +13,7 @@ from apexq.databases import outbox
 from apexq.django.adapter import AliasTables, main_alias, name_of
 from apexq.django.installed import model
 from apexq.jobs.kinds import Batchable, Job, JobRef
+from apexq.store.private_run import outbox_name
 
 T = TypeVar("T")
 
@@ -59,7 +60,7 @@ def _put(app: App, using: str | None, submit: Callable[[], T]) -> T:
     alias = using or main_alias()
 
     def insert(text: str) -> None:
-        row = model("Unsent").objects.using(alias).create(app=app.name, call=text)
+        row = model("Unsent").objects.using(alias).create(app=outbox_name(app.name), call=text)
         transaction.on_commit(partial(_send, app, alias, (row.pk, text)), using=alias)
 
     return outbox.put(app, name_of(alias), submit, insert)

@@ -11,6 +11,7 @@ from sqlalchemy.dialects.mysql import LONGTEXT
 from sqlalchemy.util import greenlet_spawn
 
 from apexq.databases.adapter import OUTBOX, RECEIPTS, SHORT_LOCK_WAIT
+from apexq.store.private_run import outbox_name
 
 T = TypeVar("T")
 
@@ -59,7 +60,7 @@ class EngineTables:
 
     def backlog(self) -> tuple[int, datetime | None]:
         totals = sa.select(sa.func.count(), sa.func.min(outbox.c.created_at))
-        [(rows, oldest)] = self._rows(totals.where(outbox.c.app == self._app))
+        [(rows, oldest)] = self._rows(totals.where(self._is_own_row()))
         return rows, oldest and oldest.replace(tzinfo=oldest.tzinfo or UTC)
 
     def receipts(self, after: str, before: str, limit: int) -> Sequence[str]:
@@ -83,8 +84,11 @@ class EngineTables:
         return self._run(is_taken, commits=False)
 
     def _unsent(self, condition: sa.ColumnElement[bool], limit: int) -> Sequence[tuple[int, str]]:
-        query = sa.select(outbox.c.id, outbox.c.call).where(outbox.c.app == self._app, condition)
+        query = sa.select(outbox.c.id, outbox.c.call).where(self._is_own_row(), condition)
         return list(self._rows(query.order_by(outbox.c.id).limit(limit)))
+
+    def _is_own_row(self) -> sa.ColumnElement[bool]:
+        return outbox.c.app == outbox_name(self._app)
 
     def _rows(self, query: sa.Executable) -> Any:
         return self._run(lambda connection: connection.execute(query).all())

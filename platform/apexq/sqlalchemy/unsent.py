@@ -11,6 +11,7 @@ from sqlalchemy.util import await_only
 from apexq.app import App
 from apexq.databases import outbox
 from apexq.sqlalchemy import drivers, tables
+from apexq.store.private_run import outbox_name
 
 _ADDED, _COMMITTED = "apexq.added", "apexq.committed"  # in a session's `info`
 _PAGE = 500
@@ -27,7 +28,7 @@ registry().map_imperatively(Unsent, tables.outbox)
 
 
 def add(session: Session, app: App, database: str, text: str) -> None:
-    session.add(row := Unsent(app.name, text))
+    session.add(row := Unsent(outbox_name(app.name), text))
     session.info.setdefault(_ADDED, {}).setdefault((app, database), []).append(row)
 
 
