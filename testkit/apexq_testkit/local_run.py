@@ -2,23 +2,39 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import timedelta
 from typing import Any
 from unittest.mock import patch
 
 from apexq import App, Job, JobRecord, JobStatus
 from apexq.client.headers import stored_headers
+from apexq.client.producer import Producer
+from apexq.store import private_run
 from apexq.store.turns import Claim
 from apexq.times import MILLISECOND
 from apexq_testkit.harness import Harness, _OneStep
+from apexq_testkit.private_redis import empty_database
 from apexq_workers.prefork.host import ProcessHost
 from apexq_workers.steps.step import Step
 
 _OPEN = [status for status in JobStatus if not status.is_final]
 
 
+@contextmanager
+def local_run(load_app: Callable[[], App]) -> Iterator["LocalRun"]:
+    """Nothing reaches the app's Redis, from before `load_app` is called.
+
+    What is submitted on import or by a subprocess goes to a database of its own, where nothing
+    runs it. Those are not the jobs that the user asked for, and their effects would be real.
+    """
+    with empty_database() as aside, private_run.begun(aside), LocalRun(load_app()) as local:
+        yield local
+
+
 class LocalRun(Harness):
+    """Open it with `local_run`."""
+
     def __init__(self, app: App) -> None:
         super().__init__(app, raise_errors=False)
         self._on_claim: Callable[[Claim], None] = lambda claim: None
@@ -56,6 +72,13 @@ class LocalRun(Harness):
         methods: dict[str, Any] = {name: instead(name, value) for name, value in values.items()}
         with patch.multiple(type(batch), **methods):
             yield
+
+    def count_strays(self) -> int:
+        """The jobs that were submitted on import or by a subprocess."""
+        outside = Producer(self.app.name, self.app.settings, ())
+        outside.store = self.app.open_store()
+        with closing(outside.store.connection.sockets):
+            return outside.jobs.count()
 
     @property
     def has_ended(self) -> bool:
@@ -99,17 +122,11 @@ class LocalRun(Harness):
         return _Announced(self.app, queue, self._before_step)
 
     def _uses_celery(self) -> bool:
-        """Even apexq's own Celery app may have tasks, and its broker is the app's Redis."""
+        """Even apexq's own Celery app may have tasks."""
         return True
 
     def _remark(self, text: str) -> None:
         """The step has logged it."""
-
-    def _sweep(self) -> None:
-        """The outbox may hold the real app's jobs, which must stay there.
-
-        A step's own rows are sent as their transaction commits.
-        """
 
     def _fire(self) -> None:
         """A trigger that repeats would keep the run from ever ending."""

@@ -75,6 +75,25 @@ if __name__ == "__main__":  # leaves a batch with a failed chunk in the app's ow
     while not app.jobs.get("old").ended:
         _OneStep(app, "batch", False).run()
 """
+EAGER = """
+import subprocess, sys
+from apexq import App, JobRef
+
+app = App("crm")
+
+@app.future
+def stray():
+    print("the stray ran")
+
+@app.future
+def spawn():
+    subprocess.run([sys.executable, "-c", "import mine"], check=True)
+
+stray.enqueue()
+app.schedule("Nightly", "@daily", stray.job(), replace=True)
+app.celery.send_task("mail")
+App("crm").enqueue(JobRef("stray"))
+"""
 APEXQ = ("-m", "apexq_console", "-A", "mine")
 
 
@@ -135,6 +154,17 @@ def test_an_endless_chain_is_stopped_and_a_missing_signal_is_named(python):
     status, output = python(*APEXQ, "run", "forever", "--max-steps", "3")
     assert not lacks(output, "Stopped after 3 steps", "It waits for --signal never=JSON")
     assert (status, output.count("forever() execute")) == (1, 3)
+
+
+def test_no_import_or_subprocess_or_look_up_writes_to_the_apps_redis(python, server, tmp_path):
+    (tmp_path / "mine.py").write_text(EAGER)
+    status, output = python(*APEXQ, "run", "spawn", url=server.url)
+    assert (status, "Not run: 4 jobs" in output, "the stray ran" in output) == (0, True, False)
+
+    status, output = python(*APEXQ, "run", "--like", "old", url=server.url)
+    assert (status, "holds no app named 'crm'" in output) == (1, True)
+    with redis.Redis.from_url(server.url) as raw:
+        assert (raw.keys(), raw.function_list()) == ([], [])
 
 
 def test_it_reruns_a_stored_job_or_its_chunk_and_writes_nothing_back(python, server):

@@ -20,6 +20,7 @@ from apexq.django import (
     execute_batch_on_commit,
     signal_on_commit,
 )
+from apexq_testkit.local_run import local_run
 from tests.support.waiting import finished
 
 
@@ -174,6 +175,15 @@ def test_a_row_that_cannot_be_sent_holds_up_no_other(app, harness, notify):
         job_id = enqueue_on_commit(app, notify.job())
         harness.drain()
         assert (app.jobs.get(job_id).ok, app.outbox_health().waiting) == (True, 3)
+        transaction.set_rollback(True)
+
+
+def test_no_beat_sees_an_outbox_row_of_apexq_run(app, notify):
+    with transaction.atomic():
+        with local_run(lambda: app):
+            enqueue_on_commit(app, notify.job())
+            assert app.outbox_health().waiting == 1
+        assert app.outbox_health().waiting == 0
         transaction.set_rollback(True)
 
 

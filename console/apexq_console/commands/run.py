@@ -3,19 +3,22 @@
 import logging
 import sys
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from apexq import App, InvalidJob, Job, JobRecord
+from apexq import App, InvalidJob, Job, JobRecord, NotFound
+from apexq.client.producer import Producer
 from apexq.integrations.tracing import STEP_LOGGER
 from apexq.jobs.values import explain
+from apexq.store import Connection, Store, copying
+from apexq.times import SECOND
 from apexq_console import words
 from apexq_console.commands import services
 from apexq_console.commands.output import Cell, inert, print_table, say
-from apexq_console.loading import pass_true_app
+from apexq_console.loading import Target, pass_target
 from apexq_console.typed_values import build_job, rebuild_job, signal_value
 
 if TYPE_CHECKING:
@@ -36,9 +39,9 @@ if TYPE_CHECKING:
     help="Stop after so many steps. Chunks that succeed do not count.",
 )
 @services.log_level
-@pass_true_app
+@pass_target
 def run(
-    app: App,
+    target: Target,
     arguments: tuple[str, ...],
     like: str | None,
     chunk: int | None,
@@ -54,35 +57,60 @@ def run(
     """
     # These import Celery and the workers' code, which would slow down every other command.
     from apexq_console.commands.run_steps import follow_steps
-    from apexq_testkit.local_run import LocalRun
+    from apexq_testkit.local_run import local_run
 
     if chunk and not like:
         raise click.UsageError("--chunk was given without --like; expected both.")
-    original = app.jobs.get(like) if like else None
-    job = _job(app, arguments, original)
-    records = _records(app, original, chunk) if original and chunk else None
     values = {name: signal_value(text) for name, text in _pairs(signals, "NAME=JSON").items()}
-    _log_to_the_terminal(loglevel)
+    logging.getLogger("apexq.store").setLevel(logging.ERROR)  # the private Redis need not be safe
 
-    with LocalRun(app) as local, ExitStack() as narrowed:
+    with local_run(lambda: target.app) as local, ExitStack() as narrowed:
+        app = local.app
+        original = _read_original(app, like, chunk) if like else None
+        job = _job(app, arguments, original)
+        records = _records(app, original, chunk) if original and chunk else None
+        _log_to_the_terminal(loglevel)
         for name, value in values.items():
             app.signal(name, value)
         if chunk and records:
             narrowed.enter_context(local.only_chunk(job, chunk, records))
-        local.submit(job, original)
+        local.submit(job, original.job if original else None)
         has_ended = follow_steps(local, max_steps, post_mortem)
         is_ok = _sum_up(local) and has_ended
     raise SystemExit(0 if is_ok else 1)
 
 
-def _job(app: App, arguments: tuple[str, ...], original: JobRecord | None) -> Job:
+class _Original(NamedTuple):
+    job: JobRecord
+    fields: str
+    records: str  # of the chunk, if one was asked for
+
+
+def _read_original(app: App, job_id: str, chunk: int | None) -> _Original:
+    """This is the run's only use of the app's own Redis."""
+    address, settings = app.configured_address, app.settings
+    connection = Connection(app.name, address, settings.redis_timeout / SECOND, settings.limits)
+    if not copying.holds_app(connection):  # any script would give an empty Redis its first keys
+        raise NotFound(
+            f"There is no job {job_id!r}, because Redis at {address} holds no app named "
+            f"{app.name!r}. Check redis_url."
+        )
+    real = Producer(app.name, settings, ())
+    real.store = Store(connection)
+    job = real.jobs.get(job_id)
+    records = real.inspection.failed_chunk(job.id, chunk).records if chunk else []
+    return _Original(job, real.store.jobs.stored_args(job.id), to_json(records).decode())
+
+
+def _job(app: App, arguments: tuple[str, ...], original: _Original | None) -> Job:
     name = arguments[0] if arguments and "=" not in arguments[0] else None
     typed = _pairs(arguments[1:] if name else arguments, "FIELD=VALUE")
     if original:
-        definition = app.registry.named(name or original.name)
-        if definition.name != original.name:
-            raise click.UsageError(f"{original.id} is a {original.name}; expected a {name}.")
-        return rebuild_job(definition, app.store.jobs.stored_args(original.id), typed)
+        stored = original.job
+        definition = app.registry.named(name or stored.name)
+        if definition.name != stored.name:
+            raise click.UsageError(f"{stored.id} is a {stored.name}; expected a {name}.")
+        return rebuild_job(definition, original.fields, typed)
     if not name:
         raise click.UsageError("Name a job to run, or give the id of a stored one with --like.")
     return build_job(app.registry.named(name), typed)
@@ -98,10 +126,10 @@ def _pairs(given: tuple[str, ...], form: str) -> dict[str, str]:
     return pairs
 
 
-def _records(app: App, batch: JobRecord, chunk: int) -> list[Any]:
-    stored = to_json(app.inspection.failed_chunk(batch.id, chunk).records).decode()
+def _records(app: App, original: _Original, chunk: int) -> list[Any]:
+    batch = original.job
     try:
-        return app.registry.named(batch.name).records.load(stored)
+        return app.registry.named(batch.name).records.load(original.records)
     except ValidationError as error:
         raise InvalidJob(
             f"The records of chunk {chunk:,} no longer fit {batch.name}. {explain(error)}"
@@ -119,7 +147,6 @@ def _log_to_the_terminal(level: str) -> None:
     handler.setFormatter(_InertFormatter("%(levelname)s %(message)s"))
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     logging.getLogger(STEP_LOGGER).disabled = True  # the command reports each step itself
-    logging.getLogger("apexq.store").setLevel(logging.ERROR)  # the private Redis need not be safe
 
 
 def _sum_up(local: "LocalRun") -> bool:
@@ -139,6 +166,8 @@ def _sum_up(local: "LocalRun") -> bool:
     print_table(["", "", "", ""], map(row, jobs))
     for trigger in app.triggers.list():
         say(f"The trigger {trigger.name!r} was made, but {trigger.job_name} was not run for it.")
+    if strays := local.count_strays():
+        say(f"Not run: {words.plural(strays, 'job')} submitted on import or by a subprocess.")
     for task in local.celery_tasks:
         say(f"The Celery task {task.name} was not sent.")
     return all(job.ok for job in jobs)
