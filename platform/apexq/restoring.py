@@ -9,7 +9,14 @@ from pathlib import Path
 
 from apexq import names, upgrading
 from apexq.app import App
-from apexq.errors import ApexqError, InvalidJob, InvalidState, NotFound, StoreUnavailable
+from apexq.errors import (
+    ApexqError,
+    InvalidJob,
+    InvalidState,
+    NotFound,
+    StoreUnavailable,
+    UpgradePending,
+)
 from apexq.store import Connection, RedisAddress, Store, copying
 from apexq.store.closing import Closing
 from apexq.store.local_server import LocalServer
@@ -23,11 +30,7 @@ def move(app: App, url: str) -> None:
     """The old Redis stays closed, so that a process which still uses it can do no harm."""
     token = names.new_id("move")
     target = Closing(_connect(app, app.address), token)
-    try:
-        source = Closing(_connect(app, RedisAddress.parse(url)), token)
-        _require_app(source.connection, "Check --from.")
-    except ApexqError as error:
-        raise type(error)(str(error).replace("redis_url", "--from")) from None
+    source = Closing(_connect_to_source(app, url), token)
     old, new = source.found(), target.found()
     if old["born"] == new["born"] and new["stage"] in ("open", old["stage"]):
         raise InvalidState(
@@ -68,6 +71,22 @@ def restore(app: App, backup: Path | None) -> None:
         upgrading.finish(Store(target.connection), app.settings.lease)
         state = target.close("restoring", restoring, ["open", "restoring"])
     _arrive(app, target, state, is_restore=True)
+
+
+def _connect_to_source(app: App, url: str) -> Connection:
+    try:
+        connection = _connect(app, RedisAddress.parse(url))
+        _require_app(connection, "Check --from.")
+    except ApexqError as error:  # the store's messages assume that a URL comes from the settings
+        raise type(error)(str(error).replace("redis_url", "--from")) from None
+    # An upgrade cannot be undone, and a move that fails must leave the old Redis as it was.
+    if (found := connection.seed())["format"] < found["supported"]:
+        raise UpgradePending(
+            f"Redis at {connection.address} holds {app.name!r} in format {found['format']}, of an "
+            f"earlier release. Upgrade it before you move it: run a beat of this release once, "
+            f"with redis_url set to that Redis."
+        )
+    return connection
 
 
 def _require_app(connection: Connection, advice: str) -> None:

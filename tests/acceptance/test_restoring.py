@@ -1,5 +1,6 @@
 """Backing up, restoring and moving an app, as docs/how-to/redis.md shows it."""
 
+import json
 import shutil
 import subprocess
 from contextlib import closing
@@ -18,10 +19,13 @@ from apexq import (
 )
 from apexq.store import copying
 from apexq.store.local_server import THROWAWAY, LocalServer
+from tests.support import releases
 from tests.support.audit import audit
 from tests.support.cluster import Cluster
+from tests.support.redis_cluster import RedisCluster
 from tests.support.stored import Stored
 from tests.support.waiting import wait_for
+from tests.upgrade.test_upgrades import PROGRAM, Upgrade
 
 
 @pytest.fixture
@@ -101,19 +105,96 @@ def test_a_restore_finds_the_database_that_has_the_work(server, new_server):
         restoring.restore(new, backup)
 
 
+@pytest.mark.slow
+@pytest.mark.needs("git")
+@pytest.mark.parametrize("format", releases.BY_FORMAT)
+def test_a_backup_of_an_earlier_release_is_upgraded_as_it_is_restored(
+    cluster, server, new_server, tmp_path, format
+):
+    old = Upgrade(cluster, format)
+    cluster.kill_all()
+    before = json.loads(old.run("dump", **old.old).stdout)
+    cluster.raw.save()
+    new = App("crm", redis_url=new_server.url, lease="1s")
+    with pytest.raises(StoreUnavailable, match=f"format {format}.*before you move it"):
+        restoring.move(new, server.url)
+    assert old.state["format"] == format
+
+    restoring.restore(new, server.directory / "dump.rdb")
+    restoring.restore(in_place := App("crm", redis_url=server.url, lease="1s"), None)
+    of_open_runs = {
+        job["id"] for job in before["jobs"] if job["trigger_id"] and not job["completed_at"]
+    }
+    for app in (new, in_place):
+        jobs = {job.id: job for job in app.jobs.list()}
+        assert {id: job.args for id, job in jobs.items()} == {
+            job["id"]: job["args"] for job in before["jobs"]
+        }
+        aborted = {id for id, job in jobs.items() if "may have run" in (job.extended_status or "")}
+        assert aborted == of_open_runs != set()
+        triggers = app.triggers.list(include_ended=True)
+        assert {each.id for each in triggers} == {each["id"] for each in before["triggers"]}
+        with closing(Stored(app.address)) as stored:
+            audit(stored)
+
+    (tmp_path / "again").mkdir()
+    with Cluster(new_server.url, tmp_path / "again", PROGRAM) as restored:
+        (restored.directory / "go").touch()
+        restored.beat(), restored.worker()
+        assert new.jobs.wait(old.ids["running"], 60).ok
+        wait_for(lambda: "restore" in {run.missed_because for run in new.triggers.runs("Blocked")})
+
+
+def fill(app):
+    app.schedule("Tick", FixedRate("1h"), JobRef("Tick"))
+    app.triggers.run_now("Tick")
+    app.enqueue_many([JobRef("Note", {"text": "é" * 2000})] * 1200, tenant="a", tags=["t"])
+    app.chain(JobRef("Note"), JobRef("Note"), delay="1h")
+    app.tenants.set("a", weight=2)
+    app.pause("batch")
+
+
+def contents(app):
+    jobs = [(job.id, job.status, job.args) for job in app.jobs.list()]
+    return jobs, list(app.triggers.list()), list(app.tenants.list()), app.audit()[-1]
+
+
+@pytest.mark.slow
+def test_an_app_is_moved_and_restored_to_a_cluster_and_from_it(server, new_server, tmp_path):
+    old, new = (App("crm", redis_url=each.url) for each in (server, new_server))
+    fill(old)
+    old.enqueue(JobRef("Note"), tenant="{another slot}", tags=["{t}"])
+    before = contents(old)
+    old.store.connection.server.send("SAVE")
+    backup = shutil.copy(server.directory / "dump.rdb", tmp_path / "backup.rdb")
+    with RedisCluster(tmp_path) as shards:
+        owner = shards.shard()[0]
+        url = next(node.url for node in shards.primaries() if node is not owner)
+        sharded = App("crm", redis_url=url)
+        restoring.move(sharded, server.url)
+        assert contents(sharded) == before
+
+        owner.raw.save()
+        restoring.restore(new, owner.directory / "dump.rdb")
+        restoring.move(old, url)
+        assert contents(old) == before
+
+        restoring.restore(sharded, backup)
+        for app in (new, sharded):
+            assert {job.id for job in app.jobs.list()} == {id for id, *_ in before[0]}
+            assert app.jobs.count(status="Aborted") == 1  # the open run
+        with Cluster(url, tmp_path) as running:
+            running.beat(), running.worker()
+            wait_for(lambda: sharded.jobs.count(status="Queued", tenant="a") == 0, 90)
+            assert sharded.jobs.count(ok=True, tenant="a") > 1000
+    for app in (old, new):
+        with closing(Stored(app.address)) as stored:
+            audit(stored)
+
+
 def test_a_move_keeps_everything_and_closes_the_old_redis(server, new_server, monkeypatch):
     old, new = (App("crm", redis_url=each.url) for each in (server, new_server))
-    old.schedule("Tick", FixedRate("1h"), JobRef("Tick"))
-    old.triggers.run_now("Tick")
-    old.enqueue_many([JobRef("Note", {"text": "é" * 2000})] * 1200, tenant="a", tags=["t"])
-    old.chain(JobRef("Note"), JobRef("Note"), delay="1h")
-    old.tenants.set("a", weight=2)
-    old.pause("batch")
-
-    def contents(app):
-        jobs = [(job.id, job.status, job.args) for job in app.jobs.list()]
-        return jobs, list(app.triggers.list()), list(app.tenants.list()), app.audit()[-1]
-
+    fill(old)
     before = contents(old)
     with monkeypatch.context() as killed:
         killed.setattr(restoring, "_arrive", lambda *_, **__: None)
