@@ -2,6 +2,9 @@
 --
 -- A time is watched from when it becomes the trigger's next one. So it does not matter what then
 -- keeps it from an ok run: a failure, a pause, an open run, or no beat at all.
+--
+-- A trigger that is paused or blocked keeps its next time, while later ones go by. Only Python can
+-- work those out. So such a trigger stays due, and at each time the beat names the one to follow.
 
 local call = require('runtime.call')
 local db = require('runtime.db')
@@ -15,6 +18,7 @@ key.define_indexes({'overdue'}) -- zset: trigger name by the fire time that is o
 
 ---@class Trigger
 ---@field finish_within? integer
+---@field watch_at? integer while it is paused or blocked: when the beat names a time to watch
 
 ---@class History
 ---@field watched? Watched[]
@@ -101,6 +105,23 @@ function deadlines.watch(trigger, time)
     })
   end
   index(trigger.name, kept)
+end
+
+-- Call this after any change to a trigger that has `finish_within`.
+---@param trigger Trigger
+function deadlines.follow(trigger)
+  local stands_still = (trigger.paused or trigger.blocked) and not (trigger.error or trigger.gap)
+  trigger.watch_at = stands_still and trigger.next and math.max(trigger.next, call.now) or nil
+  if not trigger.is_replaced then
+    deadlines.watch(trigger, trigger.next)
+  end
+end
+
+-- A time has gone by while the trigger was paused or blocked. `time` is the following one, if any.
+---@param trigger Trigger
+function deadlines.move_on(trigger, time)
+  trigger.watch_at = time and time <= (trigger.end_at or math.huge) and time or nil
+  deadlines.watch(trigger, trigger.watch_at)
 end
 
 function deadlines.note_ok(name, time)
