@@ -11,6 +11,12 @@ _MAX_CATCH_UP = 100
 def plan_fire(trigger_id: str, trigger: dict[str, Any], timing: Timing, now: int) -> Fire:
     """`trigger` is the stored record; its `unblocked` is when a run that it waited for ended."""
     fire = Fire(id=trigger_id, revision=trigger["revision"])
+    if "paused" in trigger or "blocked" in trigger:  # it is due only for its finish_within
+        fire["stands_still"] = True
+        if upcoming := timing.restart(now, trigger["next"]):
+            fire["next"] = upcoming
+        return fire
+
     time, following = trigger["next"], timing.after(trigger["next"])
     until, keep = _horizon(trigger, now)
 

@@ -104,6 +104,53 @@ def test_handlers_hear_once_of_a_night_without_an_ok_run(app, harness, stored, j
     assert len(heard) == 1
 
 
+@pytest.mark.parametrize("when", [NIGHTLY, FixedRate("1d", anchor=NIGHT)])
+@pytest.mark.parametrize("cause", ["pause", "open run"])
+def test_handlers_hear_of_each_night_that_goes_by_while_a_trigger_cannot_fire(
+    app, harness, stored, jobs, heard, cause, when
+):
+    app.schedule("Nightly", when, jobs.Fire(), finish_within="4h")
+    if cause == "pause":
+        app.triggers.pause("Nightly")
+    else:
+        app.pause(job="Fire")
+    for days in (1, 2, 3, 4):
+        harness.advance("7h")
+        assert [each.scheduled_for for each in heard] == [NIGHT + n * DAY for n in range(days)]
+        assert app.triggers.get("Nightly").overdue_for == heard[-1].scheduled_for
+        audit(stored)
+        if days == 2:
+            upgrading.repair(app)
+            app.triggers.reschedule("Nightly", misfire="all")
+        harness.advance("17h")
+    assert not jobs.fired
+
+    app.triggers.resume("Nightly")
+    app.resume(job="Fire")
+    harness.advance("2d")
+    assert (len(heard), jobs.fired[-1], note(app)) == (4, NIGHT + 5 * DAY, "")
+
+
+def test_a_paused_trigger_is_reported_only_for_times_at_which_it_would_have_fired(
+    app, harness, stored, jobs, heard
+):
+    timings = {"Ends": NIGHTLY, "Lifted": NIGHTLY, "Deleted": NIGHTLY, "Once": NIGHT}
+    for name, when in (timings | {"Delay": FixedDelay("1h")}).items():
+        app.schedule(name, when, jobs.Fire(), finish_within="1h")
+        app.triggers.pause(name)
+    app.triggers.reschedule("Ends", end_at=NIGHT + DAY)
+    harness.advance("9h")
+    app.triggers.reschedule("Lifted", finish_within=None)
+    app.abort("Deleted")
+    harness._now += 18 * 3_600_000  # no beat runs
+    assert app.inspection.troubled_triggers().total_late == 0
+    harness.advance("5d")
+    names = sorted(each.message.split("'")[1] for each in heard)
+    assert names == ["Delay", "Deleted", "Ends", "Ends", "Lifted", "Once"]
+    assert not stored.ranked("due")
+    audit(stored)
+
+
 def test_a_retry_in_time_is_quiet_and_one_that_is_late_clears_the_flag(
     app, harness, nightly, broken, heard
 ):

@@ -62,6 +62,7 @@ class Fire(TypedDict):
     id: str
     revision: int
     error: NotRequired[str]
+    stands_still: NotRequired[bool]
     time: NotRequired[int]
     missed: NotRequired[int]
     last_missed: NotRequired[int]

@@ -6,6 +6,7 @@
 local call = require('runtime.call')
 local db = require('runtime.db')
 local key = require('runtime.keys')
+local triggers = require('features.schedules.triggers')
 
 local SHOWN = 20
 
@@ -13,8 +14,13 @@ local function late()
   local found, by = {total = 0, names = {}}, call.now - call.MINUTE
   for _, zset in ipairs({key.stalled, key.due}) do
     found.total = found.total + db.read('ZCOUNT', zset, '-inf', by)
-    for _, id in ipairs(db.page_up_to(zset, by, SHOWN - #found.names)) do
-      found.names[#found.names + 1] = db.text(key.trigger .. id, 'name')
+    for _, id in ipairs(db.page_up_to(zset, by)) do
+      local trigger = zset == key.due and triggers.get(id) or {}
+      if trigger.paused or trigger.blocked then -- it is due only for its finish_within
+        found.total = found.total - 1
+      elseif #found.names < SHOWN then
+        found.names[#found.names + 1] = db.text(key.trigger .. id, 'name')
+      end
     end
   end
   return found

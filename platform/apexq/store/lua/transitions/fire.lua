@@ -2,6 +2,7 @@
 --
 -- In:  beat, and fires, each with the trigger's id and the revision that the beat read, and
 --        error                     it cannot be planned; or
+--        stands_still, next        it is paused or blocked, and its deadline watches `next`; or
 --        time                      the fire time to run, if any
 --        missed, last_missed       times that will not run
 --        next, owed_until          its next fire time, and until when each passed time must run
@@ -39,10 +40,10 @@ return function(args)
       if fire.error or not arguments then
         trigger.error = trigger.error or fire.error or triggers.DAMAGED
         ask_for_sync()
-      else
+      elseif not fire.stands_still then
         fired[#fired + 1] = firing.advance(trigger, arguments, fire)
       end
-      triggers.changed(trigger)
+      triggers.changed(trigger, fire.stands_still and not trigger.error and fire)
     end
   end
   return {fired = fired}

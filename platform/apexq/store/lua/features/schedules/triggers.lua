@@ -18,7 +18,7 @@ key.define_indexes({
   'trigger_ids', -- hash: name -> the id of its latest trigger
   'live', -- zset of the names of live triggers, in name order
   'declared', -- set of the names of those that are declared
-  'due', -- zset: trigger id by next fire time
+  'due', -- zset: trigger id by next fire time, or by its `watch_at`
   'stalled', -- zset: trigger id by the time for which it cannot fire
   'fires_awaiting_memory', -- zset: trigger id by the mark that memory must fall below
 })
@@ -137,20 +137,23 @@ end
 local function index(trigger)
   local is_active = not (trigger.ended or trigger.paused)
   local is_stalled = trigger.blocked or trigger.error
-  list_if(is_active and not is_stalled and trigger.next, key.due, trigger)
+  local due = is_active and not is_stalled and trigger.next
+    or trigger.finish_within and trigger.watch_at
+  list_if(due, key.due, trigger)
   local stalled_for = not trigger.error and trigger.next or 0
   list_if(is_active and is_stalled and stalled_for, key.stalled, trigger)
   if trigger.memory_mark then
     trigger.memory_mark = trigger.blocked and not trigger.ended and trigger.memory_mark or nil
     list_if(trigger.memory_mark, key.fires_awaiting_memory, trigger)
   end
-  if is_active and not is_stalled and trigger.next then
-    processes.wake_beat(trigger.next)
+  if due then
+    processes.wake_beat(due)
   end
 end
 
 -- Call this after any change. It works out whether the trigger is complete, and when it is due.
-function triggers.changed(trigger)
+---@param passed? {next?: integer} if the only change is that a time went by; see deadlines.lua
+function triggers.changed(trigger, passed)
   if not (trigger.ended or trigger.error) then
     if trigger.gap and not trigger.next and not history.has_open_run(trigger.name) then
       trigger.next = call.now + trigger.gap
@@ -160,10 +163,14 @@ function triggers.changed(trigger)
       triggers.retire(trigger, 'COMPLETE')
     end
   end
-  index(trigger)
-  if trigger.finish_within and not trigger.is_replaced then
-    deadlines.watch(trigger, trigger.next)
+  if trigger.finish_within then
+    if passed then
+      deadlines.move_on(trigger, passed.next)
+    else
+      deadlines.follow(trigger)
+    end
   end
+  index(trigger)
   trigger.revision = trigger.revision + 1
   trigger.changed_at = math.max(trigger.changed_at or 0, call.now)
 end
