@@ -9,7 +9,6 @@ from apexq import ApexqError, acting_as
 from apexq_console.commands import (
     auditing,
     controlling,
-    dev,
     doctor,
     explaining,
     importing,
@@ -24,6 +23,7 @@ from apexq_console.commands import (
     tenants,
     watching,
 )
+from apexq_console.commands.dev import command as dev
 from apexq_console.commands.output import inert
 from apexq_console.loading import Target
 

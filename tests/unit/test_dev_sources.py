@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from apexq_console.commands.dev_sources import Sources
+from apexq_console.commands.dev.sources import Sources
 from tests.support.waiting import wait_for
 
 

@@ -10,8 +10,8 @@ import click
 
 from apexq.store.local_server import LocalServer, is_listening
 from apexq_console.commands import services
-from apexq_console.commands.dev_import import REFUSED, Findings, read_findings
-from apexq_console.commands.dev_processes import Processes
+from apexq_console.commands.dev.findings import REFUSED, Findings, read_findings
+from apexq_console.commands.dev.processes import Processes
 from apexq_console.commands.output import say
 from apexq_console.loading import Target, pass_target
 
@@ -72,7 +72,7 @@ class _Session:
         port: int,
         cleanup: ExitStack,
     ) -> None:
-        from apexq_console.commands.dev_sources import Sources  # other commands need no watcher
+        from apexq_console.commands.dev.sources import Sources  # other commands need no watcher
 
         self._spec, self._concurrency, self._threads = spec, concurrency, threads
         self._loglevel, self._port, self._cleanup = loglevel, port, cleanup
@@ -104,7 +104,7 @@ class _Session:
 
     def _import(self) -> None:
         arguments = [self._spec, str(self._findings_path), *self._threads]
-        self._processes.start(_IMPORT, "apexq_console.commands.dev_import", arguments)
+        self._processes.start(_IMPORT, "apexq_console.commands.dev.findings", arguments)
 
     def _reload(self, changed: list[Path]) -> None:
         self._processes.retire()
@@ -154,5 +154,5 @@ class _Session:
             self._processes.start(name, "apexq_console", arguments, runs_steps=name != "beat")
         if services.has_dashboard():  # it restarts too, since its forms come from the job classes
             arguments = [*app, "dashboard", "--logging=error", "--port", str(self._port)]
-            self._processes.start("dashboard", "apexq_console.commands.dev_dashboard", arguments)
+            self._processes.start("dashboard", "apexq_console.commands.dev.dashboard", arguments)
         say(f"Running {findings.name}. Press Ctrl-C to stop.")

@@ -1,0 +1,1 @@
+"""`apexq dev`, and the processes that it starts."""
