@@ -28,6 +28,21 @@ def work(app, ran, broken):
 
 
 @pytest.fixture
+def export(app, ran):
+    @app.job(scope=1)
+    class Export(Batchable[int]):
+        name: str = ""
+
+        def start(self, ctx):
+            return range(6)
+
+        def execute(self, ctx, scope):
+            ran.append(self.name)
+
+    return Export
+
+
+@pytest.fixture
 def other(app, harness):
     """Another process, whose calls are not part of the step that is running."""
     producer = App("crm")

@@ -3,23 +3,8 @@ from datetime import timedelta
 
 import pytest
 
-from apexq import Batchable, InvalidJob, NotFound, QuotaExceeded, Throttle, upgrading
+from apexq import InvalidJob, NotFound, QuotaExceeded, Throttle, upgrading
 from tests.support.audit import audit
-
-
-@pytest.fixture
-def export(app, ran):
-    @app.job(scope=1)
-    class Export(Batchable[int]):
-        name: str = ""
-
-        def start(self, ctx):
-            return range(6)
-
-        def execute(self, ctx, scope):
-            ran.append(self.name)
-
-    return Export
 
 
 def flood(app, work, tenant, count, **options):
