@@ -29,6 +29,9 @@ class Folder:
             "APEXQ_REDIS_URL": url,
             "C_FORCE_ROOT": "1",
         }
+        if not requirements:  # the other plugins of this environment take seconds to import
+            self.environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+            self.environment["PYTEST_PLUGINS"] = "apexq_testkit.plugin,pytest_django.plugin"
 
     def _uv(self, *arguments):
         subprocess.run([UV, "--quiet", *arguments], cwd=self.path, check=True)

@@ -2,11 +2,12 @@
 
 A `python` or `toml` block starts with a comment that names its file, such as `# jobs.py`, or
 `# jobs.py, continued` to add to it. In a `console` block, each `$` line is run and must print what
-follows it, where … stands for any text. `apexq dev` keeps running until the page ends.
+follows it, where … stands for any text. A command that is shown without output must succeed.
+`apexq dev` keeps running until the page ends. Blocks of any other language are not run.
 """
 
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from tests.support.waiting import wait_for
 
@@ -14,19 +15,24 @@ BLOCK = re.compile(r"```(python|toml|console)\n(.*?)```", re.DOTALL)
 FILE_NAME = re.compile(r"# ([\w/.-]+\.(?:py|toml))(, continued)?\n")
 COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 # These only look, so they can be repeated until the beat or the worker has caught up.
-ONLY_LOOKS = re.compile(r"apexq -A \S+ (triggers|jobs|doctor|limits|audit)\b")
+ONLY_LOOKS = re.compile(
+    r"apexq -A \S+ (triggers|runs|jobs|failures|show|logs|flex|doctor|limits|audit)\b"
+)
+RESTART = "changed. Restarting."
 
 
 def follow(page, folder):
     """Returns the process of `apexq dev`, if the page starts it."""
-    dev, checked = None, 0
+    blocks, dev, checked = BLOCK.findall(page.read_text()), None, 0
     with ExitStack() as background:
-        for language, text in BLOCK.findall(page.read_text()):
+        for language, text in blocks:
             if language != "console":
-                save(text, folder)
+                save(text, folder, dev)
                 continue
             for line, shown in COMMAND.findall(text):
                 if re.search(r"\bdev( &)?$", line):
+                    for script in scripts(blocks):  # or each would cost a restart later
+                        save(script, folder)
                     command = line.removesuffix(" &") + " --port 0"
                     dev = background.enter_context(folder.running(command))
                 else:
@@ -36,24 +42,47 @@ def follow(page, folder):
     return dev
 
 
-def save(text, folder):
+def scripts(blocks):
+    """The tests, and the files that the page runs with `python`, if each has only one block."""
+    commands = "".join(text for language, text in blocks if language == "console")
+    files = [(named[1], text) for _, text in blocks if (named := FILE_NAME.match(text))]
+    names = [name for name, _ in files]
+    return [
+        text
+        for name, text in files
+        if names.count(name) == 1 and (name.startswith("test_") or f"$ python {name}" in commands)
+    ]
+
+
+def save(text, folder, dev=None):
     named = FILE_NAME.match(text)
     assert named, f"This block does not start with the name of its file:\n{text}"
     path = folder.path / named[1]
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f"{path.read_text()}\n\n{text}" if named[2] else text)
+    before = path.read_text() if path.exists() else None
+    after = f"{path.read_text()}\n\n{text}" if named[2] else text
+    if after == before:
+        return
+    restarts = dev and dev.log.count(RESTART)
+    path.write_text(after)
+    if dev and before and path.suffix == ".py":  # or the next job might run the old code
+        wait_for(lambda: dev.log.count(RESTART) > restarts, what=f"a restart for {path.name}")
 
 
 def check(line, shown, folder):
     # Columns may be wider or narrower than on the page.
     pattern = r"\s+".join(".*?".join(map(re.escape, word.split("…"))) for word in shown.split())
+    result = None
 
-    def is_as_shown(result):
+    def is_as_shown():
+        nonlocal result
+        result = folder.run(line)
         return re.fullmatch(pattern, result.stdout.strip(), re.DOTALL)
 
-    result = folder.run(line)
-    if not is_as_shown(result) and ONLY_LOOKS.match(line):
-        wait_for(lambda: is_as_shown(folder.run(line)))
-    else:
-        assert is_as_shown(result), result
-        assert "Traceback" not in result.stderr, result.stderr
+    matched = None
+    with suppress(TimeoutError):
+        matched = wait_for(is_as_shown) if ONLY_LOOKS.match(line) else is_as_shown()
+    report = f"$ {line}\n{result.stdout}{result.stderr}\nThe page shows:\n{shown}"
+    assert matched, report
+    assert "Traceback" not in result.stderr, report
+    assert pattern or result.returncode == 0, report

@@ -9,6 +9,7 @@ from tests.deployment.following import follow
 from tests.support.cluster import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+HOW_TO_PAGES = sorted(ROOT.glob("docs/how-to/*.md"))
 
 
 @pytest.mark.parametrize(
@@ -23,6 +24,11 @@ def test_its_files_and_commands_give_the_output_shown(page, start_method, built,
         f"c._default_context._default_context = c._concrete_contexts[{start_method!r}]"
     )
     assert f"{start_method.title()}PoolWorker" in follow(ROOT / page, folder).log
+
+
+@pytest.mark.parametrize("page", HOW_TO_PAGES, ids=lambda page: page.stem)
+def test_a_how_to_page_gives_the_output_shown(page, tmp_path):
+    follow(page, Folder(tmp_path))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
