@@ -43,15 +43,16 @@ def follow(page, folder):
 
 
 def scripts(blocks):
-    """The tests, and the files that the page runs with `python`, if each has only one block."""
+    """The blocks that are a whole test, or a whole file for `python` or `apexq run`."""
     commands = "".join(text for language, text in blocks if language == "console")
     files = [(named[1], text) for _, text in blocks if (named := FILE_NAME.match(text))]
     names = [name for name, _ in files]
-    return [
-        text
-        for name, text in files
-        if names.count(name) == 1 and (name.startswith("test_") or f"$ python {name}" in commands)
-    ]
+
+    def is_script(name):
+        runs = [f"$ python {name}", f"$ apexq -A {name.removesuffix('.py')} run "]
+        return name.startswith("test_") or any(run in commands for run in runs)
+
+    return [text for name, text in files if names.count(name) == 1 and is_script(name)]
 
 
 def save(text, folder, dev=None):
