@@ -241,3 +241,25 @@ def test_extra_fields_come_out_equal_or_are_refused():
         harness.drain()
     assert arrived == [{"colour": "red"}, {"due": in_paris}]
     assert arrived[1]["due"].tzinfo == in_paris.tzinfo
+
+
+@pytest.mark.parametrize(("kind", "good"), [(int, 7), (str, "null")])
+def test_a_none_among_ids_fails_start_and_not_the_chunk_of_its_neighbours(kind, good):
+    app = App("crm")
+
+    @app.job
+    class Export(Batchable[kind]):
+        has_none: bool
+
+        def start(self, ctx):
+            return [good, None] if self.has_none else [good]
+
+        def execute(self, ctx, scope):
+            pass
+
+    with Harness(app, raise_errors=False) as harness:
+        clean, with_none = (app.enqueue(Export(has_none=each)) for each in (False, True))
+        harness.drain()
+        assert app.jobs.get(clean).ok
+        [error] = app.jobs.errors(with_none)
+        assert (error.phase, error.type) == ("start", "InvalidJob")

@@ -86,9 +86,11 @@ class IdsCodec(Codec[list[Any]]):
 
     def dump(self, value: list[Any]) -> str:
         try:
-            return self._adapter.serializer.to_json(value, warnings="error").decode()
+            stored = self._adapter.serializer.to_json(value, warnings="error").decode()
         except ValueError:  # one is of another type, which may or may not come back equal
             return super().dump(value)
+        # pydantic writes None for any type, without a warning.
+        return super().dump(value) if "null" in stored and None in value else stored
 
 
 def plain_json(what: str, subject: str = "Without the job's code, its values") -> Codec[Any]:
@@ -148,7 +150,8 @@ def explain(error: ValidationError, hidden: Hidden | None = None) -> str:
 
 def _fields_differ(sent: BaseModel, returned: BaseModel) -> bool:
     """Several times as fast as pydantic's own comparison."""
-    return vars(sent) != vars(returned) or sent.__pydantic_extra__ != returned.__pydantic_extra__
+    extra_differs = sent.__pydantic_extra__ != returned.__pydantic_extra__
+    return extra_differs or sent.__dict__ != returned.__dict__
 
 
 def _first_difference(sent: object, returned: object, path: str = "") -> str | None:
