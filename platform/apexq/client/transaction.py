@@ -52,8 +52,8 @@ class Transaction:
         # What the calls so far would change; calls.lua describes the keys.
         self._seen_at_first = seen or {}
         self._seen: dict[str, Any] = dict(self._seen_at_first)
-        # Each call's operation with the id or name that it concerns, for `has_call`.
-        self._subjects: set[tuple[str, str]] = set()
+        self._aborted: set[str] = set()
+        self._limit: float | None = None  # on its calls; looked up at the first
 
     @property
     def is_open(self) -> bool:
@@ -87,17 +87,19 @@ class Transaction:
         with self._lock:
             if not self.is_open:
                 return None
-            if call["op"] == "enqueue":
+            is_enqueue, size, answer = call["op"] == "enqueue", _size(call), None
+            if is_enqueue and (self._no_children or self._aborted or self._outer):
                 self.require_children_allowed()
                 self._require_not_aborted(call["id"])
-            size = _size(call)
             self._require_room(1, size)
-            if call["op"] == "enqueue" and "unique" not in call:
+            if is_enqueue and "unique" not in call:
                 self._seen[f"id:{call['id']}"] = True  # nothing in the store could refuse it
-                answer = None
             else:
                 answer = self._precheck(call)
-            self._append(call, size)
+            self.calls.append(call)
+            self._bytes += size
+            if call["op"] == "abort":
+                self._aborted.add(call["id"])
             return answer or call["id"]
 
     def require_children_allowed(self) -> None:
@@ -106,8 +108,9 @@ class Transaction:
 
     def has_call(self, op: str, subject: str) -> bool:
         """True if such a call waits in this transaction, or in an open one around it."""
-        if (op, subject) in self._subjects:
-            return True
+        for call in self.calls:
+            if call["op"] == op and subject in (call["id"], call.get("name")):
+                return True
         outer = self._outer and self._outer.nearest_open()
         return outer is not None and outer.has_call(op, subject)
 
@@ -128,7 +131,7 @@ class Transaction:
                     outer.calls += self.calls
                     outer._bytes += self._bytes
                     outer._seen |= self._seen
-                    outer._subjects |= self._subjects
+                    outer._aborted |= self._aborted
                     return
         if self.calls:
             self.require_not_failed()
@@ -144,17 +147,10 @@ class Transaction:
     def note_committed(self, count: int) -> None:
         """Forgets the first calls. Another thread or task may have added more meanwhile."""
         with self._lock:
-            rest, self.calls, self._bytes, self._subjects = self.calls[count:], [], 0, set()
+            self.calls = rest = self.calls[count:]
             self._seen = self._seen if rest else dict(self._seen_at_first)
-            for call in rest:
-                self._append(call, _size(call))
-
-    def _append(self, call: Call, size: int) -> None:
-        self.calls.append(call)
-        self._subjects.add((call["op"], call["id"]))
-        if call["op"] == "schedule":
-            self._subjects.add(("schedule", call["name"]))
-        self._bytes += size
+            self._bytes = sum(map(_size, rest))
+            self._aborted = {call["id"] for call in rest if call["op"] == "abort"}
 
     def _all_seen(self) -> MutableMapping[str, Any]:
         return ChainMap(self._seen, self._outer._all_seen()) if self._outer else self._seen
@@ -171,18 +167,20 @@ class Transaction:
 
     def _require_not_aborted(self, job_id: str) -> None:
         """The store would take the enqueue for a repeat, and leave only the aborted job."""
-        if self.has_call("abort", job_id):
+        if job_id in self._aborted:
             raise InvalidState(
                 f"job_id is {job_id!r}, which this step or transaction has already aborted; "
                 f"expected an unused id. An aborted job keeps its id, so the new job would never "
                 f"run. Give it another job_id, or use unique_key, which an abort frees."
             )
+        if outer := self._outer and self._outer.nearest_open():
+            outer._require_not_aborted(job_id)
 
     def _require_room(self, calls: int, size: int) -> None:
         calls, size = calls + len(self.calls), size + self._bytes
         if self._outer:
             return self._outer._require_room(calls, size)
-        limit = self.store.overview.limits().transaction_calls
+        self._limit = limit = self._limit or self.store.overview.limits().transaction_calls
         if calls > limit or (size > _MAX_BYTES and limit < math.inf):
             raise LimitExceeded(
                 f"One step, transaction or enqueue_many may make {limit:,} calls "

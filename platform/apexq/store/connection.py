@@ -196,8 +196,9 @@ class Connection:
         return reply
 
     def _evaluate(self, script: str, args: dict[str, Any], must_last: bool = False) -> Reply:
-        args = present(**args) if None in args.values() else args.copy()
-        attachments = args.pop("attachments", ())
+        attachments = args.get("attachments", ())
+        if "attachments" in args or None in args.values():
+            args = present(**args | {"attachments": None})
         now = b"%d" % self._clock() if self._clock else b""
         arguments = (to_json(args), self.born or "", now, *attachments)
         try:

@@ -1,6 +1,7 @@
 """Submitting jobs, reading their records, and an operator's changes to them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict, cast
 
 from pydantic_core import from_json
@@ -113,37 +114,43 @@ def job_name_of(call: EnqueueCall | ScheduleCall) -> str:
     return (call["job"] if call["op"] == "enqueue" else call["trigger"]["job"])["name"]
 
 
+def _as_sent(calls: Sequence[Call]) -> dict[str, Any]:
+    """Leaves out of the JSON what Redis would be slow to parse. `calls.unpack` puts it back."""
+    sent, attachments, last_job = [], [], None
+    for whole in calls:
+        call: dict[str, Any] = whole.copy()  # type: ignore[assignment]
+        if last_job and call.get("job") == last_job:
+            del call["job"]
+        else:
+            last_job = call.get("job")
+        if len(call.get("args", "")) > _LONGEST_IN_JSON:
+            attachments.append(call["args"])
+            call["args"] = len(attachments)
+        sent.append(call)
+    return {"calls": sent, "attachments": attachments} if attachments else {"calls": sent}
+
+
 class JobStore:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
     def submit(self, calls: Sequence[Call], accepted: bool = False) -> str | None:
         """If an earlier job or signal stands for the first call, this returns its id."""
-        sent: list[Mapping[str, object]] = list(calls)
-        attachments = []
-        for place, call in enumerate(calls):
-            if call["op"] != "abort" and len(call["args"]) > _LONGEST_IN_JSON:
-                attachments.append(call["args"])
-                sent[place] = {**call, "args": len(attachments)}
-
-        def hold() -> Reply | None:
-            reply = self._connection.setup("hold", True, calls=sent, attachments=attachments)
-            return reply or None
-
-        # An outbox keeps its own rows while the store is closed.
-        may_hold = not accepted and all(call["op"] == "enqueue" for call in calls)
+        args = _as_sent(calls)
+        if_closed = None
+        if accepted:  # an outbox keeps its own rows while the store is closed
+            args["accepted"] = True
+        elif {call["op"] for call in calls} == {"enqueue"}:
+            if_closed = partial(self._hold, args)
         try:
-            reply = self._connection.transition(
-                "submit",
-                hold if may_hold else None,
-                calls=sent,
-                accepted=accepted,
-                attachments=attachments,
-            )
+            reply = self._connection.transition("submit", if_closed, **args)
         except StoreUnavailable as error:
             error.ids = [call["id"] for call in calls]
             raise
         return reply.get("answer")
+
+    def _hold(self, args: Mapping[str, Any]) -> Reply | None:
+        return self._connection.setup("hold", True, **args) or None
 
     def precheck(self, call: Call, seen: Seen) -> Precheck:
         """Raise if the call would be refused."""

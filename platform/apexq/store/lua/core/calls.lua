@@ -138,10 +138,15 @@ function calls.apply_accepted(requests, steps_job, step)
   end
 end
 
--- Puts long arguments, which came as attachments, back into their calls.
-function calls.attach(requests, attachments)
-  for _, request in ipairs(attachments and requests or {}) do
-    request.args = attachments[request.args] or request.args
+-- Completes a producer's calls. Long arguments come as attachments, and an enqueue leaves out its
+-- `job` if the call before it has the same.
+function calls.unpack(requests, attachments)
+  for i = 1, #requests do
+    local request = requests[i]
+    request.args = attachments and attachments[request.args] or request.args
+    if not request.job and request.op == 'enqueue' then
+      request.job = requests[i - 1].job
+    end
   end
 end
 

@@ -34,7 +34,9 @@ local function in_families(job, command, a, b)
 end
 
 function indexes.add(job)
-  in_families(job, 'ZADD', job.order, job.id)
+  if job.parent or job.trigger_name or job.tenant or job.tags then
+    in_families(job, 'ZADD', db.as_text(job.order), job.id)
+  end
 end
 
 function indexes.remove(job)

@@ -141,7 +141,8 @@ end
 -- The rotation needs to hear only of a step that is now first in its line.
 local function write_arrivals(arrivals)
   local first_order = {}
-  for _, arrival in ipairs(arrivals) do
+  for i = 1, #arrivals do
+    local arrival = arrivals[i]
     local line = arrival.line
     if not arrival.is_withdrawn then
       first_order[line] = first_order[line] or select(2, lines.first(line)) or math.huge

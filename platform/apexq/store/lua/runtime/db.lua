@@ -145,7 +145,7 @@ end
 function db.commit()
   local changed, length = {nil, nil, nil, nil, nil, nil, nil, nil}, 0
   for name, value in pairs(values) do
-    local text = value and encode(value, true)
+    local text = value and encode(value, stored[name])
     if text and text ~= stored[name] then
       changed[length + 1], changed[length + 2], length = name, text, length + 2
     elseif text ~= stored[name] then

@@ -9,8 +9,8 @@ local pack, unpack_record = cmsgpack.pack, cmsgpack.unpack
 local recent, recent_count, MOST_RECENT = {}, 0, 200
 
 ---@param value table|string a text stays as it is
----@param is_done_with? boolean the script will not touch the record again
-function encoding.encode(value, is_done_with)
+---@param is_in_use? any true if the next script may want the record, and this one is done with it
+function encoding.encode(value, is_in_use)
   if type(value) ~= 'table' then
     return value
   end
@@ -19,7 +19,7 @@ function encoding.encode(value, is_done_with)
     value.id = nil
   end
   local text = pack(value)
-  if is_done_with and not value.ended then
+  if is_in_use and not value.ended then
     if recent_count == MOST_RECENT then
       recent, recent_count = {}, 0
     end

@@ -1,18 +1,17 @@
 -- How full Redis is. The marks are in percent of maxmemory, and the state has the last one passed.
+--
+-- The last measurement is not stored. It is about this server alone, and can be taken again.
 
 local call = require('runtime.call')
-local db = require('runtime.db')
-local key = require('runtime.keys')
 local state = require('runtime.state')
-
-key.define_records({'memory'}) -- Measurement
 
 ---@class Measurement
 ---@field used integer bytes, when Redis was last asked
 ---@field max integer 0 if there is no limit
----@field at integer
+---@field at integer 0 until Redis has been asked
 ---@field added integer an estimate of the bytes written since
-local SHAPE = {used = 'number', max = 'number', at = 'number', added = 'number'}
+---@field born string that of the store
+local by_app = {}
 
 local pressure = {}
 
@@ -34,8 +33,13 @@ function pressure.ceiling(job)
 end
 
 ---@return Measurement
-function pressure.last()
-  return db.record(SHAPE, key.memory) or db.put({used = 0, max = 0, at = 0, added = 0}, key.memory)
+local function last_measurement()
+  local last = by_app[call.app]
+  if not (last and last.born == call.state.born) then
+    last = {used = 0, max = 0, at = 0, added = 0, born = call.state.born}
+    by_app[call.app] = last
+  end
+  return last
 end
 
 -- The bytes in use and the limit, from the text of INFO memory. Some services leave out maxmemory.
@@ -52,7 +56,7 @@ local function ask_redis()
 end
 
 function pressure.note(info)
-  local last = pressure.last()
+  local last = last_measurement()
   last.used, last.max = read(info)
   last.at, last.added = call.now, call.memo.unwritten_bytes or 0
 end
@@ -78,7 +82,7 @@ end
 -- Counts `bytes` that the script is about to write. Returns the bytes then in use, and the limit.
 -- INFO costs more than a whole submit, so its answer stands for 100 ms or 64 KiB of writes.
 function pressure.measure(bytes, must_be_fresh)
-  local last = pressure.last()
+  local last = last_measurement()
   call.memo.unwritten_bytes = (call.memo.unwritten_bytes or 0) + bytes
   last.added = last.added + bytes
   local is_stale = math.abs(call.now - last.at) >= 100 or last.added >= 65536 and last.max > 0
@@ -88,7 +92,9 @@ function pressure.measure(bytes, must_be_fresh)
   elseif must_be_fresh or is_stale then -- the caller is to ask instead, and the last answer stands
     call.memo.wants_memory = last.at ~= call.now or nil
   end
-  note_mark(last.used + last.added, last.max)
+  if last.at > 0 then
+    note_mark(last.used + last.added, last.max)
+  end
   return last.used + last.added, last.max
 end
 

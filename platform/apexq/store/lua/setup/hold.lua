@@ -15,7 +15,7 @@ return function(args)
   if not (format < state.FORMAT or format == state.FORMAT and found.rebuild) then
     return {}
   end
-  calls.attach(args.calls, args.attachments)
+  calls.unpack(args.calls, args.attachments)
   if not inbox.add(args.calls) then
     return {refused = 'inbox_full', bytes = inbox.MOST_BYTES}
   end

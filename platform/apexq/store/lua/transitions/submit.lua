@@ -14,7 +14,8 @@ local pressure = require('runtime.pressure')
 
 local function refusal_of(requests)
   local seen, due_now, new_records = {}, {}, 0
-  for _, request in ipairs(requests) do
+  for i = 1, #requests do
+    local request = requests[i]
     local refusal = calls.check(request, seen)
     if refusal then
       return refusal
@@ -41,7 +42,7 @@ local function adds_work(requests)
 end
 
 local function submit(args)
-  calls.attach(args.calls, args.attachments)
+  calls.unpack(args.calls, args.attachments)
   if args.accepted then
     local bytes = call.bytes + #args.calls * pressure.BYTES_PER_JOB
     return adds_work(args.calls) and pressure.refusal(bytes, pressure.FULL)
@@ -51,16 +52,16 @@ local function submit(args)
   if refusal then
     return refusal
   end
-  for _, request in ipairs(args.calls) do
-    calls.apply(request)
+  for i = 1, #args.calls do
+    calls.apply(args.calls[i])
   end
   return {answer = args.calls[1].answer}
 end
 
 local function records_read(args, names)
-  names[2], names[3] = key.counters, key.memory
-  for i, request in ipairs(args.calls) do
-    names[3 + i] = key.job .. request.id
+  names[2] = key.counters
+  for i = 1, #args.calls do
+    names[2 + i] = key.job .. args.calls[i].id
   end
   return names
 end

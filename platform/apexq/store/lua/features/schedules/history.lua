@@ -47,7 +47,7 @@ end
 
 ---@return Run?
 function history.run(name, number)
-  return db.record(RUN, key.runs .. name, number .. '')
+  return db.record(RUN, key.runs .. name, db.as_text(number))
 end
 
 function history.has_open_run(name)
@@ -83,7 +83,7 @@ function history.drop_if_over(name, number)
   local is_too_old = number <= kept.last - RUNS_KEPT and number ~= kept.newest
   local run = is_too_old and history.run(name, number)
   if run and (run.is_final or (run.open or 0) + (run.not_ok or 0) == 0) then
-    db.put(nil, key.runs .. name, number .. '')
+    db.put(nil, key.runs .. name, db.as_text(number))
   end
 end
 
@@ -110,7 +110,7 @@ function history.append(name, run)
     keep_the_newest(name, kept, run.scheduled_for)
   end
   kept.last = kept.last + 1
-  db.put(run, key.runs .. name, kept.last .. '')
+  db.put(run, key.runs .. name, db.as_text(kept.last))
   if kept.last > RUNS_KEPT then
     history.drop_if_over(name, kept.last - RUNS_KEPT)
   end
@@ -222,7 +222,7 @@ function history.rewind(name)
     local run = history.run(name, number)
     if run and run.missed and run.scheduled_for > call.now then
       missed = missed + run.missed
-      db.put(nil, key.runs .. name, number .. '')
+      db.put(nil, key.runs .. name, db.as_text(number))
     end
   end
   return missed

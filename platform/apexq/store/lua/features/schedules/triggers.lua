@@ -128,7 +128,7 @@ end
 
 local function list_if(score, zset, trigger)
   if score then
-    db.write('ZADD', zset, score, trigger.id)
+    db.write('ZADD', zset, db.as_text(score), trigger.id)
   else
     db.write('ZREM', zset, trigger.id)
   end
