@@ -102,7 +102,8 @@ class App(Producer):
     def open_store(self) -> Store:
         """The same store as `store`, through connections of its own."""
         settings = self.settings
-        timeout, replicas = settings.redis_timeout / SECOND, settings.confirm_replicas
+        timeout = settings.redis_timeout / SECOND
+        replicas = 0 if private_run.address() else settings.confirm_replicas  # that Redis has none
         return Store(
             Connection(self.name, self.address, timeout, settings.limits, confirm_replicas=replicas)
         )

@@ -96,7 +96,7 @@ class Harness:
             self.app.import_jobs()
             cleanup.enter_context(_replaced(self.app, "store", Store(connection)))
             cleanup.enter_context(context.not_collecting(self.app))
-            if self._uses_celery():
+            if self.app.is_adopting:
                 cleanup.enter_context(_replaced(self.app.celery, "send_task", self._catch_task))
             cleanup.callback(setattr, self, "_is_open", False)
             self._is_open = True
@@ -196,9 +196,6 @@ class Harness:
 
     def _turn(self, queue: str) -> "_OneStep":
         return _OneStep(self.app, queue, self._replay)
-
-    def _uses_celery(self) -> bool:
-        return self.app.is_adopting
 
     def _remark(self, text: str) -> None:
         warnings.warn(text, stacklevel=4)

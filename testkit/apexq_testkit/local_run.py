@@ -1,11 +1,15 @@
 """The Harness as `apexq run` needs it: for a person at a debugger, with a real database."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import timedelta
 from typing import Any
 from unittest.mock import patch
+from uuid import uuid4
+
+from celery import Celery
 
 from apexq import App, Job, JobRecord, JobStatus
 from apexq.client.headers import stored_headers
@@ -13,7 +17,7 @@ from apexq.client.producer import Producer
 from apexq.store import private_run
 from apexq.store.turns import Claim
 from apexq.times import MILLISECOND
-from apexq_testkit.harness import Harness, _OneStep
+from apexq_testkit.harness import CeleryTask, Harness, _OneStep
 from apexq_testkit.private_redis import empty_database
 from apexq_workers.prefork.host import ProcessHost
 from apexq_workers.steps.step import Step
@@ -28,7 +32,20 @@ def local_run(load_app: Callable[[], App]) -> Iterator["LocalRun"]:
     What is submitted on import or by a subprocess goes to a database of its own, where nothing
     runs it. Those are not the jobs that the user asked for, and their effects would be real.
     """
-    with empty_database() as aside, private_run.begun(aside), LocalRun(load_app()) as local:
+    unsent: list[CeleryTask] = []
+
+    def catch(celery: Celery, name: str, args: Any = None, kwargs: Any = None, **_: Any) -> Any:
+        unsent.append(CeleryTask(name, tuple(args or ()), dict(kwargs or {})))
+        return celery.AsyncResult(str(uuid4()))
+
+    with (
+        empty_database() as aside,
+        patch.dict(os.environ, private_run.environment(aside)),
+        # The program's own Celery apps keep their brokers, which may be the app's Redis.
+        patch.object(Celery, "send_task", catch),
+        LocalRun(load_app()) as local,
+    ):
+        local.celery_tasks = unsent
         yield local
 
 
@@ -120,10 +137,6 @@ class LocalRun(Harness):
 
     def _turn(self, queue: str) -> _OneStep:
         return _Announced(self.app, queue, self._before_step)
-
-    def _uses_celery(self) -> bool:
-        """Even apexq's own Celery app may have tasks."""
-        return True
 
     def _remark(self, text: str) -> None:
         """The step has logged it."""

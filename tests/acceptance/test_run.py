@@ -76,10 +76,12 @@ if __name__ == "__main__":  # leaves a batch with a failed chunk in the app's ow
         _OneStep(app, "batch", False).run()
 """
 EAGER = """
-import subprocess, sys
+import os, subprocess, sys
+from celery import Celery
 from apexq import App, JobRef
 
-app = App("crm")
+app = App("crm", confirm_replicas=1)
+legacy = Celery(broker=os.environ["APEXQ_REDIS_URL"])
 
 @app.future
 def stray():
@@ -88,11 +90,14 @@ def stray():
 @app.future
 def spawn():
     subprocess.run([sys.executable, "-c", "import mine"], check=True)
+    legacy.send_task("report")
 
 stray.enqueue()
 app.schedule("Nightly", "@daily", stray.job(), replace=True)
 app.celery.send_task("mail")
 App("crm").enqueue(JobRef("stray"))
+if sys.argv[0] != "-c":  # a subprocess does reach a broker that the program names itself
+    legacy.send_task("warm_up")
 """
 APEXQ = ("-m", "apexq_console", "-A", "mine")
 
@@ -159,7 +164,8 @@ def test_an_endless_chain_is_stopped_and_a_missing_signal_is_named(python):
 def test_no_import_or_subprocess_or_look_up_writes_to_the_apps_redis(python, server, tmp_path):
     (tmp_path / "mine.py").write_text(EAGER)
     status, output = python(*APEXQ, "run", "spawn", url=server.url)
-    assert (status, "Not run: 4 jobs" in output, "the stray ran" in output) == (0, True, False)
+    assert not lacks(output, "Not run: 4 jobs", "warm_up was not sent", "report was not sent")
+    assert (status, "the stray ran" in output) == (0, False)
 
     status, output = python(*APEXQ, "run", "--like", "old", url=server.url)
     assert (status, "holds no app named 'crm'" in output) == (1, True)

@@ -6,24 +6,15 @@ imported, and in a job's subprocesses too.
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from apexq.store.address import RedisAddress
 
 _VARIABLE = "_APEXQ_RUN"  # a name for the run, a space, and the URL
 
 
-@contextmanager
-def begun(address: RedisAddress) -> Iterator[None]:
-    outer = os.environ.get(_VARIABLE)
-    os.environ[_VARIABLE] = f"{os.urandom(8).hex()} {address}"
-    try:
-        yield
-    finally:
-        del os.environ[_VARIABLE]
-        if outer:
-            os.environ[_VARIABLE] = outer
+def environment(address: RedisAddress) -> dict[str, str]:
+    """The variable to set for a new run on that Redis."""
+    return {_VARIABLE: f"{os.urandom(8).hex()} {address}"}
 
 
 def address() -> RedisAddress | None:
