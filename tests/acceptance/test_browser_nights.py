@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
-from apexq import Schedulable, acting_as
+from apexq import Retry, Schedulable, acting_as
 from tests.support.cluster import Cluster
 
 pytestmark = pytest.mark.needs("chromium")
@@ -24,6 +24,11 @@ def cluster(app, harness, tmp_path):
         def execute(self, ctx):
             assert ctx.scheduled_for != self.fails_on, "The report is empty"
 
+    @app.future
+    def unending():
+        raise Retry(after="7d")
+
+    app.schedule("Still running", LAST_NIGHT - DAY, unending.job())
     app.schedule("Failed", NIGHTLY, Tick(fails_on=LAST_NIGHT), finish_within="4h")
     app.schedule("Fine", NIGHTLY, Tick(fails_on=LAST_NIGHT - 3 * DAY))
     app.schedule("Skipped", NIGHTLY, Tick(), misfire="skip")
@@ -43,6 +48,7 @@ def cluster(app, harness, tmp_path):
         yield started
 
 
+@pytest.mark.slow
 @pytest.mark.harness(now=LAST_NIGHT - DAY - timedelta(hours=1))
 def test_the_morning_after(page):
     def row(name):
@@ -57,6 +63,8 @@ def test_the_morning_after(page):
     page.goto("/apexq/triggers")
     expect(row("Failed")).to_contain_text("Last: Not OK")
     expect(row("Fine")).to_contain_text("Last: OK")
+    expect(row("Still running")).to_contain_text("Last: Running")
+    expect(row("Once")).to_have_count(0)
     row("Paused once").get_by_role("button", name="Resume").click()
     expect(page.locator("#notice")).to_contain_text("will not fire, since its time passed")
     page.get_by_role("link", name="Show ended").click()

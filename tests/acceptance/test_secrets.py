@@ -8,10 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
+from playwright.sync_api import expect
 
 from apexq import App, JobRef
 from apexq_console.main import main
 from tests.support import secretive_jobs
+from tests.support.browser import chromium_page
 from tests.support.http import Client
 from tests.support.waiting import wait_for
 
@@ -84,6 +86,19 @@ def all_pages(client):
     return "\n".join(pages.values())
 
 
+def pages_in_chromium(base, app, batch_id):
+    """Those that show fields, as they are once their scripts have run."""
+    charge, texts = next(app.jobs.list(name="Charge")).id, []
+    with chromium_page(http_credentials={"username": "ops", "password": "pw"}) as page:
+        for path in (f"job/{charge}", f"job/{batch_id}", "trigger/called"):
+            page.goto(f"{base}/apexq/{path}")
+            expect(page.locator("body")).to_contain_text(SHOWN)
+            texts.append(page.content())
+        page.goto(f"{base}/tasks")
+        expect(page.get_by_role("link", name="Charge").first).to_be_visible()
+        return "\n".join([*texts, page.content()])
+
+
 def all_output(app, ids, batch_id, monkeypatch):
     monkeypatch.setitem(sys.modules, "user_jobs", SimpleNamespace(app=app))
     lines = ["jobs", "triggers", "show called", "show declared", f"show {batch_id} --chunk 1"]
@@ -95,6 +110,7 @@ def all_output(app, ids, batch_id, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.needs("chromium")
 @pytest.mark.parametrize("pool", ["--concurrency=1", "--threads=4"])
 def test_a_hidden_value_shows_nowhere(cluster, monkeypatch, pool):
     monkeypatch.setenv("DEFAULT_TOKEN", f"{HIDDEN}-default")
@@ -129,6 +145,7 @@ def test_a_hidden_value_shows_nowhere(cluster, monkeypatch, pool):
         app.celery.control.inspect(None, 30, limit=1),
     )
     pages, metrics = all_pages(client), client.fetch("/metrics")[1]
+    pages += pages_in_chromium(client.base, app, batch_id)
     cluster.processes[1].terminate()  # so that the dashboard sends all that it has for Sentry
     seen = {name: (cluster.directory / name).read_text() for name in ("sentry", "spans", "signals")}
     seen |= {
