@@ -1,9 +1,15 @@
 """Nothing waits for memory for ever."""
 
+import json
+from types import SimpleNamespace
+
 import pytest
+from click.testing import CliRunner
 
 import apexq
 from apexq import Batchable, Queueable
+from apexq.store.upkeep import HISTORY_CUT
+from apexq_console.commands.doctor import doctor
 from tests.support.audit import audit
 from tests.support.waiting import finished, wait_for
 
@@ -161,11 +167,15 @@ def test_a_start_that_needs_more_than_it_says_does_not_run_for_ever(app, harness
     assert job.attempts < 30  # each asks for a quarter more, from one page up to all of Redis
 
 
-def test_the_log_and_health_say_when_records_go_early(app, harness, raw, pages, work, caplog):
+def test_the_log_and_doctor_say_when_records_go_early(app, harness, raw, pages, work, caplog):
+    def doctor_warns():
+        found = CliRunner().invoke(doctor, ["--json"], obj=SimpleNamespace(app=app)).stdout
+        return HISTORY_CUT in [each["message"] for each in json.loads(found)]
+
     work.enqueue()
     let_retention_work(app, harness, 2)
-    assert (app.jobs.count(), app.health().is_cutting_history) == (1, False)
+    assert (app.jobs.count(), doctor_warns()) == (1, False)
     fill(raw, pages(0.63))
     let_retention_work(app, harness, 1)
-    assert (app.jobs.count(), app.health().is_cutting_history) == (0, True)
+    assert (app.jobs.count(), doctor_warns()) == (0, True)
     assert caplog.text.count("history.cut") == 1
