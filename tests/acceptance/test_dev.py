@@ -53,6 +53,7 @@ def is_alive(process):
     return False
 
 
+@pytest.mark.slow
 def test_dev_starts_a_redis_keeps_its_data_and_leaves_nothing_running(tmp_path):
     port = free_port()
     with Cluster(f"redis://127.0.0.1:{port}/0", tmp_path) as cluster:
