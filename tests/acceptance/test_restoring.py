@@ -1,4 +1,4 @@
-"""Backing up, restoring and moving an app, as docs/how-to/redis.md shows it."""
+"""Backing up, restoring and moving an app, as docs/how-to/backups.md shows it."""
 
 import json
 import shutil
