@@ -19,6 +19,7 @@ class Folder:
 
     def __init__(self, path, *requirements):
         self.path = path
+        self._stops_gracefully = bool(requirements)  # which takes over two seconds
         if requirements:
             self._uv("venv", "--python", sys.executable)
             pinned = ["--constraint", ROOT / "constraints.txt", "--python", ".venv"]
@@ -54,4 +55,8 @@ class Folder:
             assert process.is_running, process.log
             yield process
         finally:
-            assert process.terminate() == 0, process.log
+            process.popen.terminate()
+            wait_for(lambda: "Ctrl-C again" in process.log or not process.is_running)
+            if not self._stops_gracefully:
+                process.popen.terminate()
+            assert process.wait() == 0, process.log

@@ -4,6 +4,8 @@ A `python` or `toml` block starts with a comment that names its file, such as `#
 `# jobs.py, continued` to add to it. In a `console` block, each `$` line is run and must print what
 follows it, where … stands for any text. A command that is shown without output must succeed.
 `apexq dev` keeps running until the page ends. Blocks of any other language are not run.
+
+A page fails if it shows no output, or if no command comes after its last file.
 """
 
 import re
@@ -18,28 +20,44 @@ COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 ONLY_LOOKS = re.compile(
     r"apexq -A \S+ (triggers|runs|jobs|failures|show|logs|flex|doctor|limits|audit)\b"
 )
+DEV = re.compile(r"\bdev( &)?$")
 RESTART = "changed. Restarting."
 
 
 def follow(page, folder):
     """Returns the process of `apexq dev`, if the page starts it."""
-    blocks, dev, checked = BLOCK.findall(page.read_text()), None, 0
+    blocks, dev = BLOCK.findall(page.read_text()), None
+    assert shows_output(blocks), "The page shows no output to check"
+    assert blocks[-1][0] == "console", "No command runs the page's last file"
     with ExitStack() as background:
         for language, text in blocks:
             if language != "console":
                 save(text, folder, dev)
                 continue
             for line, shown in COMMAND.findall(text):
-                if re.search(r"\bdev( &)?$", line):
+                if DEV.search(line):
                     for script in scripts(blocks):  # or each would cost a restart later
                         save(script, folder)
                     command = line.removesuffix(" &") + " --port 0"
                     dev = background.enter_context(folder.running(command))
                 else:
                     check(line, shown, folder)
-                    checked += 1
-    assert checked, "The page runs nothing"
     return dev
+
+
+def shows_output(blocks):
+    """True if a command is shown with some output other than …, and that output is checked."""
+    consoles = "".join(text for language, text in blocks if language == "console")
+    return any(
+        re.search(r"\w", shown) and not DEV.search(line)
+        for line, shown in COMMAND.findall(consoles)
+    )
+
+
+def first_example(page):
+    """The blocks of the page's first section that has any."""
+    sections = re.split(r"^## ", page.read_text(), flags=re.MULTILINE)
+    return BLOCK.findall(next((each for each in sections if "```" in each), ""))
 
 
 def scripts(blocks):
