@@ -10,28 +10,24 @@ from tests.support.cluster import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 HOW_TO_PAGES = sorted(ROOT.glob("docs/how-to/*.md"))
+RUNNABLE_PAGES = [ROOT / "docs/tutorial.md", *HOW_TO_PAGES, ROOT / "docs/reference/cron.md"]
 SOURCE_FOLDERS = ["platform", "workers", "beat", "console", "testkit", "charts", "examples"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("page", "start_method"),
-    [("README.md", "fork"), ("README.md", "spawn"), ("docs/tutorial.md", "fork")],
-)
-def test_its_files_and_commands_give_the_output_shown(page, start_method, built, tmp_path):
-    folder = Folder(tmp_path, f"{built[0]}[dashboard,embedded,sqlalchemy]", "pytest")
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+def test_the_readme_works_in_a_fresh_install(start_method, built, tmp_path):
+    folder = Folder(tmp_path, f"{built[0]}[dashboard,embedded]")
     [packages] = tmp_path.glob(".venv/lib/python*/site-packages")
     (packages / "method.pth").write_text(  # as billiard does by itself on macOS
         "import billiard.context as c; "
         f"c._default_context._default_context = c._concrete_contexts[{start_method!r}]"
     )
-    assert f"{start_method.title()}PoolWorker" in follow(ROOT / page, folder).log
+    assert f"{start_method.title()}PoolWorker" in follow(ROOT / "README.md", folder).log
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "page", [*HOW_TO_PAGES, ROOT / "docs/reference/cron.md"], ids=lambda page: page.stem
-)
+@pytest.mark.parametrize("page", RUNNABLE_PAGES, ids=lambda page: page.stem)
 def test_a_page_gives_the_output_shown(page, tmp_path):
     follow(page, Folder(tmp_path))
 
