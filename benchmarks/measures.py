@@ -9,8 +9,8 @@ import time
 import psutil
 import psycopg
 
+from benchmarks import ledger
 from benchmarks.rig import Rig
-from benchmarks.systems import ledger
 from tests.support.databases import postgres
 from tests.support.waiting import wait_for
 

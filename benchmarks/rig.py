@@ -68,8 +68,8 @@ class Rig:
         self._cleanup.callback(process.kill)
         return process
 
-    def start_idle_workers(self):
-        self.start(self.get("WORKER"))
+    def start_idle_workers(self, command="WORKER"):
+        self.start(self.get(command))
         time.sleep(4)  # not every system says when it is ready
 
     def stamps(self, meanwhile=lambda: None):

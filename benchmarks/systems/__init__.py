@@ -15,7 +15,8 @@ import os
 import time
 from pathlib import Path
 
-REDIS_URL = os.environ.get("BENCH_REDIS_URL")
+REDIS_URL = os.environ["BENCH_REDIS_URL"]  # no default, which might be a Redis that is in use
+DATABASE_URL = os.environ.get("BENCH_DATABASE_URL")
 AT_ONCE = os.environ.get("BENCH_AT_ONCE", "1")  # for NAP_WORKER
 _NAP_SECONDS = float(os.environ.get("BENCH_NAP_SECONDS", "0"))
 _STAMPED = {int(number) for number in os.environ.get("BENCH_STAMPED", "").split()}

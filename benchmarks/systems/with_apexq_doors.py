@@ -1,23 +1,32 @@
 """Each function does so many items of one kind of work, through one of the ways in."""
 
 import asyncio
+import os
 import subprocess
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 
+from celery import Celery, signals
 from pydantic import BaseModel
 
-from apexq import App, Batchable, JobRef, Queueable
+from apexq import App, Batchable, JobRef, NotFound, Queueable
 from apexq_testkit import Harness
 from benchmarks.systems import REDIS_URL
 
 APEXQ = ["apexq", "-A", __name__]
 WORKER = [*APEXQ, "worker", "--concurrency", "2", "--loglevel", "warning"]
+WIDE_WORKER = [*APEXQ, "worker", "--threads", "200", "--loglevel", "warning"]
 BEAT = [*APEXQ, "beat", "--loglevel", "warning"]
 
-limits = {"daily_executions": 10**9, "transaction_calls": "unlimited"}
-app = App("bench", redis_url=REDIS_URL, limits=limits)
+limits = {"daily_executions": 10**9, "scheduled_jobs": 10**6, "transaction_calls": "unlimited"}
+celery = Celery(broker=broker) if (broker := os.environ.get("BENCH_BROKER")) else None
+app = App("bench", redis_url=REDIS_URL, limits=limits, celery=celery)
+
+if "BENCH_LISTENER" in os.environ:
+    for each in (signals.task_prerun, signals.task_success, signals.task_postrun):
+        each.connect(lambda **_: None, weak=False)
 
 LONG_TEXT = "0123456789" * 10_000
 
@@ -76,7 +85,7 @@ class Invoices(Batchable[Invoice]):
         pass
 
 
-def _wait(job_id):
+def wait(job_id):
     assert app.jobs.wait(job_id).ok
 
 
@@ -89,6 +98,14 @@ def enqueue_with_options(count):
     for number in range(count):
         key = f"{count} {number}"
         app.enqueue(Work(text=""), tenant=number, tags=["a"], priority=1, unique_key=key)
+
+
+def enqueue_many(count, **options):
+    app.enqueue_many((Work(text="") for _ in range(count)), **options)
+
+
+def enqueue_many_with_options(count):
+    enqueue_many(count, tenant=7, tags=["a"], priority=1, delay="1h")
 
 
 def enqueue_by_ref(count):
@@ -128,16 +145,29 @@ def run_in_harness(count):
         harness.drain()
 
 
+def run_by_command(count):
+    command = [*APEXQ, "run", "Numbers", f"count={200 * count}"]
+    subprocess.run(command, check=True, capture_output=True)
+
+
 def run_jobs(count, text=""):
-    _wait([app.enqueue(Work(text=text)) for _ in range(count)][-1])
+    wait([app.enqueue(Work(text=text)) for _ in range(count)][-1])
 
 
 def run_many(count, job=Work):
-    _wait(app.enqueue_many(job(text="") for _ in range(count))[-1])
+    wait(app.enqueue_many(job(text="") for _ in range(count))[-1])
 
 
 def run_bursts(count):
     run_many(count, Burst)
+
+
+def run_messages(count):
+    ids = [app.celery.send_task("Work").id for _ in range(count)]
+    while True:
+        with suppress(NotFound):  # until a worker has read the message
+            return wait(ids[-1])
+        time.sleep(0.005)
 
 
 def run_long_jobs(count):
@@ -145,11 +175,11 @@ def run_long_jobs(count):
 
 
 def run_for_tenants(count):
-    _wait([app.enqueue(Work(text=""), tenant=number) for number in range(count)][-1])
+    wait([app.enqueue(Work(text=""), tenant=number) for number in range(count)][-1])
 
 
 def run_chain(count):
-    _wait(app.chain(*(Work(text="") for _ in range(count)))[-1])
+    wait(app.chain(*(Work(text="") for _ in range(count)))[-1])
 
 
 def run_descent(count):
@@ -159,7 +189,7 @@ def run_descent(count):
 
 
 def run_chunks(count, concurrency=1):
-    _wait(app.execute_batch(Numbers(count=count), 1, concurrency))
+    wait(app.execute_batch(Numbers(count=count), 1, concurrency))
 
 
 def run_chunks_at_once(count):
@@ -167,4 +197,4 @@ def run_chunks_at_once(count):
 
 
 def run_typed_records(count):
-    _wait(app.execute_batch(Invoices(count=count)))
+    wait(app.execute_batch(Invoices(count=count)))

@@ -6,17 +6,18 @@ import threading
 
 from dbos import DBOS, SQLAlchemyDatasource
 
-from benchmarks.systems import ledger
+from benchmarks import ledger
+from benchmarks.systems import DATABASE_URL
 
 WORKERS = [[sys.executable, "-m", __name__]] * 2
 # As fast as any that was tried, from 4 to 1,000 at once and from 10 ms to 1 s between polls.
 QUEUE = {"worker_concurrency": 16, "polling_interval_sec": 0.02}
-CONFIG = {"name": "bench", "system_database_url": ledger.URL, "application_version": "1"}
+CONFIG = {"name": "bench", "system_database_url": DATABASE_URL, "application_version": "1"}
 
 
 def launch(executor, queues):
     DBOS(config={**CONFIG, "executor_id": executor, "log_level": "WARNING"})
-    source = SQLAlchemyDatasource.create(ledger.URL)
+    source = SQLAlchemyDatasource.create(DATABASE_URL)
 
     @source.transaction(isolation_level="READ COMMITTED")
     def insert_row(number):
