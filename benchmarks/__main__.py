@@ -70,6 +70,13 @@ ROWS = {
             "DBOS": partial(m.rows_per_second, "dbos", 2000),
         }),
     ],
+    "ceiling": [
+        ("Steps that one Redis carries, with their submits", "/s", MORE, {
+            "`--threads 1000`": partial(claims.steps_that_redis_carries, "NAP_WORKER"),
+            "Processes": partial(claims.steps_that_redis_carries, "WORKER"),
+            "Processes, `burst=False`": partial(claims.steps_that_redis_carries, "WORKER", "enqueue_singles"),
+        }),
+    ],
     "claims": [
         ("Redis time for a claim and its commit", "µs", LESS, {
             "10,000 tenants": partial(claims.redis_microseconds, tenants=10_000),
@@ -118,8 +125,9 @@ WIDE = {
 SCALES = {
     "Triggers due at once": (scale.triggers, 10_000),
     "Records in a batch": (scale.records, 10**6),
-    "Backlog, `burst=True`": (scale.backlog, 100_000),
-    "Backlog, default settings": (partial(scale.backlog, how="enqueue_many"), 30_000),
+    "Backlog of jobs": (scale.backlog, 100_000),
+    "The same with `burst=False`": (partial(scale.backlog, how="enqueue_singles"), 30_000),
+    "Jobs in the store": (scale.upkeep, 50_000),
 }
 
 

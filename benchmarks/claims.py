@@ -1,10 +1,20 @@
-"""What Redis spends on a claim and its commit, with many tenants or parked steps and with none."""
+"""What Redis spends of its own time, which sets the ceiling however many workers there are."""
 
 import time
 
 from benchmarks.rig import Rig
 
 STEPS = 20_000
+
+
+def steps_that_redis_carries(worker, how="enqueue_many", count=60_000):
+    """For each second of its CPU time, which includes the submits."""
+    with Rig("apexq", stamped=[count - 1], environment={"BENCH_AT_ONCE": "1000"}) as rig:
+        before = rig.cpu_seconds()
+        rig.call(how, count)
+        rig.start(rig.get(worker))
+        rig.stamps()
+        return count / (rig.cpu_seconds() - before)
 
 
 def redis_microseconds(tenants=0, parked=0):

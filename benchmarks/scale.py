@@ -1,5 +1,7 @@
 """apexq alone, at one size and at ten times that. Each gives figures that should stay flat."""
 
+import time
+
 from benchmarks.measures import schedule_at_one_second, seconds_until_queued
 from benchmarks.rig import Rig
 from tests.support.waiting import wait_for
@@ -42,9 +44,9 @@ def records(count):
         }
 
 
-def backlog(count, how="enqueue_bursts"):
+def backlog(count, how="enqueue_many"):
     with Rig("apexq", stamped=[0, count - 1]) as rig:
-        before, cpu = rig.memory(), rig.cpu_seconds()
+        before = rig.memory()
         submitting = rig.call(how, count)[2]
         stored = rig.memory() - before
         rig.start(rig.get("BEAT"))
@@ -55,7 +57,27 @@ def backlog(count, how="enqueue_bursts"):
             "µs per submit": 1e6 * submitting / count,
             "µs per job": 1e6 * (stamps[count - 1] - stamps[0]) / count,
             "bytes per waiting job": stored / count,
-            "Redis µs per job": 1e6 * (rig.cpu_seconds() - cpu) / count,
             "locks lost": locks_lost(),
             "slowest script, ms": rig.slowest_script_ms(),
+        }
+
+
+def upkeep(count):
+    def microseconds(rig, *command):
+        started = time.perf_counter()
+        process = rig.start([*rig.get("APEXQ"), *command])
+        process.wait(1200)
+        took = time.perf_counter() - started
+        assert rig.call("backlog")[0] == count, process.log
+        return 1e6 * took / count
+
+    with Rig("apexq") as old, Rig("apexq") as new:
+        old.call("enqueue_many", count)
+        old.redis.slowlog_reset()
+        old.redis.delete("apexq:bench:backlog")  # so that only a repair can give the right count
+        old_url = old.environment["BENCH_REDIS_URL"]
+        return {
+            "µs per job in `doctor --repair`": microseconds(old, "doctor", "--repair"),
+            "µs per job in `apexq move`": microseconds(new, "move", "--from", old_url),
+            "slowest script, ms": max(old.slowest_script_ms(), new.slowest_script_ms()),
         }
