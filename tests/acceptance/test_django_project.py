@@ -134,7 +134,8 @@ def test_a_job_exists_once_if_and_only_if_its_transaction_commits(project, serve
     server.stop()
     project.run(opening.format(before="", subject="in an outage", after=""))
     server.start()
-    dying = "import django.db.models as m; m.QuerySet.delete = lambda _: os.kill(os.getpid(), 9)"
+    dying = "from apexq.django.adapter import AliasTables as tables; "
+    dying += "tables.delete_unsent = lambda *_: os.kill(os.getpid(), 9)"
     project.run(opening.format(before=dying, subject="killed after the send", after=""), -9)
 
     project.run("""

@@ -120,7 +120,11 @@ class AliasTables:
         return list(rows.values_list("pk", "call")[:limit])
 
     def delete_unsent(self, ids: Sequence[int]) -> None:
-        self._rows(OUTBOX).filter(pk__in=ids).delete()
+        """A request waits for this, and the ORM would take twice as long."""
+        with connections[self._alias].cursor() as cursor:
+            cursor.execute(
+                f"DELETE FROM {OUTBOX} WHERE id IN ({', '.join(['%s'] * len(ids))})", ids
+            )
 
     def backlog(self) -> tuple[int, datetime | None]:
         found = self._rows(OUTBOX).aggregate(rows=Count("pk"), oldest=Min("created_at"))

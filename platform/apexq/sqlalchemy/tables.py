@@ -32,7 +32,13 @@ receipts = sa.Table(
     sa.Column("id", sa.String(32), primary_key=True),
     sa.Column("app", sa.String(255), nullable=False),
 )
+
+# A request or a step waits for these, and building a statement takes as long as running it.
 INSERT_RECEIPT = receipts.insert()
+_IS_AMONG_IDS = outbox.c.id.in_(sa.bindparam("ids", expanding=True))
+_SELECT_UNSENT = sa.select(outbox.c.id, outbox.c.call).order_by(outbox.c.id)
+_SELECT_AMONG_IDS = _SELECT_UNSENT.where(_IS_AMONG_IDS, outbox.c.app == sa.bindparam("app"))
+_DELETE_AMONG_IDS = outbox.delete().where(_IS_AMONG_IDS)
 
 
 class EngineTables:
@@ -50,13 +56,15 @@ class EngineTables:
         return self._run(lambda connection: sa.inspect(connection).has_table(table))
 
     def unsent(self, after: int, limit: int) -> Sequence[tuple[int, str]]:
-        return self._unsent(outbox.c.id > after, limit)
+        return self._rows(
+            _SELECT_UNSENT.where(self._is_own_row(), outbox.c.id > after).limit(limit)
+        )
 
     def unsent_among(self, ids: Sequence[int]) -> Sequence[tuple[int, str]]:
-        return self._unsent(outbox.c.id.in_(ids), len(ids))
+        return self._rows(_SELECT_AMONG_IDS, ids=ids, app=outbox_name(self._app))
 
     def delete_unsent(self, ids: Sequence[int]) -> None:
-        self._run(lambda connection: connection.execute(_deleting(outbox, ids)))
+        self._run(lambda connection: connection.execute(_DELETE_AMONG_IDS, {"ids": ids}))
 
     def backlog(self) -> tuple[int, datetime | None]:
         totals = sa.select(sa.func.count(), sa.func.min(outbox.c.created_at))
@@ -69,7 +77,8 @@ class EngineTables:
         return [receipt for (receipt,) in self._rows(query.order_by(key).limit(limit))]
 
     def delete_receipts(self, ids: Sequence[str]) -> None:
-        self._run(lambda connection: connection.execute(_deleting(receipts, ids)))
+        statement = receipts.delete().where(receipts.c.id.in_(ids))
+        self._run(lambda connection: connection.execute(statement))
 
     def has_committed(self, receipt: str) -> bool:
         def is_taken(connection: sa.Connection) -> bool:
@@ -83,15 +92,11 @@ class EngineTables:
 
         return self._run(is_taken, commits=False)
 
-    def _unsent(self, condition: sa.ColumnElement[bool], limit: int) -> Sequence[tuple[int, str]]:
-        query = sa.select(outbox.c.id, outbox.c.call).where(self._is_own_row(), condition)
-        return list(self._rows(query.order_by(outbox.c.id).limit(limit)))
-
     def _is_own_row(self) -> sa.ColumnElement[bool]:
         return outbox.c.app == outbox_name(self._app)
 
-    def _rows(self, query: sa.Executable) -> Any:
-        return self._run(lambda connection: connection.execute(query).all())
+    def _rows(self, query: sa.Executable, **values: object) -> Sequence[Any]:
+        return self._run(lambda connection: connection.execute(query, values).all())
 
     def _run(self, work: Callable[[sa.Connection], T], commits: bool = True) -> T:
         def in_a_transaction() -> T:
@@ -133,7 +138,3 @@ def is_in_memory(engine: sa.Engine) -> bool:
 
 def _call(work: Callable[[], T], runner: asyncio.Runner | None) -> T:
     return runner.run(greenlet_spawn(work)) if runner else work()
-
-
-def _deleting(table: sa.Table, ids: Sequence[object]) -> sa.Delete:
-    return table.delete().where(table.c.id.in_(ids))
