@@ -6,18 +6,19 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, Unpack, ca
 
 from apexq import names
 from apexq.client.aio import AsyncApp
+from apexq.client.controls import Controls
 from apexq.client.declared import ScheduledOptions, Timetable, split_options
 from apexq.client.headers import OnSubmit
-from apexq.client.producer import Producer
 from apexq.databases import outbox
 from apexq.databases.adapter import Adapter
 from apexq.errors import InvalidJob
 from apexq.integrations import celery as celery_setup
 from apexq.integrations import django as django_setup
 from apexq.jobs.context import Context
-from apexq.jobs.definitions import BatchOptions, JobOptions, kind_of
+from apexq.jobs.definitions import kind_of
 from apexq.jobs.futures import Future, job_class_for
 from apexq.jobs.kinds import Job
+from apexq.jobs.options import BatchOptions, JobOptions
 from apexq.records import JobError, JobType, OutboxHealth
 from apexq.settings.schema import Settings
 from apexq.settings.sources import Config
@@ -55,7 +56,7 @@ class SettingsKeywords(TypedDict, total=False):
     queues: Sequence[str]
 
 
-class App(Producer):
+class App(Controls):
     """One application's jobs, schedules and settings. Making one opens no connection."""
 
     def __init__(

@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 from itertools import islice
 from typing import Any, ParamSpec, TypeVar
 
+from apexq.client.controls import Controls
 from apexq.client.flex_queue import FlexQueue
 from apexq.client.jobs import Waiting
-from apexq.client.producer import Producer
 from apexq.client.scope import off_the_loop
 from apexq.client.tenants import Tenants
 from apexq.client.triggers import Triggers
@@ -40,7 +40,7 @@ def _streamed(call: Callable[P, Iterator[R]]) -> Callable[P, AsyncIterator[R]]:
 
 
 class AsyncJobs:
-    def __init__(self, app: Producer) -> None:
+    def __init__(self, app: Controls) -> None:
         self._app, jobs = app, app.jobs
         self.get = _threaded(jobs.get)
         self.list = _streamed(jobs.list)
@@ -92,7 +92,7 @@ class AsyncTenants:
 
 
 class AsyncApp:
-    def __init__(self, app: Producer) -> None:
+    def __init__(self, app: Controls) -> None:
         self._app = app
         self.enqueue = _threaded(app.enqueue)
         self.enqueue_many = _threaded(app.enqueue_many)

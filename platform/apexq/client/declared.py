@@ -12,7 +12,8 @@ from apexq import names
 from apexq.client import calls
 from apexq.client.calls import Payload, Placement
 from apexq.errors import ApexqError, DuplicateName, InvalidJob, InvalidSettings, did_you_mean
-from apexq.jobs.definitions import BatchOptions, Definition
+from apexq.jobs.definitions import Definition
+from apexq.jobs.options import BatchOptions
 from apexq.jobs.registry import Registry
 from apexq.jobs.values import explain
 from apexq.schedules.cron import Cron, Dialect

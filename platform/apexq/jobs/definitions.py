@@ -20,6 +20,7 @@ from apexq.jobs.kinds import (
     record_type,
     require_defined,
 )
+from apexq.jobs.options import BatchOptions, JobOptions
 from apexq.jobs.results import ResultCodec
 from apexq.jobs.throttles import Throttle, require_throttle
 from apexq.jobs.values import JSON_CONFIG, Codec, IdsCodec
@@ -32,30 +33,6 @@ STANDARD_QUEUES = {
     JobType.BATCH: "batch",
     JobType.QUEUEABLE: "queueable",
 }
-
-
-class JobOptions(TypedDict, total=False):
-    name: str
-    queue: str
-    retries: int
-    retry_on: type[BaseException] | Sequence[type[BaseException]]
-    backoff: Duration
-    max_backoff: Duration
-    expires: Duration
-    timeout: Duration | float
-    cpu_limit: Duration | float
-    memory_limit: str | int
-    burst: bool
-    stateful: bool
-    priority: int
-    tenant_field: str
-    throttle: Throttle | Sequence[Throttle]
-
-
-class BatchOptions(JobOptions, total=False):
-    scope: int
-    concurrency: int
-    start_timeout: Duration | float
 
 
 class JobSpec(TypedDict):

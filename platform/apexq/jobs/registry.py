@@ -9,8 +9,9 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from apexq.errors import DuplicateName, InvalidJob, InvalidSettings, did_you_mean
-from apexq.jobs.definitions import STANDARD_QUEUES, BatchOptions, Definition, define
+from apexq.jobs.definitions import STANDARD_QUEUES, Definition, define
 from apexq.jobs.kinds import Job
+from apexq.jobs.options import BatchOptions
 from apexq.jobs.throttles import Throttle
 from apexq.records import JobType
 from apexq.settings.schema import Settings
