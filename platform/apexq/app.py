@@ -37,6 +37,11 @@ Scheduled = TypeVar("Scheduled", bound=Callable[[], object])
 Middleware = Callable[
     [Context, Job], AbstractContextManager[object] | AbstractAsyncContextManager[object]
 ]
+"""A function that takes a step's `ctx` and its job, and returns a context manager.
+
+The step runs inside that context manager, which may be plain or async. A class that has only
+`__aenter__` and `__aexit__` counts as async.
+"""
 
 
 class SettingsKeywords(TypedDict, total=False):
@@ -57,7 +62,35 @@ class SettingsKeywords(TypedDict, total=False):
 
 
 class App(Controls):
-    """One application's jobs, schedules and settings. Making one opens no connection."""
+    """One application's jobs, schedules and settings.
+
+    Making an app opens no connection. Apps with different names can share a Redis.
+
+    Args:
+        name: Keeps the app's data apart in Redis, so all its processes must use the same name. It
+            has 1 to 100 letters, digits, `_`, `.` or `-`.
+        celery: An existing Celery app to adopt, so that the same workers run its tasks and your
+            jobs. By default, apexq makes a Celery app of its own.
+        middleware: What to wrap around every step. The first is the outermost.
+        on_submit: Functions to call in the caller at each submit. Each gets the job and a dict of
+            its headers, to which it may add text. The headers may take 16 KiB in all.
+        config: The path of the settings file. The default is `apexq.toml` in the working directory,
+            if it exists. The variable `APEXQ_CONFIG` wins over this argument.
+        **settings: Settings that win over the file and the environment.
+
+    Attributes:
+        name: The app's name.
+        settings: The settings as they were when the app was made, with durations in milliseconds.
+        jobs: Reads, retries and deletes jobs. See `app.jobs.get` and the calls after it.
+        triggers: Reads and changes triggers. See `app.triggers.get` and the calls after it.
+        tenants: Reads and changes the plans of tenants. See `app.tenants.set`.
+        flex_queue: Lists and reorders the batches that wait for a slot. See `app.flex_queue.list`.
+        aio: The same calls for asyncio. See `app.aio`.
+
+    Raises:
+        InvalidSettings: A setting or the settings file cannot be used.
+        InvalidJob: The name is not valid.
+    """
 
     def __init__(
         self,
@@ -83,7 +116,11 @@ class App(Controls):
 
     @cached_property
     def celery(self) -> "Celery":
-        """The Celery app, for `celery -A module:celery worker | beat | flower`."""
+        """The Celery app that this app made or adopted.
+
+        Export it from your module to use Celery's own command, as in
+        `celery -A module:celery worker`.
+        """
         return celery_setup.create(self)
 
     # An adopted app is configured on first use, which must not come any sooner for apexq's sake.
@@ -143,7 +180,19 @@ class App(Controls):
     @overload
     def job(self, /, **options: Unpack[BatchOptions]) -> Callable[[JobClass], JobClass]: ...
     def job(self, model: Any = None, /, **options: Unpack[BatchOptions]) -> Any:
-        """Register a Queueable, Schedulable or Batchable."""
+        """Register a subclass of `Queueable`, `Schedulable` or `Batchable` as a job.
+
+        Write `@app.job` above the class, or give it options, as in `@app.job(retries=3)`.
+
+        Args:
+            model: The class.
+            **options: How the job runs.
+
+        Raises:
+            InvalidJob: An option is not valid, or the class lacks a method that it must define.
+            DuplicateName: Another job has this name, or another throttle has the name of this job's
+                throttle but other limits.
+        """
 
         def register(model: JobClass) -> JobClass:
             self.registry.add(model, kind_of(model), options)
@@ -158,7 +207,27 @@ class App(Controls):
         self, /, **options: Unpack[JobOptions]
     ) -> Callable[[Callable[P, R]], Future[P, R]]: ...
     def future(self, function: Any = None, /, **options: Unpack[JobOptions]) -> Any:
-        """Let a function also run on a worker: `notify.enqueue(7)`."""
+        """Register a function as a job, and replace it with a `Future`.
+
+        The function's parameters are the job's fields, so it may not take `*args` or `**kwargs`. It
+        may be `async def`. Call `current` in it to get the context.
+
+        ```python
+        @app.future(retries=3)
+        def notify(user_id: int): ...
+
+
+        notify.enqueue(7)
+        ```
+
+        Args:
+            function: The function.
+            **options: How the job runs.
+
+        Raises:
+            InvalidJob: An option is not valid, or a parameter has a type that cannot be stored.
+            DuplicateName: As for `app.job`.
+        """
 
         def register(function: Callable[P, R]) -> Future[P, R]:
             model = job_class_for(function)
@@ -168,7 +237,31 @@ class App(Controls):
         return register if function is None else register(function)
 
     def scheduled(self, **options: Unpack[ScheduledOptions]) -> Callable[[Scheduled], Scheduled]:
-        """Declare a schedule for a function, or for a job class, that needs no arguments."""
+        """Declare a schedule for a function or a job class that needs no arguments.
+
+        ```python
+        @app.scheduled(cron="0 0 2 * * ?", zone="Europe/Paris")
+        def nightly_cleanup(): ...
+        ```
+
+        Give exactly one of `cron`, `fixed_rate`, `fixed_delay`, `every_minutes`, `hourly` and
+        `hour_of_day`. The option `name` names the trigger, which otherwise has the job's name.
+
+        The beats make the trigger, keep it up to date, and delete it when you remove the
+        declaration. They never touch a trigger that was made by a call, even if it has a declared
+        name. If you remove the declaration of a paused trigger, the pause is remembered for 30
+        days.
+
+        Args:
+            **options: When the job runs, and how. If the class also has `@app.job`, give the job's
+                own options there.
+
+        Raises:
+            InvalidJob: An option is unknown or not valid.
+            InvalidSettings: There is no timing, or there are several.
+            CronError: The timing is not valid.
+            DuplicateName: A job or a declared schedule already has this name.
+        """
         timing, job_options = split_options(options)
 
         def register(target: Scheduled) -> Scheduled:
@@ -196,7 +289,21 @@ class App(Controls):
     @overload
     def on_error(self, /, **options: Unpack[JobOptions]) -> Callable[[Handler], Handler]: ...
     def on_error(self, handler: Any = None, /, **options: Unpack[JobOptions]) -> Any:
-        """Run a function, as a job of its own, for every final error of every job."""
+        """Register a function to call for each final error of every job.
+
+        An error is final if no retry follows it. Each failed chunk of a batch is such an error. The
+        function takes the `JobError`, and runs as a job of its own that costs no quota.
+
+        Handlers are not called for the errors of handlers, or of the jobs that handlers submit.
+
+        Args:
+            handler: The function.
+            **options: How the handler's job runs.
+
+        Raises:
+            InvalidJob: An option is not valid.
+            DuplicateName: As for `app.job`.
+        """
 
         def register(handler: Handler) -> Handler:
             def call(error: JobError) -> object:

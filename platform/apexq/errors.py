@@ -6,35 +6,39 @@ from difflib import get_close_matches
 
 
 class ApexqError(Exception):
-    """The base of every error that apexq raises."""
+    """The base of apexq's errors. Each error's message says what to do."""
 
 
 class CronError(ApexqError, ValueError):
-    """A cron expression, time zone or other timing that cannot be used."""
+    """A cron expression, a time zone or another timing cannot be used."""
 
 
 class InvalidJob(ApexqError, ValueError):
-    """A job, field, record or option that cannot be accepted."""
+    """A job, one of its fields or records, or an option cannot be accepted."""
 
 
 class InvalidSettings(ApexqError, ValueError):
-    """A setting, or an apexq.toml, that cannot be used."""
+    """A setting or a settings file cannot be used."""
 
 
 class InvalidState(ApexqError):
-    """The job or trigger exists, but the call does not apply to it as it is now."""
+    """The call does not apply to the job, trigger or step as it is now."""
 
 
 class NotFound(ApexqError, LookupError):
-    """No job, trigger or queue has that id or name."""
+    """No job, trigger, queue or throttle has that id or name."""
 
 
 class DuplicateName(ApexqError):
-    """A live trigger, or a registered job, already has that name."""
+    """A live trigger, a job, a throttle or a database already has that name."""
 
 
 class DuplicateJob(ApexqError):
-    """A job with the same name and unique key exists; `job_id` is that twin."""
+    """Another job of the same name holds the unique key.
+
+    Attributes:
+        job_id: The id of that other job.
+    """
 
     def __init__(self, message: str, job_id: str = "") -> None:
         super().__init__(message)
@@ -42,11 +46,16 @@ class DuplicateJob(ApexqError):
 
 
 class LimitExceeded(ApexqError):
-    """A limit other than the daily quota refused the call."""
+    """A limit other than the daily quota refused the call, or Redis is too full."""
 
 
 class QuotaExceeded(ApexqError):
-    """The daily quota has no room; `retry_at` is when it will, or None if it never can."""
+    """The daily quota of the app, or of the job's tenant, has no room.
+
+    Attributes:
+        retry_at: The earliest time at which there may be room. Work that is already waiting may
+            take that room first. It is `None` if the submit could never fit.
+    """
 
     def __init__(self, message: str, retry_at: datetime | None = None) -> None:
         super().__init__(message)
@@ -54,7 +63,14 @@ class QuotaExceeded(ApexqError):
 
 
 class StoreUnavailable(ApexqError):
-    """Redis did not answer. The outcome is unknown: look up `ids`, or submit them again."""
+    """Redis did not answer in time, or its replicas did not confirm a write.
+
+    The call may or may not have taken effect. Look up `ids` to find out, or submit with your own
+    `job_id`, which is safe to repeat.
+
+    Attributes:
+        ids: The ids of the jobs and triggers that may have been made.
+    """
 
     def __init__(self, message: str, ids: Sequence[str] = ()) -> None:
         super().__init__(message)
@@ -70,11 +86,11 @@ class ScriptFailed(ApexqError):
 
 
 class UnsuitableStore(ApexqError):
-    """Redis answered, but apexq cannot use it or keep its promises on it."""
+    """Redis answered, but it refuses this client or cannot keep apexq's guarantees."""
 
 
 class WaitTimeout(ApexqError, TimeoutError):
-    """`jobs.wait` ran out of time. The job itself goes on."""
+    """`app.jobs.wait` ran out of time. The job itself goes on."""
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

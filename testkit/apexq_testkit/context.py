@@ -82,11 +82,26 @@ def make_context(
     limits: tuple[float, int, float] = (0.0, 0, 600.0),
     **fields: Any,
 ) -> Context:
-    """A `ctx` for calling one method directly: `job.execute(make_context(chunk=1), records)`.
+    """Return a `ctx` that needs no Redis, for calling one method of a job yourself.
 
-    For as long as you keep it, no submit, signal or abort in this process reaches Redis, except
-    that of a Harness. Each job that is enqueued or scheduled is appended to `submits`, and the
-    value of each checkpoint to `checkpoints`. `limits` gives the three figures of `ctx.limits`.
+    ```python
+    job.execute(make_context(chunk=1), records)
+    ```
+
+    While the `ctx` exists, no submit, signal or abort in this process reaches Redis, except those
+    of a `Harness`. A job that uses `db.session` needs a `Harness` instead.
+
+    Args:
+        counts: The totals of the earlier steps, for `ctx.counts`.
+        aborted: The value of `ctx.aborted`.
+        results: The value of `ctx.results`.
+        chunk_results: The value of `ctx.chunk_results`.
+        checkpoints: A list to which the value of each checkpoint is appended.
+        submits: A list to which each job that is submitted or scheduled is appended.
+        resume_from: The value of `ctx.resume_from`.
+        stopping: The value of `ctx.stopping`.
+        limits: The three fields of `StepLimits`, for `ctx.limits`.
+        **fields: Other attributes of the `ctx`, such as `attempt`, `chunk` or `scheduled_for`.
     """
     fields = {"job_id": "job_test", "idempotency_key": "job_test:execute:0", **fields}
     given = _Given(

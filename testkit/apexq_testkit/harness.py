@@ -34,13 +34,18 @@ _BEAT = "harness"
 
 
 class EndlessChain(ApexqError):
-    """Jobs kept making more jobs while the clock stood still."""
+    """Jobs kept making more jobs while the clock stood still, for more than `max_steps` steps."""
 
 
 class CeleryTask(NamedTuple):
+    """A task that an adopted Celery app would have sent."""
+
     name: str
+    """The task's name."""
     args: tuple[Any, ...]
+    """Its positional arguments."""
     kwargs: dict[str, Any]
+    """Its keyword arguments."""
 
 
 @contextmanager
@@ -56,15 +61,30 @@ def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
 
 
 class Harness:
-    """Inside `with`, the app uses a private Redis and a clock that only `advance` moves.
+    """Runs an app's jobs inside a test. Use it as `with Harness(app) as harness:`.
 
-    raise_errors: raise a step's exception in the test, once the store has recorded it
-    declared:     turn the app's declared schedules on
-    replay:       run each step's code twice, as after a lost worker
-    limits:       replace some of the app's limits
-    max_steps:    how many steps, successful chunks aside, may run at one instant
+    Inside that block, the app uses a private Redis, and a clock that only `harness.advance` moves.
+    Timeouts and the limits on CPU and memory still apply in real time.
 
-    An adopted Celery app sends nothing: `celery_tasks` lists what it would have.
+    In an async test, call its methods through `asyncio.to_thread`, or through `sync_to_async` with
+    Django.
+
+    Args:
+        app: The app.
+        now: The time at which the clock starts. The default is the present.
+        raise_errors: True raises a step's exception in the test, once it has been recorded. Pass
+            False to test retries or error handlers.
+        declared: True turns on the schedules in the app's decorators and settings.
+        replay: True runs each step twice, as if its worker had died just before the commit. See
+            `NotRepeatable`.
+        limits: Limits to use in place of the app's own, such as `{"active_batches": 1}`.
+        max_steps: How many steps may run while the clock stands still. Chunks that succeed do not
+            count.
+
+    Attributes:
+        app: The app.
+        raise_errors: The argument of that name, which you can change during the test.
+        celery_tasks: What an adopted Celery app would have sent. It sends nothing during the test.
     """
 
     def __init__(
@@ -111,7 +131,11 @@ class Harness:
         self._cleanup.close()
 
     def drain(self) -> None:
-        """Run whatever is ready, to the end of its chains. Delays and backoffs do not pass."""
+        """Run every step that is ready, and all that those make ready. The clock does not move.
+
+        Raises:
+            EndlessChain: More than `max_steps` steps ran.
+        """
         steps = 0
         while step := self._run_next_step():
             is_progress = step.claim.chunk and step.outcome["outcome"] == "success"
@@ -124,7 +148,14 @@ class Harness:
                 )
 
     def advance(self, by: Duration) -> None:
-        """Move the clock, stopping at each fire and delay on the way to run what is then ready."""
+        """Move the clock, and run each delayed job, retry and schedule at its time.
+
+        Args:
+            by: How far to move it.
+
+        Raises:
+            EndlessChain: More than `max_steps` steps ran at one instant.
+        """
         target = self._now + duration_ms(by, "The time to advance by")
         self.drain()
         while self._now < target:
@@ -133,7 +164,10 @@ class Harness:
             self.drain()
 
     def stop_test(self) -> None:
-        """Apex's Test.stopTest: run the triggers and delayed jobs that exist now, once each."""
+        """Run each waiting trigger and each delayed job once, and then drain.
+
+        The clock does not move. This is what `Test.stopTest` does in Apex.
+        """
         self._sweep()
         self._check_in()
         for trigger in list(self._store.triggers.live()):
@@ -149,7 +183,14 @@ class Harness:
         self.drain()
 
     def enqueued(self, job: type[J] | Future[..., Any]) -> list[J]:
-        """The jobs of this class, or calls of this future, submitted so far, oldest first."""
+        """Return the jobs of one kind that have been submitted so far, oldest first.
+
+        Args:
+            job: A job class, or a `Future`.
+
+        Raises:
+            InvalidJob: The job is not registered with the app.
+        """
         self._sweep()
         model = job.model if isinstance(job, Future) else job
         registry = self.app.registry

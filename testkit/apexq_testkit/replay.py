@@ -16,7 +16,11 @@ from apexq_workers.steps.step import Step
 
 
 class NotRepeatable(ApexqError):
-    """A step's second run did not submit what its first had, so a crash would lose that."""
+    """With `replay=True`, a step's second run did not submit what its first run had.
+
+    After a real crash, only the second run's submits would count. It is also raised if a batch's
+    `start` yields a `Checkpoint`, but never reads `ctx.resume_from`.
+    """
 
 
 class Replayed(Interruption):

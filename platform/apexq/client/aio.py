@@ -92,6 +92,25 @@ class AsyncTenants:
 
 
 class AsyncApp:
+    """The app's calls as coroutines, which do not block the event loop.
+
+    It has each call of `app` that talks to Redis, with the same arguments, results and errors. It
+    also has `jobs`, `triggers`, `tenants` and `flex_queue`.
+
+    ```python
+    job_id = await app.aio.enqueue(job)
+    record = await app.aio.jobs.wait(job_id)
+
+    async with app.aio.transaction():
+        ...
+
+    async for record in app.aio.jobs.list(ok=False):
+        ...
+    ```
+
+    Use `async for` with `jobs.list`, `triggers.list` and `tenants.list`, and `await` with the rest.
+    """
+
     def __init__(self, app: Controls) -> None:
         self._app = app
         self.enqueue = _threaded(app.enqueue)

@@ -22,34 +22,114 @@ from apexq.times import Duration, duration_ms, instant_ms, optional_ms
 
 
 class Placement(TypedDict, total=False):
-    """Where a job waits, for how long, and whom it goes before; and how to find it again."""
+    """Options that say where a job waits, for how long, and how to find it again."""
 
     priority: int | None
+    """From -100 to 100. Within a queue, the highest priority starts first.
+
+    The default is the priority in the job's decorator, or else that of its parent, or else 0.
+    """
     tenant: str | int | UUID | None
+    """Whose job this is, such as a customer's id. Tenants take turns at the workers.
+
+    The default is the value of the job's `tenant_field`, or else the tenant of its parent.
+    """
     queue: str | None
+    """A queue to use in place of the job's own.
+
+    If no job names this queue, list it in the setting `queues`. Otherwise workers do not read it by
+    default.
+    """
     expires: Duration | datetime | None
+    """Abort the job if it has not started by then, or is still being retried.
+
+    It replaces the `expires` in the job's decorator. For a submit, give a datetime, or a duration
+    that counts from the call plus any delay. For a trigger, give a duration, which counts from when
+    each job could first run.
+    """
     tags: Sequence[str] | None
+    """Up to 10 labels by which to find the job, as in `app.jobs.list(tag="import:march")`.
+
+    The job's children inherit them.
+    """
 
 
 class CommonOptions(Placement, total=False):
-    """Those that many jobs can share."""
+    """Options that many jobs can share."""
 
     delay: Duration | None
+    """How long to wait before the job may start."""
     at: datetime | None
+    """When the job may start. Give this or `delay`, but not both."""
     max_depth: int | None
+    """The most generations of jobs that this submit may lead to. The first job has depth 1.
+
+    In a job at that depth, a submit raises `LimitExceeded`. By default there is no limit.
+    """
     on_quota: Literal["raise", "hold"]
+    """What to do if the daily quota has no room.
+
+    `"raise"`, the default, raises `QuotaExceeded`. `"hold"` accepts the job, which waits as
+    Holding.
+    """
 
 
 class ChainOptions(CommonOptions, total=False):
     on_failure: Literal["stop", "continue"]
+    """What `app.chain` does after a job that is not ok.
+
+    `"stop"`, the default, aborts the later stages. Retrying the failed job restores them, except
+    any that you aborted yourself.
+
+    `"continue"` runs the later stages anyway. Retrying the failed job does not run them again.
+    """
 
 
 class EnqueueOptions(CommonOptions, total=False):
     job_id: str | None
+    """An id of your choice, which makes the submit safe to repeat.
+
+    A second submit with this id does nothing, for as long as the job's record is kept.
+
+    The id has 1 to 128 ASCII letters, digits or `_ . : @ = + -`. It starts with a letter or a
+    digit, but not with `trg_`.
+    """
     unique_key: str | None
+    """Text of up to 255 characters, which only one job of this name may hold at a time."""
     unique_until: Literal["started", "ended"]
+    """How long the job holds its `unique_key`. The default is until it has `"started"`.
+
+    With `"ended"`, the job may still submit its own next round under the same key. It does so from
+    `execute`, or from a batch's `finish`. No checkpoint may follow that call.
+    """
     on_duplicate: Literal["raise", "ignore", "replace"]
+    """What to do if another job holds the `unique_key`.
+
+    - `"raise"`, the default, raises `DuplicateJob`.
+    - `"ignore"` submits nothing, and returns the other job's id.
+    - `"replace"` gives the waiting job the new fields, `delay` and `expires`, and returns its id.
+      That job keeps its other options.
+
+    These rules apply to `"replace"`:
+
+    - It cannot be combined with `job_id`, or with `unique_until="ended"`.
+    - One tenant's job never stands in for another's.
+    - If an older job that had started is retried, it gets the newer fields too, unless it has made
+      a checkpoint.
+    - A submit from a step, a transaction or an outbox never replaces the fields of a newer submit.
+
+    In a step or a transaction, the call returns the id of the job that holds the key at that
+    moment, or else a new id.
+
+    Through an outbox, or during an upgrade or a repair, the call always returns a new id. A job
+    gets that id only if the key is free when the submit arrives. If an outbox sends such a submit
+    twice, the job may run once more.
+    """
     max_delay: Duration | None
+    """The longest that `on_duplicate="replace"` may postpone a job, from its first submit.
+
+    It must be at least as long as `delay`.
+    """
 
 
 @dataclass(slots=True)

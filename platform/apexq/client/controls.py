@@ -40,7 +40,39 @@ class Controls(Producer):
         finish_within: Duration | None = None,
         **placement: Unpack[Placement],
     ) -> str:
-        """Make a trigger that runs the job, and return its id."""
+        """Make a trigger that submits a job at certain times.
+
+        A trigger that a step makes does not inherit the step's priority or tenant.
+
+        Args:
+            name: The trigger's name, of up to 255 characters. No two live triggers share a name. A
+                name that is used again keeps its past runs, unless it is now for another job.
+            when: A cron expression in Salesforce's dialect, a `Cron`, a `FixedRate` or a
+                `FixedDelay`. A datetime fires once, and counts as now if it is up to 60 seconds in
+                the past.
+            job: The job to submit at each fire time. It may be of any kind.
+            zone: The time zone. The default is the setting `timezone` as it is now, which the
+                trigger then keeps.
+            start_at: See the option `start_at`.
+            end_at: See the option `end_at`.
+            overlap: See the option `overlap`.
+            misfire: See the option `misfire`.
+            replace: True updates a live trigger of that name. It keeps its pause, its open run and
+                its history. It also keeps its next fire time, if the timing is the same.
+            finish_within: See the option `finish_within`.
+            **placement: Options for each job that the trigger submits.
+
+        Returns:
+            The trigger's id.
+
+        Raises:
+            CronError: The timing or the zone is not valid, or the trigger would never fire.
+            DuplicateName: A live trigger has this name, and `replace` is false or that trigger is
+                declared.
+            LimitExceeded: The app already has `limits.scheduled_jobs` triggers, or Redis is too
+                full.
+            InvalidJob: The job or an option is not valid.
+        """
         timing = timing_for(when, zone, self.settings.timezone, self.celerys_zone(self.settings))
         calls.require_known(placement, Placement.__annotations__)
         payload = calls.payload(self.registry, job).placed(placement)
@@ -74,7 +106,22 @@ class Controls(Producer):
         finish_within: Duration | None = None,
         **placement: Unpack[Placement],
     ) -> str:
-        """Make a trigger that runs the batch once, `minutes` from now, and return its id."""
+        """Make a trigger that runs a batch once, some minutes from now.
+
+        It raises the same errors as `app.schedule`. If the batch needs no trigger with a name, give
+        `app.execute_batch` a `delay` instead.
+
+        Args:
+            job: The batch.
+            name: The trigger's name.
+            minutes: How long from now the trigger fires.
+            scope: The number of records in a chunk. The default is the job's own.
+            finish_within: See the option `finish_within`.
+            **placement: Options for the batch.
+
+        Returns:
+            The trigger's id.
+        """
         if type(minutes) not in (int, float) or not 0 <= minutes <= 10**7:
             raise InvalidJob(f"minutes is {minutes!r}; expected a number, zero or more.")
         calls.require_known(placement, Placement.__annotations__)
@@ -96,10 +143,22 @@ class Controls(Producer):
         )
 
     def abort(self, job_or_trigger: str, *, stop: bool = False) -> None:
-        """Abort a job by its id, or a trigger by its id or name. What has ended stays as it is.
+        """Abort a job, or delete a trigger.
 
-        A running step normally goes on to its end, without effect. With `stop`, it is interrupted
-        within a few seconds, as by a timeout.
+        No more steps of the job start. A step that is running goes on to its end, but its submits
+        and counts are dropped. Children that already exist go on. A job that has ended stays as it
+        is.
+
+        Deleting a trigger aborts its runs that are still waiting to begin. An open run goes on.
+
+        Args:
+            job_or_trigger: A job's id, or a trigger's id or name.
+            stop: True also interrupts the job's running steps with `StepTimeout`, within a few
+                seconds.
+
+        Raises:
+            NotFound: Nothing has that id or name.
+            InvalidState: The trigger is declared. Pause it, or remove its declaration.
         """
         call = AbortCall(op="abort", id=names.label(job_or_trigger, "The id to abort"))
         if not self._own_scope():  # what a job aborts is part of its work
@@ -118,33 +177,78 @@ class Controls(Producer):
     def pause(
         self, queue: str | None = None, *, job: str | None = None, tenant: Tenant = _NOT_GIVEN
     ) -> None:
-        """Let no step start: of one queue, job or tenant, or at all. Submits are still accepted."""
+        """Keep steps from starting: those of one queue, job or tenant, or else all of them.
+
+        Submits are still accepted, and running steps go on. To pause a trigger, use
+        `app.triggers.pause`.
+
+        Args:
+            queue: The name of a queue.
+            job: The name of a job.
+            tenant: A tenant. `None` is refused, so that a missing value cannot pause everything.
+
+        Raises:
+            NotFound: There is no such queue or job.
+            InvalidJob: More than one argument was given, or one is not valid.
+        """
         self._set_paused(True, queue, job, tenant)
 
     def resume(
         self, queue: str | None = None, *, job: str | None = None, tenant: Tenant = _NOT_GIVEN
     ) -> None:
-        """Lift the pause that was made with the same arguments, and no other."""
+        """Lift the pause that `app.pause` made with the same arguments.
+
+        Other pauses stay, even if they hold the same steps. It raises the same errors as
+        `app.pause`.
+
+        Args:
+            queue: The name of a queue.
+            job: The name of a job.
+            tenant: A tenant.
+
+        Raises:
+            InvalidState: You named a queue while everything is paused.
+        """
         self._set_paused(False, queue, job, tenant)
 
     def usage(self) -> Usage:
+        """Return how much is used of the daily quota, and of the limits on triggers and batches."""
         return self.store.overview.usage()
 
     def health(self) -> Health:
-        """The backlog of each queue, and the beats and workers that are alive."""
+        """Return the backlog of each queue, what is paused, and the live beats and workers."""
         return self.store.overview.health(self.registry.queues)
 
     def audit(
         self, count: int = 100, *, kind: AuditKind | None = None, target: str | None = None
     ) -> list[AuditEntry]:
-        """Operators' latest changes, newest first; perhaps only to one kind of thing, or one."""
+        """Return the latest changes that operators have made, newest first.
+
+        The trail has each pause, resume, abort, retry, reschedule, deletion, backfill, extra run,
+        purge, restore, move and change of a plan. It has a `replace=True` only if that changed
+        something. It leaves out what a job aborts or replaces.
+
+        It keeps the last 1,000 changes to single jobs, and the last 1,000 others. Use `acting_as`
+        to say who makes a change.
+
+        Args:
+            count: The most entries to return.
+            kind: Only changes to this kind of thing.
+            target: Only changes to the thing with this id or name.
+
+        Raises:
+            InvalidJob: `kind` or `count` is not valid.
+        """
         if kind is not None:
             names.one_of(kind, "kind", get_args(AuditKind))
         count = min(names.whole_number(count, "count", 1), 2 * MOST_ENTRIES)
         return self.store.audit.latest(count, kind, target)
 
     def now(self) -> datetime:
-        """The time on the one clock that all of the app's processes share."""
+        """Return the time on Redis's clock, in UTC.
+
+        All of the app's processes share this clock. In a `Harness`, it is the test's clock.
+        """
         return to_datetime(self.store.overview.now())
 
     # The rest is for apexq's own packages.

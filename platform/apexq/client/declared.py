@@ -36,20 +36,32 @@ OFF = "-"
 
 class ScheduledOptions(BatchOptions, total=False):
     cron: str
+    """A cron expression, such as `"0 0 2 * * ?"`. The value `"-"` turns the schedule off."""
     fixed_rate: Duration
+    """Fire at this interval, as a `FixedRate` does."""
     fixed_delay: Duration
+    """Fire this long after each run has ended, as a `FixedDelay` does."""
     initial_delay: Duration
+    """The wait before the first fire of a `fixed_rate` or a `fixed_delay`. The default is none."""
     every_minutes: int
+    """Fire every so many minutes, counted from the Unix epoch. So 15 fires at :00, :15 and so
+    on.
+    """
     hourly: bool
+    """True fires at the start of each hour."""
     hour_of_day: int
+    """Fire each day at the start of this hour, from 0 to 23."""
     dialect: Dialect
+    """How to read `cron`. The default is `"salesforce"`. Use `"unix"` for five fields."""
     zone: str
+    """The time zone, such as `"Europe/Paris"`. The default is the setting `timezone`."""
     overlap: Overlap
     misfire: Misfire
     finish_within: Duration
     tenant: str | int
     tags: Sequence[str]
     enabled: bool
+    """False turns the schedule off."""
 
 
 def split_options(options: ScheduledOptions) -> tuple[dict[str, Any], BatchOptions]:

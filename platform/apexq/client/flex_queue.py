@@ -6,23 +6,63 @@ from apexq.store import Store
 
 
 class FlexQueue:
-    """The batches that wait for a slot."""
+    """The calls of `app.flex_queue`, which holds the batches that wait for a slot."""
 
     def __init__(self, store: Callable[[], Store], lookup: Lookup) -> None:
         self._store, self._lookup = store, lookup
 
     def move_to_front(self, job_id: str) -> None:
+        """Move a batch to the front of the flex queue.
+
+        Args:
+            job_id: The batch's id.
+
+        Raises:
+            NotFound: The job is not in the flex queue.
+        """
         self._store().jobs.move(self._lookup.job(job_id), "front")
 
     def move_to_end(self, job_id: str) -> None:
+        """Move a batch to the end of the flex queue.
+
+        Args:
+            job_id: The batch's id.
+
+        Raises:
+            NotFound: The job is not in the flex queue.
+        """
         self._store().jobs.move(self._lookup.job(job_id), "end")
 
     def move_before(self, job_id: str, other_id: str) -> None:
+        """Move a batch to just before another.
+
+        Args:
+            job_id: The id of the batch to move.
+            other_id: The id of the other batch.
+
+        Raises:
+            NotFound: One of them is not in the flex queue.
+        """
         self._store().jobs.move(self._lookup.job(job_id), "before", self._lookup.job(other_id))
 
     def move_after(self, job_id: str, other_id: str) -> None:
+        """Move a batch to just after another.
+
+        Args:
+            job_id: The id of the batch to move.
+            other_id: The id of the other batch.
+
+        Raises:
+            NotFound: One of them is not in the flex queue.
+        """
         self._store().jobs.move(self._lookup.job(job_id), "after", self._lookup.job(other_id))
 
     def list(self) -> list[JobRecord]:
-        """In the order in which they wait. One whose tenant holds no slot may go first."""
+        """Return the batches that wait for a slot, in their order.
+
+        A free slot goes to the first batch whose tenant holds no slot, or else to the first batch.
+
+        A batch that cannot run gives its slot to one that can, and later waits at the front. The
+        cause may be a pause, a backoff, a throttle, the quota or the lack of a worker.
+        """
         return list(self._store().jobs.flex_queue())

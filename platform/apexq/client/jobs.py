@@ -14,51 +14,164 @@ from apexq.times import SECOND, Duration, duration_ms, instant_ms, timeout_ms
 
 
 class Jobs:
+    """The calls of `app.jobs`."""
+
     def __init__(self, store: Callable[[], Store], lookup: Lookup) -> None:
         self._store, self._lookup = store, lookup
 
     def get(self, job_id: str) -> JobRecord:
+        """Return a job's record as it is now.
+
+        Args:
+            job_id: The job's id.
+
+        Raises:
+            NotFound: There is no such job, or its record is no longer kept. It is also raised for a
+                job that the current step or transaction has submitted, which does not exist yet.
+        """
         return self._store().jobs.get(self._lookup.job(job_id))
 
     def wait(self, job_id: str, timeout: Duration | float | None = None) -> JobRecord:
-        """Block until the job has ended, and return its record, whether it is ok or not."""
+        """Wait until a job has ended, and return its record.
+
+        It does not raise if the job has failed, so check the record's `ok`.
+
+        Args:
+            job_id: The job's id.
+            timeout: The longest time to wait. By default it waits for ever.
+
+        Raises:
+            WaitTimeout: The time ran out.
+            NotFound: As for `app.jobs.get`.
+        """
         waiting = Waiting(self._store, self._lookup.job(job_id), timeout)
         while not (job := waiting.look()):
             time.sleep(waiting.next_pause())
         return job
 
     def errors(self, job_id: str) -> list[JobError]:
-        """The job's final errors, oldest first. A retry removes those whose step it runs again."""
+        """Return a job's final errors, oldest first.
+
+        An error is final if no retry followed it. A batch has one for each failed chunk.
+        `app.jobs.retry` removes the errors of the steps that it runs again.
+
+        Args:
+            job_id: The job's id.
+
+        Raises:
+            NotFound: As for `app.jobs.get`.
+        """
         return list(self._store().jobs.errors(self._lookup.job(job_id)))
 
     def retry(self, job_id: str) -> None:
-        """Run a job that was not ok again; of a batch, only what is left, and then `finish`."""
+        """Run a job again that has ended and is not ok.
+
+        The job keeps its id and any checkpoint, and gets a new `ctx.idempotency_key`. A job that
+        had aborted itself is completed without running again.
+
+        A batch runs only the chunks that failed or never ran, and then `finish`. That starts from
+        the counts and fields that the chunks left. Any jobs that an earlier `finish` submitted
+        remain.
+
+        Args:
+            job_id: The job's id.
+
+        Raises:
+            NotFound: As for `app.jobs.get`.
+            InvalidState: The job cannot be retried now, and the record's `why_no_retry` has the
+                reason. For example, Redis deletes an aborted batch's records when it is over 70%
+                full. It is also raised for a job that is ok or has not ended.
+            LimitExceeded: A finalizer or an error handler made the call, and the job has failed
+                more than five times in a row.
+        """
         self._store().jobs.retry(
             self._lookup.job(job_id), names.new_id("retry"), failures_to_pass_on()
         )
 
     def run_now(self, job_id: str) -> bool:
-        """End a job's delay, or its wait before a retry. False if it has neither."""
+        """End a job's delay, or its wait before a retry.
+
+        Args:
+            job_id: The job's id.
+
+        Returns:
+            False if the job was waiting for neither.
+
+        Raises:
+            NotFound: As for `app.jobs.get`.
+            InvalidState: The job has ended.
+        """
         return self._store().jobs.end_delay(self._lookup.job(job_id), names.new_id("now"))
 
     def logs(self, job_id: str) -> list[str]:
-        """The last 200 lines of its `ctx.log`, oldest first."""
+        """Return the lines that a job has kept of its `ctx.log`, oldest first.
+
+        Args:
+            job_id: The job's id.
+
+        Raises:
+            NotFound: As for `app.jobs.get`.
+        """
         return self._store().jobs.log(self._lookup.job(job_id))[1]
 
     def count(self, **filters: Unpack[Filters]) -> int:
-        """How many jobs `list` would give."""
+        """Return how many jobs match all the filters.
+
+        Args:
+            **filters: Which jobs to count. With none, it counts every job that has a record.
+
+        Raises:
+            InvalidJob: A filter is unknown or not valid.
+        """
         return Search.of(self._store(), filters).count()
 
     def retry_all(self, **filters: Unpack[Filters]) -> int:
-        """Retry each job that matches and can be retried, oldest first. Returns how many."""
+        """Retry each job that matches all the filters and can be retried, oldest first.
+
+        It acts at once, even in a step.
+
+        Args:
+            **filters: Which jobs to retry. Give at least one.
+
+        Returns:
+            How many jobs were retried.
+
+        Raises:
+            InvalidJob: There is no filter, or one is not valid.
+            LimitExceeded: As for `app.jobs.retry`.
+        """
         return Search.of(self._store(), filters).for_action("retry").act_and_tally("retry").done
 
     def abort_all(self, **filters: Unpack[Filters]) -> int:
-        """Abort each job that matches and has not ended. Returns how many."""
+        """Abort each job that matches all the filters and has not ended.
+
+        It acts at once, even in a step. It spares finalizers and error handlers, unless the filter
+        `name` names one.
+
+        Args:
+            **filters: Which jobs to abort. Give at least one.
+
+        Returns:
+            How many jobs were aborted.
+
+        Raises:
+            InvalidJob: There is no filter, or one is not valid.
+        """
         return Search.of(self._store(), filters).for_action("abort").act_and_tally("abort").done
 
     def purge(self, before: datetime | None = None, *, older_than: Duration | None = None) -> int:
-        """Delete the records of jobs that ended before a time. Returns how many."""
+        """Delete the records of the jobs that ended before some time, whether ok or not.
+
+        Args:
+            before: That time.
+            older_than: That time, as a duration before now.
+
+        Returns:
+            How many records were deleted.
+
+        Raises:
+            InvalidJob: Both arguments were given, or neither.
+        """
         store = self._store()
         if before is not None and older_than is None:
             cutoff = instant_ms(before, "before")
@@ -80,10 +193,23 @@ class Jobs:
         before: str | None = None,
         **more: Unpack[MoreFilters],
     ) -> Iterator[JobRecord]:
-        """Jobs, newest first, read as you go.
+        """Iterate over the jobs that match all the filters, newest first.
 
-        `since` and `until` bound their time of creation. `ok` picks among ended jobs. `before` is
-        the id of a job to continue after.
+        The records are read from Redis as you go.
+
+        Args:
+            status: See the option `status`.
+            name: See the option `name`.
+            trigger_id: See the option `trigger_id`.
+            parent_id: See the option `parent_id`.
+            since: See the option `since`.
+            until: See the option `until`.
+            ok: See the option `ok`.
+            before: The id of the last job that you have seen. The list goes on after that job.
+            **more: More filters.
+
+        Raises:
+            InvalidJob: A filter is unknown or not valid.
         """
         texts = {"name": name, "trigger_id": trigger_id, "parent_id": parent_id}
         given = cast(Filters, {**more, **{key: text or None for key, text in texts.items()}})

@@ -47,13 +47,42 @@ class Producer:
         self._transaction = ContextVar[Transaction | None](f"apexq.{name}", default=None)
 
     def enqueue(self, job: Job | JobRef, **options: Unpack[EnqueueOptions]) -> str:
-        """Submit a job, to run now or after `delay` or `at`. Returns its id."""
+        """Submit a job.
+
+        Args:
+            job: The job. For a function, pass what `Future.job` returns.
+            **options: When and where the job runs, and what counts as a duplicate.
+
+        Returns:
+            The job's id.
+
+        Raises:
+            InvalidJob: The job is not registered, a field cannot be stored, or an option is not
+                valid.
+            DuplicateJob: Another job holds the `unique_key`.
+            QuotaExceeded: The daily quota has no room for the job.
+            LimitExceeded: Another limit refuses the job, or Redis is too full.
+            InvalidState: The same step or transaction has aborted this `job_id`. It is also raised
+                in a thread or task that has outlived a step that did not succeed.
+        """
         return self._submit(self.prepare(job, options))
 
     def enqueue_many(
         self, jobs: Iterable[Job | JobRef], **options: Unpack[CommonOptions]
     ) -> list[str]:
-        """Submit all of the jobs, or none."""
+        """Submit several jobs, either all of them or none.
+
+        It raises the same errors as `app.enqueue`. `limits.transaction_calls` bounds the number of
+        jobs.
+
+        Args:
+            jobs: The jobs.
+            **options: Options for every job. To give each job its own options, such as a `job_id`
+                or a `unique_key`, call `app.enqueue` in an `app.transaction`.
+
+        Returns:
+            The ids, in the order of the jobs.
+        """
         calls.require_known(options, CommonOptions.__annotations__)
         with self.transaction():
             return [self._submit(self.prepare(job, options)) for job in jobs]
@@ -65,7 +94,23 @@ class Producer:
         concurrency: int | None = None,
         **options: Unpack[EnqueueOptions],
     ) -> str:
-        """Submit a batch. `scope` and `concurrency` default to the job's own: 200 and 1."""
+        """Submit a batch, perhaps with another chunk size or concurrency.
+
+        It raises the same errors as `app.enqueue`.
+
+        Args:
+            job: The batch.
+            scope: The number of records in a chunk. The default is the job's own.
+            concurrency: How many chunks may run at once, up to 1,000. The default is the job's own.
+            **options: The same options as for `app.enqueue`.
+
+        Returns:
+            The job's id.
+
+        Raises:
+            InvalidJob: The job is not a `Batchable`, or it is stateful and `concurrency` is over 1.
+            LimitExceeded: The flex queue has `limits.holding_batches` batches of this tenant.
+        """
         batch = calls.batch_payload(self.registry, job, scope, concurrency)
         return self._submit(self._call_for(job, self._within_limit(batch), options))
 
@@ -74,9 +119,24 @@ class Producer:
     @overload
     def chain(self, *stages: Stage, **options: Unpack[ChainOptions]) -> list[Any]: ...
     def chain(self, *stages: Stage, **options: Any) -> list[Any]:
-        """Submit stages to run in turn, each once the one before it is ok.
+        """Submit jobs to run one stage after another.
 
-        A stage is a job, or a list of jobs that run side by side. The ids come in the same shape.
+        ```python
+        app.chain(Download(), [Resize(), Scan()], Publish())
+        ```
+
+        A stage starts when every job of the stage before it has ended ok. Its jobs find the results
+        of that stage in `ctx.results`. Waiting for a stage costs no quota.
+
+        The whole chain is submitted or none of it. It raises the same errors as `app.enqueue`.
+
+        Args:
+            *stages: Each is a job, a `WaitFor`, or a list of those to run in parallel. An empty
+                list is skipped, and the stage after it gets no results.
+            **options: What a failure does, and options for every job.
+
+        Returns:
+            The ids, in the shape of the stages: one id for a job, and a list of ids for a list.
         """
         calls.require_known(options, ChainOptions.__annotations__)
         on_failure = options.pop("on_failure", "stop")
@@ -94,7 +154,24 @@ class Producer:
         ]
 
     def signal(self, name: str, value: object = None) -> bool:
-        """Release every WaitFor of that name, now or later. False if an earlier value stands."""
+        """Send a signal, which releases every `WaitFor` of that name.
+
+        The signal is kept for `retention.signals`, so it also releases those that begin to wait
+        later. If a name is signalled twice, the first value stands.
+
+        In a step or a transaction, the signal takes effect at the end. Another signal may have won
+        by then, whatever this call returned.
+
+        Args:
+            name: The signal's name, of up to 255 characters.
+            value: The result of each `WaitFor`. It is plain JSON of up to 64 KiB.
+
+        Returns:
+            True if this is the first signal of that name.
+
+        Raises:
+            InvalidJob: The name or the value is not valid.
+        """
         call = SignalCall(
             op="signal", id=names.new_id("sig"), name=signal_name(name), args=signal_json(value)
         )
@@ -102,7 +179,29 @@ class Producer:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """The submits, aborts and signals inside take effect together at the end, or never."""
+        """Make the calls in a `with` block take effect together at its end, or not at all.
+
+        ```python
+        with app.transaction():
+            app.abort(old_id)
+            app.enqueue(job)
+        ```
+
+        It covers the calls that submit, schedule, abort or signal. Other calls, such as
+        `app.jobs.retry`, act at once. It covers only Redis, and not your database.
+
+        Every step is already such a transaction. You can nest transactions, in a step too. If an
+        inner block raises, only its own calls are dropped.
+
+        Each call is checked as you make it, so a refusal raises at that call. The end of the block
+        can also raise, if Redis has changed in the meantime.
+
+        A new job or trigger exists only once the outermost transaction has ended. Until then you
+        can abort it, but calls such as `app.jobs.get` raise `NotFound`.
+
+        Raises:
+            LimitExceeded: The block makes more calls than `limits.transaction_calls` allows.
+        """
         transaction = self.begin()
         with self.collecting(transaction):
             yield

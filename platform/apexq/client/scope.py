@@ -77,7 +77,13 @@ def failures_in_a_row() -> int:
 
 
 def current() -> Context:
-    """The `ctx` of the step that is running."""
+    """Return the `Context` of the step that is running.
+
+    It also works in the threads and asyncio tasks that belong to the step.
+
+    Raises:
+        InvalidState: The caller belongs to no running step.
+    """
     if not (scope := open_scope()):
         raise InvalidState(
             "apexq.current() was called outside a step; expected a job to be running."

@@ -32,20 +32,32 @@ _TEXTS = {
 
 class MoreFilters(TypedDict, total=False):
     tag: str | None
+    """Jobs that have this tag."""
     tenant: str | int | UUID | None
+    """Jobs of this tenant."""
     queue: str | None
+    """Jobs in this queue. This filter alone has no index, so it is slow among many jobs."""
     error_type: str | None
-    trigger: str | None  # a name, which also has the jobs of triggers that this one replaced
+    """Jobs whose record has this `error_type`, such as `"TimeoutError"`."""
+    trigger: str | None
+    """Jobs of the trigger with this name, and of any trigger that it replaced."""
 
 
 class Filters(MoreFilters, total=False):
     status: str | Iterable[str] | None
+    """Jobs with this `JobStatus`, or with any of several. Text such as `"failed"` works too."""
     name: str | None
+    """Jobs with this name."""
     trigger_id: str | None
+    """Jobs that the trigger with this id fired, and the jobs that those led to."""
     parent_id: str | None
+    """The children of the job with this id."""
     since: datetime | None
+    """Jobs that were created at this time or later."""
     until: datetime | None
+    """Jobs that were created up to this time."""
     ok: bool | None
+    """True picks the jobs that ended ok. False picks those that ended in any other way."""
 
 
 @dataclass(frozen=True)

@@ -19,19 +19,44 @@ MOST_WEIGHT = 1000
 
 
 class Plan(TypedDict, total=False):
-    """None puts a part back to its default."""
+    """The parts of a tenant's plan. `None` puts a part back to its default."""
 
     weight: int | None
+    """How many steps the tenant starts in each of its turns, from 1 to 1,000. The default is 1.
+
+    An idle tenant saves up no turns.
+    """
     daily_executions: int | Literal["unlimited"] | None
+    """How many steps the tenant may start in 24 hours, or `"unlimited"`.
+
+    The default is `limits.tenant_daily_executions`. The app's own quota applies too. The tenant's
+    quota also holds back the runs of its schedules. A batch that could never fit in it fails.
+    """
     throttles: Mapping[str, Override | None] | None
+    """The tenant's own limits, for throttles that have `per_tenant=True`.
+
+    Write them as `{"crm-api": {"rate": "100/s", "concurrency": 5}}`. Only the limits that you name
+    change. `"unlimited"` lifts one, and `None` restores the throttle's own.
+    """
 
 
 class Tenants:
+    """The calls of `app.tenants`."""
+
     def __init__(self, store: Callable[[], Store], registry: Registry) -> None:
         self._store, self._registry = store, registry
 
     def set(self, tenant: Tenant, **plan: Unpack[Plan]) -> None:
-        """Change the parts of a tenant's plan that are named. That applies to waiting work too."""
+        """Change parts of a tenant's plan. The change applies to jobs that are waiting too.
+
+        Args:
+            tenant: The tenant.
+            **plan: The parts to change. `None` puts a part back to its default.
+
+        Raises:
+            InvalidJob: A part is not valid, or names a throttle that all tenants share.
+            NotFound: No throttle has that name.
+        """
         _require_keys(plan, "A plan", tuple(Plan.__annotations__))
         changes: dict[str, object] = dict.fromkeys(plan, False)
         if (weight := plan.get("weight")) is not None:
@@ -45,15 +70,27 @@ class Tenants:
         self._store().tenants.change(name, changes, entry("plan", "tenant", name, detail), known)
 
     def get(self, tenant: Tenant) -> TenantRecord:
-        """A tenant without a plan has the defaults."""
+        """Return a tenant's plan and its use. A tenant without a plan has the defaults.
+
+        Args:
+            tenant: The tenant.
+        """
         return self._store().tenants.get(names.tenant(tenant))
 
     def reset(self, tenant: Tenant) -> None:
-        """Put the whole plan back to the defaults. A pause stays."""
+        """Put a tenant's whole plan back to the defaults. A pause stays.
+
+        Args:
+            tenant: The tenant.
+        """
         self.set(tenant, weight=None, daily_executions=None, throttles=None)
 
     def list(self, after: str = "") -> Iterator[TenantRecord]:
-        """The tenants that have a plan or are paused, by name, read as you go."""
+        """Iterate over the tenants that have a plan or are paused, in the order of their names.
+
+        Args:
+            after: Begin after the tenant with this name.
+        """
         return self._store().tenants.with_plans(after)
 
 

@@ -28,34 +28,97 @@ from apexq.times import Duration, find_zone, optional_ms, to_datetime
 
 
 class Changes(TypedDict, total=False):
+    """Options of a trigger that can be changed later."""
+
     start_at: datetime | None
+    """The earliest time at which the trigger may fire. It is inclusive."""
     end_at: datetime | None
+    """The latest time at which the trigger may fire. It is inclusive."""
     overlap: Overlap
+    """What to do if a fire time comes while the trigger's last run is still open.
+
+    - `"wait"`, the default, fires once when that run ends. A `FixedDelay` allows only this.
+    - `"skip"` skips the fire time.
+    - `"allow"` starts another run beside the first.
+    """
     misfire: Misfire
+    """What to do about the fire times that passed while no beat was running.
+
+    - `"once"`, the default, fires once for the latest of them.
+    - `"skip"` skips them, unless the latest is at most a minute old.
+    - `"all"` fires for each of the latest 100, oldest first.
+    """
     finish_within: Duration | None
+    """Tell the error handlers if a fire time has no ok run this long afterwards.
+
+    They get a `JobError` of the type `"ScheduleOverdue"`, whose `scheduled_for` is the fire time.
+    Its `job_id` is a job of the run, or the trigger's id if there was no run. A slow run is not
+    stopped.
+
+    A deadline that passes during an outage is reported afterwards. Times that were missed in a row
+    may share one report. A change to this option applies from the next fire time, and `None`
+    removes the deadline.
+    """
 
 
 class Triggers:
-    """Each method takes a trigger's id or its name."""
+    """The calls of `app.triggers`."""
 
     def __init__(self, store: Callable[[], Store], lookup: Lookup) -> None:
         self._store, self._lookup = store, lookup
 
     def get(self, trigger: str) -> TriggerRecord:
+        """Return a trigger's record.
+
+        Args:
+            trigger: Its id or name.
+
+        Raises:
+            NotFound: There is no such trigger.
+        """
         return self._read(trigger).record
 
     def runs(self, trigger: str, count: int = 100) -> list[Run]:
-        """The latest runs under the trigger's name, from the latest fire time back."""
+        """Return the latest runs under a trigger's name, with the latest fire time first.
+
+        The last 100 are kept, including the times that were missed. Retrying a failed job can make
+        its run ok.
+
+        Args:
+            trigger: Its id or name.
+            count: The most runs to return.
+
+        Raises:
+            NotFound: There is no such trigger.
+        """
         return self._store().triggers.runs(self._lookup.trigger(trigger), count)
 
     def pause(self, trigger: str) -> None:
-        """Stop firing until resumed. An open run goes on."""
+        """Keep a trigger from firing until it is resumed. An open run goes on.
+
+        Args:
+            trigger: Its id or name.
+
+        Raises:
+            NotFound: There is no such trigger.
+            InvalidState: The trigger has ended.
+        """
         while not (read := self._read_live(trigger)).is_paused:
             if self._store().triggers.pause(read):
                 return
 
     def resume(self, trigger: str) -> None:
-        """Fire again from the next time on. The times that passed meanwhile do not run."""
+        """Let a paused trigger fire again, from its next time on.
+
+        The times that passed during the pause do not run. Use `app.triggers.backfill` for those.
+
+        Args:
+            trigger: Its id or name.
+
+        Raises:
+            NotFound: There is no such trigger.
+            InvalidState: The trigger has ended, or its stored timing is damaged.
+        """
         store = self._store()
         while (
             read := self._read_live(trigger)
@@ -72,7 +135,23 @@ class Triggers:
         zone: str | None = None,
         **changes: Unpack[Changes],
     ) -> None:
-        """Change when it fires. Whatever is not named stays as it is, its zone and a pause too."""
+        """Change a trigger's timing or options.
+
+        Whatever you do not name stays as it is, including its zone and a pause.
+
+        Args:
+            trigger: Its id or name.
+            when: A new timing, as for `app.schedule`.
+            zone: A new time zone.
+            **changes: New options.
+
+        Raises:
+            NotFound: There is no such trigger.
+            CronError: The timing or the zone is not valid, or the trigger would never fire.
+            InvalidJob: An option is not valid.
+            InvalidState: The trigger has ended. It is also raised if you give `finish_within` to a
+                trigger that sends a plain Celery task.
+        """
         require_known(changes, Changes.__annotations__)
         while True:
             read = self._read_live(trigger)
@@ -87,9 +166,21 @@ class Triggers:
                 return
 
     def run_now(self, trigger: str, scheduled_for: datetime | None = None) -> str:
-        """Start an extra run, perhaps for a past time, and return its job's id.
+        """Start an extra run of a trigger.
 
-        Unless the trigger allows overlap, the job is held until the open run has ended.
+        The new job waits for any open run to end, unless the trigger allows overlap.
+
+        Args:
+            trigger: Its id or name.
+            scheduled_for: A past time to run for, which the job finds in `ctx.scheduled_for`.
+
+        Returns:
+            The job's id.
+
+        Raises:
+            NotFound: There is no such trigger.
+            CronError: `scheduled_for` is in the future.
+            InvalidState: The trigger was deleted, or it sends a plain Celery task.
         """
         store, read = self._store(), self._read_runnable(trigger)
         time = optional_ms(scheduled_for, "scheduled_for")
@@ -99,9 +190,29 @@ class Triggers:
         return store.triggers.run_now(read, names.new_id("run"), times)[0]
 
     def backfill(self, name: str, since: datetime, until: datetime) -> builtins.list[str]:
-        """Run each fire time in that range which has no ok or open run, oldest first.
+        """Run a trigger for each past fire time that has no ok or open run.
 
-        Returns the ids of their jobs. A repeat adds nothing.
+        The times are those of the trigger's present timing, within its `start_at` and `end_at`.
+        They run oldest first, even if the trigger is paused. Unless it allows overlap, they run one
+        at a time and ahead of its next fire.
+
+        The call is safe to repeat. It acts at once, even in a step.
+
+        Args:
+            name: The trigger's id or name.
+            since: The start of the range, inclusive.
+            until: The end of the range, inclusive.
+
+        Returns:
+            The ids of the new jobs.
+
+        Raises:
+            NotFound: There is no such trigger.
+            CronError: The range is backwards or ends in the future, or the timing is a
+                `FixedDelay`.
+            LimitExceeded: The range has over 1,000 fire times, or their arguments take over 16 MiB.
+            InvalidState: The trigger no longer remembers which runs were ok that long ago. It is
+                also raised if the trigger was deleted, or sends a plain Celery task.
         """
         read = self._read_runnable(name)
         if not (times := self._fire_times(read, since, until)):
@@ -112,14 +223,26 @@ class Triggers:
     def backfill_times(
         self, name: str, since: datetime, until: datetime
     ) -> builtins.list[datetime]:
-        """The times that `backfill` would run."""
+        """Return the times that `app.triggers.backfill` would run, without running them.
+
+        It checks the trigger and the range as that call does.
+
+        Args:
+            name: The trigger's id or name.
+            since: The start of the range, inclusive.
+            until: The end of the range, inclusive.
+        """
         read = self._read_runnable(name)
         times = self._fire_times(read, since, until)
         unrun = self._store().triggers.unrun(read.record.name, times) if times else []
         return [to_datetime(time, read.record.zone) for time in unrun]
 
     def list(self, include_ended: bool = False) -> Iterator[TriggerRecord]:
-        """The live triggers by name, read as you go; then, if asked, the ended ones."""
+        """Iterate over the live triggers, in the order of their names.
+
+        Args:
+            include_ended: True adds the triggers that have ended, after the live ones.
+        """
         triggers = self._store().triggers
         ended = triggers.ended() if include_ended else ()
         return (trigger.record for trigger in chain(triggers.live(), ended))

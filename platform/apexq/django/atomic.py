@@ -20,9 +20,20 @@ from apexq.jobs.kinds import Job
 
 @contextmanager
 def atomic_step(ctx: Context, job: Job) -> Iterator[None]:
-    """A middleware: the default database, and any with ATOMIC_REQUESTS, commit with the step.
+    """A middleware that commits each step's database writes together with the step.
 
-    If the default database is empty, all the others do.
+    Use it as `App("proj", middleware=[atomic_step])`. The transaction begins when the step first
+    uses the database. Stale connections are replaced, as they are for a request.
+
+    It covers the default database, and any database with `ATOMIC_REQUESTS`. If `"default"` is
+    empty, it covers all the others. Run `migrate` on each of them.
+
+    Exactly once holds for the default database, or else for the first in `DATABASES`. It does not
+    hold for a database that your routers keep the app `apexq` out of.
+
+    Args:
+        ctx: The step's context, which apexq passes.
+        job: The job, which apexq passes.
     """
     transactions = ctx.source.transactions()
     with ExitStack() as stack:

@@ -21,10 +21,22 @@ T = TypeVar("T")
 def enqueue_on_commit(
     app: App, job: Job | JobRef, *, using: str | None = None, **options: Unpack[EnqueueOptions]
 ) -> str:
-    """Check the job and return its id now. It will exist if, and only if, the transaction commits.
+    """Submit a job if, and only if, the current transaction commits.
 
-    By then it is too late to refuse, so the job is held if the quota is used up, and is recorded
-    as Aborted if its unique key is taken.
+    It follows the same rules as `db.enqueue_on_commit`. Outside a transaction, it submits the job
+    at once.
+
+    Args:
+        app: The app.
+        job: The job.
+        using: The alias of the transaction's database, if that is not the default one.
+        **options: The same options as for `app.enqueue`.
+
+    Returns:
+        The id that the job will have.
+
+    Raises:
+        InvalidJob: The job or an option is not valid.
     """
     return _put(app, using, partial(app.enqueue, job, **options))
 
@@ -38,21 +50,44 @@ def execute_batch_on_commit(
     using: str | None = None,
     **options: Unpack[EnqueueOptions],
 ) -> str:
-    """Like `enqueue_on_commit`, with the arguments of `app.execute_batch`."""
+    """Like `enqueue_on_commit`, for `app.execute_batch`.
+
+    Args:
+        app: The app.
+        job: The batch.
+        scope: The number of records in a chunk.
+        concurrency: How many chunks may run at once.
+        using: The database's alias.
+        **options: The same options as for `app.enqueue`.
+    """
     return _put(app, using, partial(app.execute_batch, job, scope, concurrency, **options))
 
 
 def chain_on_commit(
     app: App, *stages: Stage, using: str | None = None, **options: Unpack[ChainOptions]
 ) -> list[Any]:
-    """Like `enqueue_on_commit`, with the arguments of `app.chain`."""
+    """Like `enqueue_on_commit`, for `app.chain`.
+
+    Args:
+        app: The app.
+        *stages: The stages.
+        using: The database's alias.
+        **options: The same options as for `app.chain`.
+    """
     return _put(app, using, lambda: app.chain(*stages, **options))
 
 
 def signal_on_commit(
     app: App, name: str, value: object = None, *, using: str | None = None
 ) -> None:
-    """Send the signal if, and only if, the transaction commits."""
+    """Like `enqueue_on_commit`, for `app.signal`.
+
+    Args:
+        app: The app.
+        name: The signal's name.
+        value: Its value.
+        using: The database's alias.
+    """
     _put(app, using, partial(app.signal, name, value))
 
 

@@ -34,7 +34,19 @@ _NO_CLASS = "django.tasks.exceptions.TaskException"  # for an abort or a lost wo
 
 
 class Backend(BaseTaskBackend):
-    """OPTIONS has "app", the dotted path of your App, and perhaps "job", options for each job."""
+    """A backend for `django.tasks`, which needs Django 6.0 or later.
+
+    Name it as `"apexq.django.tasks.Backend"` in the setting `TASKS`. Its `OPTIONS` has these keys:
+
+    - `"app"` is the dotted path of your `App`.
+    - `"job"` is optional. It has options of `app.job` for every task.
+
+    Each task runs as a job, whose name is the task's path. Django's queue `"default"` is apexq's
+    `"queueable"`. A task waits as Holding if the quota is used up.
+
+    A task's result has only its final error. Its `last_attempted_at` is the time of the first
+    attempt.
+    """
 
     supports_defer = supports_async_task = supports_get_result = supports_priority = True
 

@@ -13,10 +13,16 @@ describe_position: ContextVar[Callable[[], object] | None] = ContextVar(
 
 
 class Checkpoint:
-    """Yield one from a batch's `start`, after the records that it covers.
+    """What a batch's `start` yields to save its progress, after the records that it covers.
 
-    It commits those records, and what the step has enqueued, counted and written so far. A later
-    attempt finds `value`, which must be plain JSON, as `ctx.resume_from`. None commits nothing.
+    It commits those records, and otherwise works as `ctx.checkpoint` does. A buffer may hold it
+    back along with the records.
+
+    It is skipped if the step submits, counts or uses its database between making it and yielding
+    it. It is also skipped if another thread made it. That loses progress, but never a record.
+
+    Args:
+        value: Plain JSON, which a later attempt finds in `ctx.resume_from`. `None` commits nothing.
     """
 
     __slots__ = ("position", "value")

@@ -27,11 +27,14 @@ counting = threading.Lock()
 
 
 class StepLimits(NamedTuple):
-    """What a step has used so far. A threaded worker cannot tell the first two, and gives None."""
+    """What a step has used so far."""
 
     cpu_seconds: float | None
-    memory_bytes: int | None  # how much its process has grown since the step began
-    seconds_left: float  # until its timeout
+    """Its CPU time. It is `None` on a worker with `--threads`."""
+    memory_bytes: int | None
+    """How much its process has grown since it began. It is `None` on a worker with `--threads`."""
+    seconds_left: float
+    """The time until its timeout."""
 
 
 class Source(Protocol):
@@ -63,18 +66,31 @@ class Source(Protocol):
 
 @dataclass(kw_only=True)
 class Context:
-    """The `ctx` of a job's methods."""
+    """The `ctx` that a job's methods get. A function gets it from `current`."""
 
     job_id: str
+    """The job's id."""
     idempotency_key: str
+    """Text that is the same on every attempt at this step, and differs for every other step.
+
+    Pass it to a service, so that the service can ignore a repeat. `app.jobs.retry` changes it.
+    """
     trigger_id: str | None = None
+    """The id of the trigger that fired this job or one of its ancestors, or `None`."""
     scheduled_for: datetime | None = None
+    """The time for which that trigger fired, in the trigger's zone, or `None`."""
     tenant: str | None = None
+    """The job's tenant as text, or `None`."""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The read-only headers that the app's `on_submit` functions set. Children inherit them."""
     attempt: int = 1
+    """Which attempt at this step this is, counted from 1."""
     depth: int = 1
+    """The job's generation. It is 1 for a job without a parent, 2 for its children, and so on."""
     chunk: int | None = None
+    """In a batch's `execute`, the chunk's number, counted from 1. Otherwise it is `None`."""
     number_of_errors: int = 0
+    """How many final errors the job had when this step began, such as failed chunks."""
     checkpoint_hooks: tuple[Callable[[], object], ...] = field(default=(), repr=False)
     counted: Counts = field(default_factory=Counts, repr=False)
     times_counted: int = field(default=0, repr=False)
@@ -84,7 +100,11 @@ class Context:
 
     @property
     def counts(self) -> Counts:
-        """Earlier steps' counts and this one's."""
+        """The totals of `ctx.count`, from this step and from the earlier steps that succeeded.
+
+        In a chunk of a batch with over 100 names, it is a read-only mapping that asks Redis for
+        each name.
+        """
         if self._counts is None:
             counts = self.source.read_counts(self.counted)
             with counting:
@@ -95,10 +115,10 @@ class Context:
 
     @property
     def resume_from(self) -> Any:
-        """The value of this step's last checkpoint in an earlier attempt, or None.
+        """The value of this step's last checkpoint in an earlier attempt, or `None`.
 
-        Reading it tells apexq that the step can resume, so a worker that is stopping hands the step
-        back at its next checkpoint.
+        Reading it tells apexq that the step can resume. A worker that is stopping then hands the
+        step to another worker at its next checkpoint.
         """
         return self.source.resume_from()
 
@@ -109,36 +129,70 @@ class Context:
 
     @property
     def limits(self) -> StepLimits:
-        """The CPU time and the memory that the step has used, and the time that it has left."""
+        """The CPU time and memory that the step has used, and the time that it has left."""
         return self.source.limits
 
     @property
     def aio(self) -> "AsyncContext":
-        """For a coroutine: the calls that wait for Redis, in a form that blocks no loop."""
+        """The parts of `ctx` that wait for Redis, as coroutines that do not block the event loop.
+
+        While the loop is blocked, the timeouts of the steps that wait for it stand still.
+        """
         return AsyncContext(self)
 
     @property
     def aborted(self) -> bool:
-        """Whether the job has been aborted by now. Each read asks Redis."""
+        """True if the job has been aborted by now. Each read asks Redis."""
         return self.source.is_aborted()
 
     @property
     def results(self) -> Sequence[Any]:
-        """Those of the stage before in its chain, in order; None for a job that was not ok."""
+        """The results of the previous stage of the job's chain, in order.
+
+        Each has the type that its job is annotated to return. On a worker without that job's code,
+        it is plain JSON. A job that was not ok gives `None`. The sequence is empty outside a chain,
+        in the first stage, and after an empty list.
+
+        The results may together take half of Redis's `maxmemory`. Each job also keeps its own copy
+        for at least an hour, so results of over a third fill Redis for that long.
+
+        Raises:
+            InvalidJob: The result that you read could not be stored, or does not fit its
+                annotation.
+            LimitExceeded: The results were too large to keep.
+        """
         return self.source.results
 
     @property
     def chunk_results(self) -> Sequence[Any]:
-        """For a batch's `finish`: what each chunk returned, in order; None for one that failed."""
+        """In a batch's `finish`, what each chunk returned, in order. A failed chunk gives `None`.
+
+        Raises:
+            InvalidState: The step is not a batch's `finish`.
+            LimitExceeded: The results took over a tenth of Redis's `maxmemory`, so they were not
+                kept.
+        """
         return self.source.chunk_results
 
     @property
     def log(self) -> logging.Logger:
-        """Its last 200 lines, from INFO up, stay with the job however the step ends."""
+        """A logger named `apexq.job`, whose lines stay with the job however the step ends.
+
+        The job keeps its last 200 lines from INFO up, within 32 KB, unless Redis is full. A line of
+        over 2,000 characters loses its middle. Read the lines with `app.jobs.logs`.
+        """
         return self.source.log
 
     def progress(self, done: float, total: float | None = None) -> None:
-        """Say how far the step has come. It is cheap, and shows within a few seconds."""
+        """Report how far the step has come. It is cheap, and shows within a few seconds.
+
+        Args:
+            done: The amount that is done.
+            total: The whole amount, if it is known.
+
+        Raises:
+            InvalidJob: An amount is not a number from 0 to 1e14.
+        """
         for what, amount in (("done", done), ("total", total or 0)):
             if not (
                 isinstance(amount, int | float | SupportsFloat) and 0 <= float(amount) <= 10**14
@@ -149,25 +203,49 @@ class Context:
         self.source.show(Progress(float(done), None if total is None else float(total)))
 
     def checkpoint(self, value: object) -> None:
-        """Commit what the step has enqueued, counted and written so far, and its fields.
+        """Save the step's progress, so that a later attempt can resume from here.
 
-        A later attempt finds the value, which must be plain JSON, as `resume_from`. None commits
-        nothing: that attempt could not tell it from the beginning, and would do everything twice.
+        It commits what the step has submitted, counted and written to its database so far. It also
+        saves the job's fields. It costs one round trip and no quota, and survives `app.jobs.retry`.
 
-        On a worker that is stopping, it then raises WorkerStopping if the step has read
-        `resume_from`. A batch's `start` yields a `Checkpoint` instead.
+        Each chunk of a batch has its own checkpoint, which saves the fields only if the batch is
+        stateful. A batch's `start` yields a `Checkpoint` instead.
+
+        Args:
+            value: Plain JSON, which a later attempt finds in `ctx.resume_from`. `None` commits
+                nothing, because that attempt could not tell it from the beginning.
+
+        Raises:
+            WorkerStopping: The worker is stopping, and the step has read `ctx.resume_from`. The
+                checkpoint has been saved.
+            InvalidJob: The value cannot be stored.
+            InvalidState: The step has ended or was aborted, or the caller is a forked process.
         """
         self.source.checkpoint(value)
 
     def on_checkpoint(self, commit: Callable[[], object]) -> None:
-        """For a middleware with a transaction of its own: call this before each checkpoint.
+        """Register a function to call before each checkpoint of this step.
 
-        It should commit that transaction, and begin another. It may be an async function.
+        It is for a middleware that holds a transaction of its own.
+
+        Args:
+            commit: A plain or async function that commits the transaction, and begins another.
         """
         self.checkpoint_hooks += (commit,)
 
     def count(self, name: str, n: int = 1) -> None:
-        """Add to one of the job's counts, if this step succeeds."""
+        """Add to one of the job's totals. The amount counts only if this step succeeds.
+
+        Args:
+            name: The total's name.
+            n: A whole number to add.
+
+        Raises:
+            InvalidJob: The name is not valid, `n` is not a whole number, or the total would pass
+                `2**53`.
+            LimitExceeded: The step has used 10,000 other names since its last checkpoint.
+            InvalidState: The step has ended, or the caller is a forked process.
+        """
         if not self.source.is_open:
             raise InvalidState(
                 f"ctx.count({name!r}) comes from a forked process, or after its step has ended, so "
@@ -212,18 +290,27 @@ class AsyncContext:
         self._ctx, self._call = ctx, ctx.source.off_the_loop
 
     async def checkpoint(self, value: object) -> None:
+        """Like `ctx.checkpoint`.
+
+        Args:
+            value: The position to resume from.
+        """
         await self._ctx.source.checkpoint_async(value)
 
     async def aborted(self) -> bool:
+        """Return `ctx.aborted`."""
         return await self._call(lambda: self._ctx.aborted)
 
     async def counts(self) -> Counts:
+        """Return a copy of `ctx.counts`."""
         return await self._call(lambda: Counts(self._ctx.counts))
 
     async def results(self) -> list[Any]:
+        """Return all of `ctx.results`."""
         return await self._call(lambda: list(self._ctx.results))
 
     async def chunk_results(self) -> list[Any]:
+        """Return all of `ctx.chunk_results`."""
         return await self._call(lambda: list(self._ctx.chunk_results))
 
 
@@ -244,9 +331,12 @@ def reason_to_give_up(failures_in_a_row: int) -> str | None:
 
 
 class Retry(Exception):
-    """Raise it to run the step again later, without using up one of its retries.
+    """Raise this to run the step again later, without using up one of its retries.
 
-    With `throttle`, no other step passes that throttle for as long either.
+    Args:
+        after: How long to wait.
+        throttle: A throttle to close for that time, so that no other step passes it. If the
+            throttle is per tenant, it closes for this job's tenant only.
     """
 
     # For a subclass that does not call this one's __init__.
@@ -260,7 +350,7 @@ class Retry(Exception):
 
 
 class Fail(Exception):
-    """Raise it to fail the step now, skipping the retries that are left."""
+    """Raise this to fail the step now, and skip any retries that are left."""
 
 
 class Interruption(BaseException):
@@ -276,4 +366,7 @@ class StepLimitExceeded(Interruption):
 
 
 class WorkerStopping(Interruption):
-    """A checkpoint raises it after SIGTERM. The step goes on from there on another worker."""
+    """A checkpoint raises this after SIGTERM, and the step resumes on another worker.
+
+    The step is handed to another worker even if it catches this.
+    """

@@ -62,7 +62,10 @@ def job_class_for(function: Callable[..., object]) -> type[FunctionCall]:
 
 
 class Future(Generic[P, R]):
-    """A function that can also run on a worker. Calling it runs it here."""
+    """A function that `app.future` has made into a job. It is unrelated to `asyncio.Future`.
+
+    Calling it runs the function here and now, as if it had no decorator.
+    """
 
     def __init__(
         self, function: Callable[P, R], model: type[FunctionCall], enqueue: Callable[[Job], str]
@@ -86,7 +89,17 @@ class Future(Generic[P, R]):
         return f"<future {self.model.__name__}>"
 
     def job(self, /, *args: P.args, **kwargs: P.kwargs) -> Queueable:
-        """This call as a job, to delay, chain or schedule."""
+        """Return this call as a job, without submitting it.
+
+        Pass the job to `app.enqueue` to give it options, or to `app.chain` or `app.schedule`.
+
+        Args:
+            *args: The function's positional arguments.
+            **kwargs: Its keyword arguments.
+
+        Raises:
+            InvalidJob: The arguments do not fit the function's parameters.
+        """
         try:
             call = self.model.signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -95,5 +108,13 @@ class Future(Generic[P, R]):
         return self.model(**call.arguments)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        """Run this call on a worker. Returns the job's id."""
+        """Submit this call to run on a worker. It raises the same errors as `app.enqueue`.
+
+        Args:
+            *args: The function's positional arguments.
+            **kwargs: Its keyword arguments.
+
+        Returns:
+            The job's id.
+        """
         return self._enqueue(self.job(*args, **kwargs))

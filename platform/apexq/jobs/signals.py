@@ -16,14 +16,23 @@ _NO_DEFAULT: Any = object()
 
 
 class SignalTimeout(ApexqError):
-    """The type of error with which a WaitFor fails, if its signal does not come in time."""
+    """The `error_type` of a `WaitFor` whose signal did not come in time. It is never raised."""
 
 
 class WaitFor(JobRef):
-    """A stage of a chain that completes with the value of `app.signal(signal, value)`.
+    """A stage of a chain that waits for `app.signal`. Its result is the signal's value.
 
-    It takes no worker and no quota. Its `timeout` counts from the end of the stage before. It then
-    fails with SignalTimeout or, if it has a `default`, completes with that.
+    It takes no worker and no quota. Pausing its tenant or queue stops neither it nor its timeout.
+    It cannot be scheduled.
+
+    Args:
+        signal: The signal's name.
+        timeout: How long to wait, from the end of the stage before. The job then fails with
+            `SignalTimeout`. By default it waits for ever.
+        default: A result to complete with at the timeout, in place of failing.
+
+    Raises:
+        InvalidJob: An argument is not valid, or there is a `default` without a `timeout`.
     """
 
     spec: JobSpec

@@ -9,11 +9,29 @@ from apexq.times import parse_rate
 
 @dataclass(frozen=True)
 class Throttle:
-    """Limits the steps of all jobs that name it, across all workers.
+    """A limit on the steps of all the jobs that name it, across all workers.
 
-    rate:        such as "10/s": no window of that length has more starts
-    concurrency: how many may run at once
-    per_tenant:  each tenant has these limits to itself
+    A step that waits for a throttle takes up no worker. A batch's `start` and `finish` count as
+    steps, but a finalizer does not.
+
+    - If a job names several throttles, a step passes all of them at once or none. A permit is kept
+      for a step that has twice missed its turn.
+    - Queues take turns at a shared throttle, whatever their jobs' priorities.
+    - A lost worker's permits come back. If it was only cut off, its steps may still be running.
+    - During a deploy, the newest worker's throttles apply to all workers.
+    - After you make a rate stricter, it counts only the starts that the looser rate still
+      remembered.
+
+    Args:
+        name: The throttle's name, by which settings and tenants' plans refer to it.
+        rate: The most steps that may start in any window of some length, such as `"10/s"` or
+            `"100/15m"`. The number may be up to 1,000,000.
+        concurrency: The most steps that may run at once.
+        per_tenant: True gives each tenant these limits to itself. Jobs without a tenant share one
+            allowance.
+
+    Raises:
+        InvalidJob: An argument is not valid.
     """
 
     name: str

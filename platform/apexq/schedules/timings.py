@@ -29,7 +29,19 @@ _SHORTEST_INTERVAL = 100
 
 @dataclass(frozen=True)
 class FixedRate:
-    """Fires on a grid of times `every` apart, through `anchor` if there is one."""
+    """A timing that fires at even intervals, however long each run takes.
+
+    Its times keep their spacing across restarts and pauses.
+
+    Args:
+        every: The interval, of at least 100 ms.
+        initial_delay: The wait before the first fire. By default there is none.
+        anchor: A time from which to count the intervals. The trigger never fires before it. By
+            default they count from the first fire.
+
+    Raises:
+        CronError: An argument is not valid.
+    """
 
     every: Duration
     initial_delay: Duration | None = None
@@ -41,7 +53,15 @@ class FixedRate:
 
 @dataclass(frozen=True)
 class FixedDelay:
-    """Fires `gap` after the end of each run."""
+    """A timing that fires a fixed time after each run has ended.
+
+    Args:
+        gap: The time between the end of one run and the next fire, of at least 100 ms.
+        initial_delay: The wait before the first fire. By default there is none.
+
+    Raises:
+        CronError: An argument is not valid.
+    """
 
     gap: Duration
     initial_delay: Duration | None = None

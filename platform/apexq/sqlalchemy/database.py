@@ -32,13 +32,27 @@ AnySession = Session | AsyncSession | scoped_session[Any] | async_scoped_session
 
 
 class Database:
-    """Makes the app's steps commit together with their writes to one database.
+    """A SQLAlchemy database whose writes commit together with the app's steps.
 
-    Give it a `sessionmaker`, an `async_sessionmaker`, or one of each. An app's second Database
-    needs a `name`. `metadata` has apexq's two tables, for `create_all` or Alembic.
+    Beats must be able to reach the database. They delete each step's receipt about a minute after
+    its use. Rename or remove a database only while `app.health().in_doubt` is `None`.
+
+    Args:
+        app: The app.
+        *makers: A `sessionmaker`, an `async_sessionmaker`, or one of each. They must be bound to
+            one database.
+        name: The database's name in the app. A second database needs a name of its own.
+
+    Attributes:
+        name: That name.
+
+    Raises:
+        InvalidSettings: `makers` is not one of those combinations.
+        DuplicateName: The app already has a database of this name.
     """
 
     metadata = tables.metadata
+    """apexq's two tables, for `create_all` or for Alembic's `target_metadata`."""
 
     def __init__(self, app: App, *makers: Maker, name: str = "default") -> None:
         self.name, self._app = names.identifier(name, "A database's name"), app
@@ -66,7 +80,22 @@ class Database:
 
     @property
     def session(self) -> Session:
-        """The running step's session. It commits with the step, and with each checkpoint."""
+        """The running step's session. It commits when the step succeeds, and at each checkpoint.
+
+        Do not commit or close it yourself. It serves one thread or task at a time. A step that
+        never uses it opens no connection. Middleware may use it too, since it commits after all
+        middleware.
+
+        `rollback()` does not undo `app.enqueue` or `ctx.count`. For a job that should roll back
+        with a savepoint, use `db.enqueue_on_commit(db.session, job)`.
+
+        An abort rolls the step back, unless it arrives during the commit. In that case the job ends
+        as Aborted, but the step's writes and submits count. `app.jobs.retry` does not repeat them.
+
+        Raises:
+            InvalidState: The caller is outside a step of this app, or is a coroutine.
+            InvalidSettings: The database has no `sessionmaker`.
+        """
         transactions = self._transactions_for("session", self._plain, "a sessionmaker")
         if is_in_coroutine():
             raise InvalidState(
@@ -77,17 +106,45 @@ class Database:
 
     @property
     def async_session(self) -> AsyncSession:
-        """Like `session`, for an async job."""
+        """Like `db.session`, for an async job.
+
+        For a checkpoint to commit it, use `ctx.aio.checkpoint`. If a step uses both sessions,
+        exactly once holds for only one of them.
+
+        Raises:
+            InvalidState: The caller is outside a step of this app.
+            InvalidSettings: The database has no `async_sessionmaker`.
+        """
         transactions = self._transactions_for("async_session", self._async, "an async_sessionmaker")
         return transactions.join((self, "async"), self._new_async_session).session
 
     def enqueue_on_commit(
         self, session: AnySession, job: Job | JobRef, **options: Unpack[EnqueueOptions]
     ) -> str:
-        """Check the job and return its id now. It will exist if, and only if, the session commits.
+        """Submit a job if, and only if, a session commits.
 
-        By then it is too late to refuse, so the job is held if the quota is used up, and is
-        recorded as Aborted if its unique key is taken. Like `session.add`, this needs no await.
+        The call checks the job and writes it to the outbox, a table in your database. Like
+        `session.add`, it needs no `await`. apexq sends the job to Redis after the commit, and
+        raises nothing then.
+
+        - If the quota is used up by then, the job waits as Holding.
+        - If its unique key is taken by then, the job is recorded as Aborted.
+        - A `delay` counts from when the job is sent.
+        - A row that is sent twice makes one job, as long as that job's record is kept.
+        - A Redis that hangs delays the commit by half of `redis_timeout`. That happens at most once
+          in 10 seconds in each process.
+
+        Args:
+            session: A plain, async or scoped session of this database.
+            job: The job.
+            **options: The same options as for `app.enqueue`.
+
+        Returns:
+            The id that the job will have.
+
+        Raises:
+            InvalidJob: The job or an option is not valid.
+            InvalidState: `session` is not a session of this database.
         """
         return self._put(session, partial(self._app.enqueue, job, **options))
 
@@ -99,7 +156,15 @@ class Database:
         concurrency: int | None = None,
         **options: Unpack[EnqueueOptions],
     ) -> str:
-        """Like `enqueue_on_commit`, with the arguments of `app.execute_batch`."""
+        """Like `db.enqueue_on_commit`, for `app.execute_batch`.
+
+        Args:
+            session: A session of this database.
+            job: The batch.
+            scope: The number of records in a chunk.
+            concurrency: How many chunks may run at once.
+            **options: The same options as for `app.enqueue`.
+        """
         submit = partial(self._app.execute_batch, job, scope, concurrency, **options)
         return self._put(session, submit)
 
@@ -112,11 +177,23 @@ class Database:
         self, session: AnySession, *stages: Stage, **options: Unpack[ChainOptions]
     ) -> list[Any]: ...
     def chain_on_commit(self, session: AnySession, *stages: Stage, **options: Any) -> list[Any]:
-        """Like `enqueue_on_commit`, with the arguments of `app.chain`."""
+        """Like `db.enqueue_on_commit`, for `app.chain`.
+
+        Args:
+            session: A session of this database.
+            *stages: The stages.
+            **options: The same options as for `app.chain`.
+        """
         return self._put(session, lambda: self._app.chain(*stages, **options))
 
     def signal_on_commit(self, session: AnySession, name: str, value: object = None) -> None:
-        """Send the signal if, and only if, the session commits."""
+        """Like `db.enqueue_on_commit`, for `app.signal`.
+
+        Args:
+            session: A session of this database.
+            name: The signal's name.
+            value: Its value.
+        """
         self._put(session, partial(self._app.signal, name, value))
 
     # The next three are for apexq's own packages; see databases/adapter.py.

@@ -32,9 +32,16 @@ class Entry(TypedDict):
 
 @contextmanager
 def acting_as(who: str | None = None, source: str | None = None) -> Iterator[None]:
-    """Names who makes the changes inside, and from where, for the audit trail.
+    """Say who makes the changes in a `with` block, for `app.audit`.
 
-    The defaults are this process's user, and Python on this host.
+    ```python
+    with acting_as("ann@example.com", source="the admin site"):
+        app.abort(job_id)
+    ```
+
+    Args:
+        who: The person or program. The default is the user of this process.
+        source: Where the changes come from. The default is Python on this host.
     """
     token = _operator.set((who, source))
     try:
