@@ -44,7 +44,13 @@ class Command(click.Group):
 
 
 @click.group(cls=Command, context_settings={"help_option_names": ["-h", "--help"]})
-@click.option("-A", "--app", envvar="APEXQ_APP", metavar="MODULE[:NAME]", help="Your App.")
+@click.option(
+    "-A",
+    "--app",
+    envvar="APEXQ_APP",
+    metavar="MODULE[:NAME]",
+    help="The module that has your App. The default is the variable APEXQ_APP.",
+)
 @click.version_option(package_name="apexq")
 @click.pass_context
 def main(ctx: click.Context, app: str | None) -> None:

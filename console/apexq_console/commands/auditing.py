@@ -15,7 +15,9 @@ from apexq_console.loading import pass_app
 
 @click.command()
 @click.argument("target", required=False)
-@click.option("--kind", type=click.Choice(get_args(AuditKind)), help="Only changes to these.")
+@click.option(
+    "--kind", type=click.Choice(get_args(AuditKind)), help="Only changes to this kind of thing."
+)
 @options.count(20)
 @json_option
 @pass_app

@@ -25,7 +25,11 @@ from apexq_console.loading import pass_app
 @options.yes
 @pass_app
 def abort(app: App, /, id_or_name: str | None, stop: bool, yes: bool, **filters: Any) -> None:
-    """Abort a job or delete a trigger; or abort all the jobs that match some filters."""
+    """Abort a job, delete a trigger, or abort many jobs.
+
+    ID_OR_NAME is a job's id, or a trigger's id or name. Leave it out, and give filters, to abort
+    every open job that matches them.
+    """
     if _is_one(id_or_name, chosen := options.read_filters(app, filters)):
         _abort_one(app, id_or_name, stop)
     elif stop:
@@ -50,7 +54,11 @@ def _abort_one(app: App, id_or_name: str, stop: bool) -> None:
 @watch_option
 @pass_app
 def retry(app: App, /, job_id: str | None, yes: bool, watch: bool, **filters: Any) -> None:
-    """Run a job again, or all that match some filters. Of a batch, only what is left runs."""
+    """Retry a job that was not ok, or many such jobs.
+
+    Give JOB_ID, or else filters. A batch runs only the chunks that failed or never ran, and then
+    its finish.
+    """
     if watch and not job_id:
         raise click.UsageError("--watch follows one job; give its id.")
     if not _is_one(job_id, chosen := options.read_filters(app, filters)):
@@ -69,10 +77,10 @@ def _is_one(target: str | None, filters: Filters) -> TypeGuard[str]:
 def _switch(name: str, summary: str) -> click.Command:
     @click.command(name, help=summary)
     @click.argument("trigger", required=False)
-    @click.option("--queue", help="A queue instead of a trigger.")
-    @click.option("--job", metavar="NAME", help="All jobs of that name.")
-    @click.option("--tenant", help="All of that tenant's jobs.")
-    @click.option("--all", "everything", is_flag=True, help="All queues.")
+    @click.option("--queue", help="The steps of this queue.")
+    @click.option("--job", metavar="NAME", help="The steps of all jobs with this name.")
+    @click.option("--tenant", help="The steps of this tenant's jobs.")
+    @click.option("--all", "everything", is_flag=True, help="The steps of all queues.")
     @pass_app
     def switch(app: App, /, trigger: str | None, everything: bool, **subject: str | None) -> None:
         named = [each for each in (trigger, *subject.values()) if each]
@@ -90,23 +98,24 @@ def _switch(name: str, summary: str) -> click.Command:
     return switch
 
 
-pause = _switch("pause", "Stop a trigger from firing, or the steps of a queue, job or tenant.")
-resume = _switch("resume", "Undo a pause. A trigger does not fire for the times that passed.")
+pause = _switch("pause", "Keep TRIGGER from firing, or keep some steps from starting.")
+resume = _switch("resume", "Undo a pause. TRIGGER does not fire for the times that have passed.")
 
 
 @click.command()
 @click.argument("trigger")
 @options.timing
-@click.option("--start-at", type=options.time)
-@click.option("--end-at", type=options.time)
-@click.option("--overlap", type=click.Choice(get_args(Overlap)))
-@click.option("--misfire", type=click.Choice(get_args(Misfire)))
+@options.start_at
+@options.end_at
+@click.option("--overlap", type=click.Choice(get_args(Overlap)), help=options.OVERLAP_HELP)
+@click.option("--misfire", type=click.Choice(get_args(Misfire)), help=options.MISFIRE_HELP)
 @options.finish_within
 @pass_app
 def reschedule(app: App, /, trigger: str, zone: str | None, dialect: Dialect, **given: Any) -> None:
-    """Change a trigger's timing, zone, dates or policies. The rest stays as it is.
+    """Change a trigger's timing or options.
 
-    `--finish-within none` removes its deadline.
+    TRIGGER is its id or name. Whatever you do not name stays as it is. `--finish-within none`
+    removes its deadline.
     """
     timing = {name: given.pop(name) for name in ("cron", "fixed_rate", "fixed_delay", "at")}
     changes = {name: value for name, value in given.items() if value}
@@ -120,9 +129,9 @@ def reschedule(app: App, /, trigger: str, zone: str | None, dialect: Dialect, **
 
 @click.command()
 @click.option("--front", metavar="JOB_ID", help="Move this batch to the front.")
-@click.option("--end", metavar="JOB_ID", help="Move it to the end.")
-@click.option("--before", nargs=2, metavar="JOB_ID OTHER", help="Move it before another.")
-@click.option("--after", nargs=2, metavar="JOB_ID OTHER", help="Move it after another.")
+@click.option("--end", metavar="JOB_ID", help="Move this batch to the end.")
+@click.option("--before", nargs=2, metavar="JOB_ID OTHER", help="Move this batch before the other.")
+@click.option("--after", nargs=2, metavar="JOB_ID OTHER", help="Move this batch after the other.")
 @json_option
 @pass_app
 def flex(
@@ -149,10 +158,15 @@ def flex(
 
 
 @click.command()
-@click.option("--older-than", required=True, metavar="DURATION", help="Such as 1d.")
+@click.option(
+    "--older-than",
+    required=True,
+    metavar="DURATION",
+    help="How long ago a job must have ended, such as 1d.",
+)
 @pass_app
 def purge(app: App, older_than: str) -> None:
-    """Delete the records of jobs that ended that long ago."""
+    """Delete the records of jobs that ended some time ago."""
     say(f"Purged {words.plural(app.jobs.purge(older_than=older_than), 'job')}")
 
 

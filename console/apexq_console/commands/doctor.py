@@ -46,7 +46,13 @@ class Finding:
 @json_option
 @pass_true_app
 def doctor(app: App, forget_damage: bool, repair: bool, as_json: bool) -> None:
-    """Check Redis, the broker, beats, workers, triggers and the quota. Exits 1 if a check fails."""
+    """Check Redis, the broker, beats, workers, triggers and the quota.
+
+    It exits 1 if a check fails. One check fails once a step has been in doubt for a minute.
+
+    During --repair, no limit refuses a submit. A job whose unique key turns out to be taken is
+    recorded as Aborted.
+    """
     findings: list[Finding] = []
     if repair:
         upgrading.repair(app)

@@ -27,7 +27,10 @@ from apexq_console.commands.output import (
 def cron(
     expression: tuple[str, ...], dialect: Dialect, zone: str | None, count: int, as_json: bool
 ) -> None:
-    """Explain a cron expression and list its next fire times. Quote it, for the shell's sake."""
+    """Explain a cron expression, and list its next fire times.
+
+    Put EXPRESSION in quotes, so that the shell leaves it alone. This command needs no app.
+    """
     timing = timing_for(Cron(" ".join(expression), dialect=dialect), zone, "UTC")
     times = upcoming(timing, timing.first(instant_ms(datetime.now(UTC), "now")), count)
     if as_json:

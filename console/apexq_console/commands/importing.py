@@ -14,7 +14,11 @@ from apexq_console.words import plural
 @click.option("--dry-run", is_flag=True, help="Only say what it would do.")
 @pass_app
 def import_periodic_tasks(app: App, dry_run: bool) -> None:
-    """Make a trigger of each periodic task of django-celery-beat. Exits 1 if it must leave one."""
+    """Make a trigger of each periodic task of django-celery-beat.
+
+    A disabled task becomes a paused trigger. It exits 1 if it cannot import a task. It is safe to
+    repeat.
+    """
     if not find_spec("django"):
         raise click.ClickException("This needs Django. Install apexq with its 'django' extra.")
     from apexq.django.periodic_tasks import import_all

@@ -73,12 +73,15 @@ def failures(app: App, as_json: bool) -> None:
 
 
 @click.command()
-@click.option("--all", "include_ended", is_flag=True, help="Ended triggers too.")
+@click.option("--all", "include_ended", is_flag=True, help="List ended triggers too.")
 @options.count(100)
 @json_option
 @pass_app
 def triggers(app: App, include_ended: bool, count: int, as_json: bool) -> None:
-    """List triggers by name, each with its last run. First come ended ones that need a look."""
+    """List the triggers by name, each with its last run.
+
+    An ended trigger is listed first if its last run failed or is still open.
+    """
     ended = () if include_ended else map(app.triggers.get, app.inspection.ended_of_note())
     found = list(islice(chain(ended, app.triggers.list(include_ended)), count + 1))
     if as_json:
@@ -106,7 +109,10 @@ def triggers(app: App, include_ended: bool, count: int, as_json: bool) -> None:
 @json_option
 @pass_app
 def runs(app: App, trigger: str, count: int, as_json: bool) -> None:
-    """List a trigger's runs, the latest fire time first: did last night's work?"""
+    """List a trigger's runs, and whether each was ok.
+
+    TRIGGER is its id or name. The latest fire time comes first.
+    """
     found = app.triggers.runs(trigger, count)
     if as_json:
         return print_json(found)

@@ -28,7 +28,11 @@ def time(text: str) -> datetime:
 
 
 dialect = click.option(
-    "--dialect", type=click.Choice(get_args(Dialect)), default="salesforce", show_default=True
+    "--dialect",
+    type=click.Choice(get_args(Dialect)),
+    default="salesforce",
+    show_default=True,
+    help="How to read the cron expression. Use unix for five fields.",
 )
 zone = click.option("--zone", help="An IANA time zone, such as Europe/Paris.")
 
@@ -43,42 +47,63 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 placement = _together(
-    click.option("--priority", type=int, help="From -100 to 100; the highest starts first."),
+    click.option("--priority", type=int, help="From -100 to 100. The highest starts first."),
     click.option("--tenant", help="Whose job it is. Tenants take turns."),
-    click.option("--queue", help="In place of the job's own."),
-    click.option("--expires", metavar="DURATION", help="Abort it unless it has started by then."),
-    click.option("--tag", "tags", multiple=True, help="To find it by. Its children inherit it."),
+    click.option("--queue", help="A queue to use in place of the job's own."),
+    click.option(
+        "--expires",
+        metavar="DURATION",
+        help="Abort the job if it has not started within this time.",
+    ),
+    click.option(
+        "--tag", "tags", multiple=True, help="A label to find the job by. Its children inherit it."
+    ),
 )
 filters = _together(
-    click.option("--status", multiple=True, type=click.Choice([*map(str, JobStatus)], False)),
+    click.option(
+        "--status",
+        multiple=True,
+        type=click.Choice([*map(str, JobStatus)], False),
+        help="Only jobs with this status.",
+    ),
     click.option("--ok/--not-ok", default=None, help="Only ended jobs that were ok, or were not."),
-    click.option("--name"),
-    click.option("--tag"),
-    click.option("--tenant"),
-    click.option("--queue"),
-    click.option("--error-type", help="Such as TimeoutError."),
-    click.option("--trigger", help="Its id or name."),
-    click.option("--parent", "parent_id", metavar="JOB_ID"),
-    click.option("--since", help="Created from a date or time on, or from so long ago: 2h."),
-    click.option("--until", help="Likewise."),
+    click.option("--name", help="Only jobs with this name."),
+    click.option("--tag", help="Only jobs with this tag."),
+    click.option("--tenant", help="Only jobs of this tenant."),
+    click.option("--queue", help="Only jobs in this queue."),
+    click.option("--error-type", help="Only jobs with this error, such as TimeoutError."),
+    click.option("--trigger", help="Only jobs of the trigger with this id or name."),
+    click.option("--parent", "parent_id", metavar="JOB_ID", help="Only the children of this job."),
+    click.option(
+        "--since", help="Only jobs created since then. Give a date, a time, or an age such as 2h."
+    ),
+    click.option("--until", help="Only jobs created up to then. Write it like --since."),
 )
 finish_within = click.option(
-    "--finish-within", metavar="DURATION", help="Report a fire time that has no ok run by then."
+    "--finish-within",
+    metavar="DURATION",
+    help="Tell the error handlers if a fire time has no ok run this long afterwards.",
 )
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 timing = _together(
-    click.option("--cron", metavar="EXPRESSION"),
+    click.option("--cron", metavar="EXPRESSION", help="Fire at the times of this cron expression."),
     dialect,
-    click.option("--fixed-rate", metavar="DURATION"),
-    click.option("--fixed-delay", metavar="DURATION"),
-    click.option("--at", type=time, help="Once, at this time."),
+    click.option("--fixed-rate", metavar="DURATION", help="Fire at this interval."),
+    click.option("--fixed-delay", metavar="DURATION", help="Fire this long after each run ends."),
+    click.option("--at", type=time, help="Fire once, at this time."),
     zone,
 )
+start_at = click.option("--start-at", type=time, help="Do not fire before this time.")
+end_at = click.option("--end-at", type=time, help="Do not fire after this time.")
+OVERLAP_HELP = "What to do if a fire time comes while the last run is still open."
+MISFIRE_HELP = "What to do about the fire times that passed while no beat was running."
 
 
 def count(default: int) -> Callable[[F], F]:
     counts = click.IntRange(1, 10**6)
-    return click.option("--count", "-n", type=counts, default=default, show_default=True)
+    return click.option(
+        "--count", "-n", type=counts, default=default, show_default=True, help="The most to list."
+    )
 
 
 def read_filters(app: App, given: dict[str, Any]) -> Filters:

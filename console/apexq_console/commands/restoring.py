@@ -16,10 +16,12 @@ from apexq_console.loading import pass_app
 @options.yes
 @pass_app
 def restore(app: App, backup: Path | None, yes: bool) -> None:
-    """Load the app from BACKUP, a snapshot of Redis. Leave that out if Redis has loaded it itself.
+    """Load the app from a backup.
 
-    Runs that were open are aborted, and fire times that have passed since are skipped, because
-    either may have run already.
+    BACKUP is a snapshot file of Redis. Leave it out if Redis has already loaded the snapshot.
+
+    Runs that were open are aborted. Fire times that have passed since the backup are skipped. Both
+    may have run already.
     """
     if not (backup or yes):
         click.confirm(f"Abort the open runs in {app.address}?", abort=True, err=True)

@@ -27,16 +27,22 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("arguments", nargs=-1, metavar="[JOB] [FIELD=VALUE]...")
-@click.option("--like", metavar="JOB_ID", help="Take the fields of this stored job.")
+@click.option("--like", metavar="JOB_ID", help="Run a copy of this stored job.")
 @click.option("--chunk", type=click.IntRange(1), help="With --like, run only that failed chunk.")
 @click.option("--pdb", "post_mortem", is_flag=True, help="Open the debugger at an exception.")
-@click.option("--signal", "signals", metavar="NAME=JSON", multiple=True, help="For a WaitFor.")
+@click.option(
+    "--signal",
+    "signals",
+    metavar="NAME=JSON",
+    multiple=True,
+    help="Send this signal, for a WaitFor to find.",
+)
 @click.option(
     "--max-steps",
     type=click.IntRange(1),
     default=100,
     show_default=True,
-    help="Stop after so many steps. Chunks that succeed do not count.",
+    help="Stop after this many steps. Chunks that succeed do not count.",
 )
 @services.log_level
 @pass_target
@@ -50,10 +56,23 @@ def run(
     max_steps: int,
     loglevel: str,
 ) -> None:
-    """Run a job and its children here, on a private Redis. Exits 0 only if all are ok.
+    """Run a job and its children in this process, on a private Redis.
 
-    breakpoint() works, no step times out, and delays are skipped. The job's other effects, such as
-    its writes to your database, are real.
+    Write JOB and each FIELD=VALUE as for `apexq enqueue`. It exits 0 only if every job is ok. The
+    jobs' other effects, such as their writes to your database, are real.
+
+    `breakpoint()` works, no step times out, and delays are skipped. CPU and memory limits are
+    checked only at a checkpoint and at a step's end. --pdb opens after the step's transaction has
+    rolled back.
+
+    --like takes the stored job's fields, tenant and headers. It does not take its fire time, its
+    checkpoint or the results of an earlier stage. --chunk runs only `execute`.
+
+    It really waits for throttles, but does not share them with workers. A WaitFor that gets no
+    --signal times out at once, or stays Holding if it has no timeout.
+
+    A job that is submitted on import or by a subprocess does not run, and never reaches the app's
+    Redis.
     """
     # These import Celery and the workers' code, which would slow down every other command.
     from apexq_console.commands.run_steps import follow_steps

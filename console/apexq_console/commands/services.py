@@ -15,21 +15,27 @@ log_level = click.option(
     default="info",
     show_default=True,
     type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    help="The lowest level to log.",
 )
 thread_count = click.IntRange(1, 50_000)
 concurrency = click.option(
-    "--concurrency", "-c", type=click.IntRange(1), help="Processes.  [default: one per core]"
+    "--concurrency",
+    "-c",
+    type=click.IntRange(1),
+    help="How many worker processes to run.  [default: one per core]",
 )
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
-@click.option("--queues", "-Q", metavar="batch,…", help="Only these queues.  [default: all]")
+@click.option("--queues", "-Q", metavar="batch,…", help="Read only these queues.  [default: all]")
 @click.option(
-    "--celery-queues", metavar="celery,…", help="With --queues, these of an adopted app's too."
+    "--celery-queues",
+    metavar="celery,…",
+    help="With --queues, also read these queues of an adopted Celery app.",
 )
 @concurrency
 @click.option(
-    "--threads", type=thread_count, help="Run so many steps at once in one process instead."
+    "--threads", type=thread_count, help="Use one process, and run this many steps at once in it."
 )
 @log_level
 @click.argument("celery_options", nargs=-1, type=click.UNPROCESSED)
@@ -43,7 +49,15 @@ def worker(
     loglevel: str,
     celery_options: tuple[str, ...],
 ) -> None:
-    """Run steps. On SIGTERM it takes no more, and finishes or hands back those that are running."""
+    """Run a worker, which takes steps from queues and runs them.
+
+    On SIGTERM it takes no more steps, and finishes or hands back those that are running. It then
+    waits for Redis if it still has an outcome to save. With --threads, Ctrl-C also reaches the
+    subprocesses of its steps.
+
+    CELERY_OPTIONS go to `celery worker`. Celery's --max-tasks-per-child counts steps. Where
+    processes are spawned, as on macOS, each one imports the modules of the app and its jobs.
+    """
     arguments = ["worker", "--loglevel", loglevel, "--without-mingle", "--without-gossip"]
     arguments += ["--hostname", f"{app.name}-{os.getpid()}@{socket.gethostname()}"]
     if concurrency and threads:
@@ -66,19 +80,35 @@ def worker(
 @log_level
 @pass_true_app
 def beat(app: App, loglevel: str) -> None:
-    """Fire triggers and recover lost work. Run two or more: one is active at a time."""
+    """Run a beat, which fires triggers, ends delays and recovers lost work.
+
+    Run two or more. One is active at a time, and the others stand by.
+    """
     _run_celery(app, ["beat", "--loglevel", loglevel])
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
-@click.option("--port", type=click.IntRange(0, 65535), help="[default: 5555]")
-@click.option("--address", help="Any but loopback needs authentication.  [default: 127.0.0.1]")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), help="The port to listen on.  [default: 5555]"
+)
+@click.option(
+    "--address",
+    help="Where to listen. Any but loopback needs authentication.  [default: 127.0.0.1]",
+)
 @click.argument("flower_options", nargs=-1, type=click.UNPROCESSED)
 @pass_app
 def dashboard(
     app: App, port: int | None, address: str | None, flower_options: tuple[str, ...]
 ) -> None:
-    """Run Flower with apexq's pages. It takes Flower's options and FLOWER_* variables too."""
+    """Serve the dashboard, which is Flower with apexq's pages.
+
+    FLOWER_OPTIONS go to Flower, which also reads its `FLOWER_*` variables. A plain `celery flower`
+    does not show the backlog of apexq's queues.
+
+    `/metrics` accepts `FLOWER_METRICS_TOKEN`, or the user and password of basic authentication.
+    With OAuth it needs the token. `/metrics` and `/healthcheck` answer both with and without a URL
+    prefix.
+    """
     if not has_dashboard():
         raise click.ClickException(
             "The dashboard needs Flower. Install apexq with its 'dashboard' extra."

@@ -29,7 +29,11 @@ _SHOWN = 20
 @json_option
 @pass_app
 def show(app: App, id_or_name: str, chunk: int | None, as_json: bool) -> None:
-    """Show a job with its errors, children and why it waits; or a trigger."""
+    """Show a job or a trigger.
+
+    ID_OR_NAME is a job's id, or a trigger's id or name. For a job, it also shows its errors, its
+    children and why it is waiting.
+    """
     if chunk:
         error = app.inspection.failed_chunk(id_or_name, chunk)
         return print_json(error) if as_json else _show_error(error, is_whole=True)
@@ -150,7 +154,7 @@ def _show_trigger(app: App, trigger: TriggerRecord, as_json: bool) -> None:
 @json_option
 @pass_app
 def logs(app: App, job_id: str, follow: bool, as_json: bool) -> None:
-    """Print the last 200 lines that a job wrote to ctx.log."""
+    """Print the last 200 lines that the job JOB_ID wrote to `ctx.log`."""
     if as_json:
         return print_json(app.jobs.logs(job_id))
     seen = seen_lost = 0

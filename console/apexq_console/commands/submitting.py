@@ -17,8 +17,12 @@ from apexq_console.typed_values import build_job, past_range, signal_value
 
 job_argument = click.argument("job")
 fields_argument = click.argument("fields", nargs=-1, metavar="[FIELD=VALUE]...")
-delay_option = click.option("--delay", metavar="DURATION", help="Such as 90s or 5m.")
-watch_option = click.option("--watch", is_flag=True, help="Follow it, and exit 0 only if it is ok.")
+delay_option = click.option(
+    "--delay", metavar="DURATION", help="Start it after this time, such as 90s or 5m."
+)
+watch_option = click.option(
+    "--watch", is_flag=True, help="Follow the job to its end, and exit 0 only if it is ok."
+)
 
 
 @click.command()
@@ -26,27 +30,43 @@ watch_option = click.option("--watch", is_flag=True, help="Follow it, and exit 0
 @fields_argument
 @delay_option
 @click.option("--unique-key", help="Only one job of this name and key waits at a time.")
-@click.option("--on-duplicate", type=click.Choice(["raise", "ignore", "replace"]), default="raise")
-@click.option("--max-delay", metavar="DURATION", help="The longest that replacing may delay it.")
+@click.option(
+    "--on-duplicate",
+    type=click.Choice(["raise", "ignore", "replace"]),
+    default="raise",
+    help="What to do if another job holds the unique key. The default is to fail.",
+)
+@click.option(
+    "--max-delay",
+    metavar="DURATION",
+    help="The longest that --on-duplicate replace may postpone the job.",
+)
 @options.placement
 @watch_option
 @pass_app
 def enqueue(app: App, /, job: str, fields: tuple[str, ...], watch: bool, **how: Any) -> None:
-    """Submit a job. Write a list or an object as JSON: ids='[1, 2]'."""
+    """Submit a job, and print its id.
+
+    JOB is the job's name. Give each field as FIELD=VALUE. Write a list or an object as JSON, as in
+    `ids='[1, 2]'`.
+    """
     _report(app, app.enqueue(_job(app, job, fields), **how), watch)
 
 
 @click.command()
 @job_argument
 @fields_argument
-@click.option("--scope", type=int, help="Records per chunk.")
-@click.option("--concurrency", type=int, help="Chunks at a time.")
+@click.option("--scope", type=int, help="The number of records in a chunk.")
+@click.option("--concurrency", type=int, help="How many chunks may run at once.")
 @delay_option
 @options.placement
 @watch_option
 @pass_app
 def batch(app: App, /, job: str, fields: tuple[str, ...], watch: bool, **how: Any) -> None:
-    """Submit a batch."""
+    """Submit a batch, and print its id.
+
+    Write JOB and each FIELD=VALUE as for `apexq enqueue`.
+    """
     _report(app, app.execute_batch(cast(Batchable[Any], _job(app, job, fields)), **how), watch)
 
 
@@ -56,15 +76,31 @@ def batch(app: App, /, job: str, fields: tuple[str, ...], watch: bool, **how: An
 @fields_argument
 @options.timing
 @options.placement
-@click.option("--start-at", type=options.time)
-@click.option("--end-at", type=options.time)
-@click.option("--overlap", type=click.Choice(get_args(Overlap)), default="wait", show_default=True)
-@click.option("--misfire", type=click.Choice(get_args(Misfire)), default="once", show_default=True)
+@options.start_at
+@options.end_at
+@click.option(
+    "--overlap",
+    type=click.Choice(get_args(Overlap)),
+    default="wait",
+    show_default=True,
+    help=options.OVERLAP_HELP,
+)
+@click.option(
+    "--misfire",
+    type=click.Choice(get_args(Misfire)),
+    default="once",
+    show_default=True,
+    help=options.MISFIRE_HELP,
+)
 @options.finish_within
 @click.option("--replace", is_flag=True, help="Replace a trigger of that name.")
 @pass_app
 def schedule(app: App, /, name: str, job: str, fields: tuple[str, ...], **how: Any) -> None:
-    """Make a trigger NAME that runs JOB."""
+    """Make a trigger called NAME that runs JOB, and print its id.
+
+    Write JOB and each FIELD=VALUE as for `apexq enqueue`. Give exactly one of --cron, --fixed-rate,
+    --fixed-delay and --at.
+    """
     timing = (how.pop(key) for key in ("cron", "dialect", "fixed_rate", "fixed_delay", "at"))
     when = options.when(*timing)
     click.echo(app.schedule(name, when, _job(app, job, fields), **how))
@@ -75,7 +111,10 @@ def schedule(app: App, /, name: str, job: str, fields: tuple[str, ...], **how: A
 @click.argument("value", default="")
 @pass_app
 def signal(app: App, name: str, value: str) -> None:
-    """Release the jobs that wait for NAME. VALUE is JSON. Exits 1 if an earlier value stands."""
+    """Send a signal, which releases the jobs that wait for NAME.
+
+    VALUE is JSON. It exits 1 if the signal was sent before, in which case the first value stands.
+    """
     if not app.signal(name, signal_value(value)):
         raise click.ClickException(words.signal_notice(name, False))
     say(words.signal_notice(name, True))
@@ -87,7 +126,11 @@ def signal(app: App, name: str, value: str) -> None:
 @watch_option
 @pass_app
 def run_now(app: App, target: str, scheduled_for: datetime | None, watch: bool) -> None:
-    """Start an extra run of a trigger, or end a job's delay or its wait before a retry."""
+    """Start an extra run of a trigger, or end a job's delay.
+
+    TRIGGER_OR_JOB_ID is a trigger's id or name, or a job's id. For a job, it also ends the wait
+    before a retry.
+    """
     try:
         job_id = app.triggers.run_now(target, scheduled_for)
     except NotFound:
@@ -100,12 +143,15 @@ def run_now(app: App, target: str, scheduled_for: datetime | None, watch: bool) 
 
 @click.command()
 @click.argument("trigger")
-@click.option("--since", required=True, help="A date or a time, in the trigger's zone.")
-@click.option("--until", default="", help="Likewise, and included.  [default: now]")
+@click.option("--since", required=True, help="The first date or time, in the trigger's zone.")
+@click.option("--until", default="", help="The last date or time, inclusive.  [default: now]")
 @options.yes
 @pass_app
 def backfill(app: App, trigger: str, since: str, until: str, yes: bool) -> None:
-    """Run a trigger for each of its past times that has no ok or open run."""
+    """Run a trigger for each past time that has no ok or open run.
+
+    TRIGGER is its id or name. It lists the times, and asks before it runs them.
+    """
     record = app.triggers.get(trigger)
     span = past_range(since, until, record.zone, app.now(), ("--since", "--until"))
     if not (times := app.triggers.backfill_times(trigger, *span)):

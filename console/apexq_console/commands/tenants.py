@@ -24,14 +24,33 @@ def tenants(app: App, as_json: bool) -> None:
 @click.command()
 @click.argument("name")
 @click.option("--weight", metavar="NUMBER", help="How many steps it starts in each of its turns.")
-@click.option("--daily-executions", metavar="LIMIT", help="A number, 'unlimited' or 'default'.")
-@click.option("--rate", nargs=2, multiple=True, metavar="THROTTLE RATE", help="Such as api 9/s.")
-@click.option("--concurrency", nargs=2, multiple=True, metavar="THROTTLE LIMIT")
+@click.option(
+    "--daily-executions",
+    metavar="LIMIT",
+    help="Its daily quota: a number, 'unlimited' or 'default'.",
+)
+@click.option(
+    "--rate",
+    nargs=2,
+    multiple=True,
+    metavar="THROTTLE RATE",
+    help="Its own rate for a throttle, as in --rate api 9/s.",
+)
+@click.option(
+    "--concurrency",
+    nargs=2,
+    multiple=True,
+    metavar="THROTTLE LIMIT",
+    help="Its own concurrency for a throttle.",
+)
 @click.option("--reset", is_flag=True, help="Put the whole plan back to the defaults.")
 @json_option
 @pass_app
 def tenant(app: App, /, name: str, reset: bool, as_json: bool, **given: Any) -> None:
-    """Show a tenant, after changing the parts of its plan that the options name."""
+    """Show the tenant NAME, or change its plan.
+
+    Only the parts of the plan that you name change.
+    """
     plan = _plan(**given)
     if reset and plan:
         raise click.UsageError("--reset came with parts of a plan; expected one or the other.")

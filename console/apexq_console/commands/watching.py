@@ -16,7 +16,7 @@ from apexq_console.loading import pass_app
 @json_option
 @pass_app
 def watch(app: App, job_id: str, as_json: bool) -> None:
-    """Follow a job to its end. Exits 0 only if it is ok."""
+    """Follow the job JOB_ID to its end. It exits 0 only if the job is ok."""
     follow(app, job_id, as_json)
 
 

@@ -29,14 +29,27 @@ _IMPORT = "import"
     help="Give that queue a worker of its own, with N threads.",
 )
 @services.log_level
-@click.option("--port", type=click.IntRange(0, 65535), default=5555, help="The dashboard's.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=5555,
+    help="The dashboard's port. The default is 5555, or the next free one.",
+)
 @pass_target
 def dev(
     target: Target, concurrency: int | None, threaded: tuple[str, ...], loglevel: str, port: int
 ) -> None:
-    """Run a beat, a worker and the dashboard, and restart them when your code changes.
+    """Run the whole app, and restart it when your code changes.
 
-    It also runs a Redis, if none answers at a loopback redis_url.
+    It runs a worker, a beat and the dashboard. It also runs a Redis if `redis_url` is a loopback
+    address without a password, and no server answers there.
+
+    It watches the `.py` files in the current folder and on the Python path. It leaves out installed
+    libraries, and folders that cannot be imported. On a network drive, it can take 3 seconds to
+    notice a save.
+
+    If one of its processes exits, the next save starts it again. If you kill this command, its
+    processes and its Redis end too.
     """
     spec, threads = target.require_spec(), dict(map(_queue_and_threads, threaded))
     if not services.has_dashboard():
