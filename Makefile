@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test test-deploy chaos chaos-ledger bench lint constraints
+.PHONY: demo test test-deploy chaos chaos-ledger bench docs lint constraints
 
 # make demo STAY=1 keeps it running, so that you can look around the dashboard.
 demo: .venv/product
@@ -36,6 +36,12 @@ chaos-ledger: .venv/tools
 bench: .venv/peers
 	$(BIN)/python -m benchmarks $(ONLY)
 
+# Generates docs/reference from the source, and builds the site. A broken link fails it.
+docs: .venv/docs
+	$(BIN)/python -m manual
+	$(BIN)/zensical build --clean --strict
+	@echo "To read it: $(BIN)/python -m http.server --bind 127.0.0.1 --directory build/site"
+
 # Needs luacheck, which Debian has as lua-check.
 lint: .venv/tools
 	$(BIN)/ruff check .
@@ -61,6 +67,10 @@ constraints:
 
 .venv/tools: .venv/product
 	$(INSTALL) --editable '.[django,opentelemetry,sentry]' --group dev
+	touch $@
+
+.venv/docs: .venv/product
+	$(INSTALL) --group docs
 	touch $@
 
 .venv/peers: .venv/product

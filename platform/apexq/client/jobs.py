@@ -210,6 +210,7 @@ class Jobs:
 
         Raises:
             InvalidJob: A filter is unknown or not valid.
+            NotFound: No job has the id `before`.
         """
         texts = {"name": name, "trigger_id": trigger_id, "parent_id": parent_id}
         given = cast(Filters, {**more, **{key: text or None for key, text in texts.items()}})

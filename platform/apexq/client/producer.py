@@ -133,7 +133,8 @@ class Producer:
         Args:
             *stages: Each is a job, a `WaitFor`, or a list of those to run in parallel. An empty
                 list is skipped, and the stage after it gets no results.
-            **options: What a failure does, and options for every job.
+            **options: What a failure does, and options for every job. A `delay` or `at` applies
+                to the first stage.
 
         Returns:
             The ids, in the shape of the stages: one id for a job, and a list of ids for a list.

@@ -36,7 +36,7 @@ class MoreFilters(TypedDict, total=False):
     tenant: str | int | UUID | None
     """Jobs of this tenant."""
     queue: str | None
-    """Jobs in this queue. This filter alone has no index, so it is slow among many jobs."""
+    """Jobs in this queue. It is the only filter without an index, so it can be slow."""
     error_type: str | None
     """Jobs whose record has this `error_type`, such as `"TimeoutError"`."""
     trigger: str | None

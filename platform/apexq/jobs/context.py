@@ -136,7 +136,8 @@ class Context:
     def aio(self) -> "AsyncContext":
         """The parts of `ctx` that wait for Redis, as coroutines that do not block the event loop.
 
-        While the loop is blocked, the timeouts of the steps that wait for it stand still.
+        See `ctx.aio.checkpoint` and the calls after it. While the loop is blocked, the timeouts of
+        the steps that wait for it stand still.
         """
         return AsyncContext(self)
 

@@ -121,7 +121,7 @@ class LiveBeat:
     digest: str
     """A hash of its schedules, limits and throttles. Beats that agree have the same one."""
     problem: str | None
-    """What is wrong with its settings or schedules, if anything is."""
+    """What is wrong with it, such as a bad edit of the settings file."""
 
 
 @dataclass(frozen=True, kw_only=True)
