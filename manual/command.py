@@ -32,6 +32,7 @@ def _entry(context: click.Context, problems: list[str]) -> str:
             if not parameter.help:
                 problems.append(f"{name} {parameter.opts[0]} has no help.")
             term, about = parameter.get_help_record(context) or ("", "")
+            term = term.replace("|", " | ").replace("INTEGER RANGE", "INTEGER")
             about += " You can give it several times." * parameter.multiple
             items.append(f"- `{term}`: {_as_markdown(about)}")
         else:

@@ -212,17 +212,17 @@ class Controls(Producer):
         self._set_paused(False, queue, job, tenant)
 
     def usage(self) -> Usage:
-        """Return how much is used of the daily quota, and of the limits on triggers and batches."""
+        """Return the `Usage` of the daily quota, and of the limits on triggers and batches."""
         return self.store.overview.usage()
 
     def health(self) -> Health:
-        """Return the backlog of each queue, what is paused, and the live beats and workers."""
+        """Return the app's `Health`: its backlog, its pauses, and its live beats and workers."""
         return self.store.overview.health(self.registry.queues)
 
     def audit(
         self, count: int = 100, *, kind: AuditKind | None = None, target: str | None = None
     ) -> list[AuditEntry]:
-        """Return the latest changes that operators have made, newest first.
+        """Return an `AuditEntry` for each of the latest changes by operators, newest first.
 
         The trail has each pause, resume, abort, retry, reschedule, deletion, backfill, extra run,
         purge, restore, move and change of a plan. It has a `replace=True` only if that changed

@@ -20,7 +20,7 @@ class Jobs:
         self._store, self._lookup = store, lookup
 
     def get(self, job_id: str) -> JobRecord:
-        """Return a job's record as it is now.
+        """Return a job's `JobRecord` as it is now.
 
         Args:
             job_id: The job's id.
@@ -32,7 +32,7 @@ class Jobs:
         return self._store().jobs.get(self._lookup.job(job_id))
 
     def wait(self, job_id: str, timeout: Duration | float | None = None) -> JobRecord:
-        """Wait until a job has ended, and return its record.
+        """Wait until a job has ended, and return its `JobRecord`.
 
         It does not raise if the job has failed, so check the record's `ok`.
 
@@ -50,7 +50,7 @@ class Jobs:
         return job
 
     def errors(self, job_id: str) -> list[JobError]:
-        """Return a job's final errors, oldest first.
+        """Return a `JobError` for each of a job's final errors, oldest first.
 
         An error is final if no retry followed it. A batch has one for each failed chunk.
         `app.jobs.retry` removes the errors of the steps that it runs again.
@@ -195,7 +195,7 @@ class Jobs:
     ) -> Iterator[JobRecord]:
         """Iterate over the jobs that match all the filters, newest first.
 
-        The records are read from Redis as you go.
+        Each is a `JobRecord`, which is read from Redis as you go.
 
         Args:
             status: See the option `status`.

@@ -70,7 +70,7 @@ class Tenants:
         self._store().tenants.change(name, changes, entry("plan", "tenant", name, detail), known)
 
     def get(self, tenant: Tenant) -> TenantRecord:
-        """Return a tenant's plan and its use. A tenant without a plan has the defaults.
+        """Return a tenant's `TenantRecord`. A tenant without a plan has the defaults.
 
         Args:
             tenant: The tenant.

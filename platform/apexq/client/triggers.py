@@ -68,7 +68,7 @@ class Triggers:
         self._store, self._lookup = store, lookup
 
     def get(self, trigger: str) -> TriggerRecord:
-        """Return a trigger's record.
+        """Return a trigger's `TriggerRecord`.
 
         Args:
             trigger: Its id or name.
@@ -81,8 +81,8 @@ class Triggers:
     def runs(self, trigger: str, count: int = 100) -> list[Run]:
         """Return the latest runs under a trigger's name, with the latest fire time first.
 
-        The last 100 are kept, including the times that were missed. Retrying a failed job can make
-        its run ok.
+        Each is a `Run`. The last 100 are kept, including the times that were missed. Retrying a
+        failed job can make its run ok.
 
         Args:
             trigger: Its id or name.
