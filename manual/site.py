@@ -7,6 +7,7 @@ are pages, and shows the path of any other in place of the link.
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 from manual import ROOT
@@ -37,8 +38,10 @@ def _for_the_site(page: Path, copies: dict[Path, Path]) -> str:
     def relink(link: re.Match[str]) -> str:
         text, address, anchor = link.groups("")
         target = Path(os.path.normpath(page.parent / address))
-        if not address or not target.exists():  # a code block, or a link that must fail the build
+        if not address:  # a code block
             return link[0]
+        if not target.exists():  # Zensical checks only the links to pages
+            sys.exit(f"{page.relative_to(ROOT)} links to {address}, which does not exist.")
         if target in copies:
             return f"[{text}]({os.path.relpath(copies[target], copies[page].parent)}{anchor})"
         path = target.relative_to(ROOT).as_posix()
