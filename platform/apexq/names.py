@@ -36,7 +36,7 @@ def job_id(value: str) -> str:
     if not (isinstance(value, str) and _JOB_ID.fullmatch(value)) or value.startswith("trg_"):
         raise InvalidJob(
             f"job_id is {value!r:.150}; expected 1 to 128 ASCII letters, digits or _ . : @ = + -, "
-            f"starting with a letter or digit, but not with 'trg_'. Hash any other text."
+            f"starting with a letter, a digit or _, but not with 'trg_'. Hash any other text."
         )
     return value
 

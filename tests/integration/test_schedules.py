@@ -10,6 +10,7 @@ from apexq import (
     CronError,
     FixedDelay,
     FixedRate,
+    InvalidJob,
 )
 from apexq_beat.duties.firing import Firing
 from tests.integration.scheduling import HOURLY, at
@@ -118,6 +119,8 @@ def test_a_fixed_rate_catches_up_once_and_returns_to_its_grid(app, harness, jobs
     assert app.triggers.get("Rate").times_missed == 29
     missed = app.triggers.runs("Rate")[3]
     assert (missed.missed, missed.scheduled_for, missed.ok) == (29, at(seconds=29), False)
+    with pytest.raises(InvalidJob, match="count is -1; expected a whole number"):
+        app.triggers.runs("Rate", count=-1)
 
 
 @pytest.mark.parametrize(

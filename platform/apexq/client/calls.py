@@ -91,8 +91,8 @@ class EnqueueOptions(CommonOptions, total=False):
 
     A second submit with this id does nothing, for as long as the job's record is kept.
 
-    The id has 1 to 128 ASCII letters, digits or `_ . : @ = + -`. It starts with a letter or a
-    digit, but not with `trg_`.
+    The id has 1 to 128 ASCII letters, digits or `_ . : @ = + -`. It starts with a letter, a
+    digit or `_`, but not with `trg_`.
     """
     unique_key: str | None
     """Text of up to 255 characters, which only one job of this name may hold at a time."""

@@ -89,8 +89,10 @@ class Triggers:
             count: The most runs to return.
 
         Raises:
+            InvalidJob: `count` is not a whole number, 0 or more.
             NotFound: There is no such trigger.
         """
+        count = names.whole_number(count, "count", 0)
         return self._store().triggers.runs(self._lookup.trigger(trigger), count)
 
     def pause(self, trigger: str) -> None:
