@@ -89,8 +89,8 @@ class IdsCodec(Codec[list[Any]]):
             stored = self._adapter.serializer.to_json(value, warnings="error").decode()
         except ValueError:  # one is of another type, which may or may not come back equal
             return super().dump(value)
-        # pydantic writes None for any type, without a warning.
-        return super().dump(value) if "null" in stored and None in value else stored
+        # pydantic writes None as null for any type, without a warning. One letter is quick to find.
+        return super().dump(value) if "u" in stored and None in value else stored
 
 
 def plain_json(what: str, subject: str = "Without the job's code, its values") -> Codec[Any]:
