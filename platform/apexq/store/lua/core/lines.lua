@@ -234,6 +234,7 @@ function lines.head(line, rival, most)
   end
   -- Remembering what was read saves `settle` from reading the line again.
   call.memo.head = not rival and {line = line, left = #ids, is_all = #ids <= most}
+  call.memo.line = line
   if rival or not ids[1] then
     note_shrunk(line)
   end

@@ -165,9 +165,14 @@ function db.has_written()
   return commands.has_written
 end
 
+local last_integer, last_text -- a chunk's number is asked for many times in a row
+
 -- An integer with all its digits. Lua's own conversion keeps only 14, and Redis's is slow.
 function db.as_text(integer)
-  return ('%d'):format(integer)
+  if integer ~= last_integer then
+    last_integer, last_text = integer, ('%d'):format(integer)
+  end
+  return last_text
 end
 
 -- A flat list of pairs, as Redis returns a hash, turned into a table.

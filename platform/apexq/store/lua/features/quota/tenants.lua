@@ -25,8 +25,8 @@ key.define_indexes({'tenant_use'}) -- zset: tenant by its executions in the last
 ---@field daily_executions? integer|'unlimited'
 
 ---@class Counters
----@field tenant_buckets? table<string, true> those of this minute that have a timer
----@field tenant_minute? integer
+---@field minute_timed? integer the last minute in which a minute's bucket was given its timer
+---@field hour_timed? integer the same for an hour's bucket
 
 local tenants = {}
 
@@ -70,12 +70,9 @@ function tenants.charge(tenant)
   local minute, totals = math.floor(call.now / call.MINUTE), counters.get()
   local is_exact = totals.charged <= VERY_BUSY or tenants.limit(tenant) < math.huge
   local last = is_exact and minute or minute - minute % 60 + 59
-  local bucket = db.as_text(last)
-  if totals.tenant_minute ~= minute then
-    totals.tenant_minute, totals.tenant_buckets = minute, {}
-  end
-  if not totals.tenant_buckets[bucket] then
-    totals.tenant_buckets[bucket] = true
+  local bucket, timed = db.as_text(last), is_exact and 'minute_timed' or 'hour_timed'
+  if totals[timed] ~= minute then
+    totals[timed] = minute
     timer.set(bucket, ledger.expiry(last))
   end
   db.add_score(key.tenant_use, tenant, 1)
