@@ -166,7 +166,9 @@ class Harness:
     def stop_test(self) -> None:
         """Run each waiting trigger and each delayed job once, and then drain.
 
-        The clock does not move. This is what `Test.stopTest` does in Apex.
+        It stands in for Apex's `Test.stopTest`. The clock does not move, so a `WaitFor` does not
+        time out. Each trigger fires early for its next fire time, and does not fire for that time
+        again.
         """
         self._sweep()
         self._check_in()

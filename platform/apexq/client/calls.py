@@ -62,7 +62,7 @@ class CommonOptions(Placement, total=False):
     at: datetime | None
     """When the job may start. Give this or `delay`, but not both."""
     max_depth: int | None
-    """The most generations of jobs that this submit may lead to. The first job has depth 1.
+    """The greatest `ctx.depth` that this job, and the jobs that it leads to, may have.
 
     In a job at that depth, a submit raises `LimitExceeded`. By default there is no limit.
     """

@@ -60,9 +60,11 @@ class FlexQueue:
     def list(self) -> list[JobRecord]:
         """Return the batches that wait for a slot, in their order.
 
-        A free slot goes to the first batch whose tenant holds no slot, or else to the first batch.
+        Each active batch holds a slot. A free slot goes to the first waiting batch whose tenant has
+        no active batch. If there is no such batch, it goes to the first in the list.
 
-        A batch that cannot run gives its slot to one that can, and later waits at the front. The
-        cause may be a pause, a backoff, a throttle, the quota or the lack of a worker.
+        A pause, a backoff, a throttle, the quota or the lack of a worker can hold up an active
+        batch. That batch gives its slot to one that can run, and later waits at the front of the
+        list.
         """
         return list(self._store().jobs.flex_queue())

@@ -69,8 +69,8 @@ class Jobs:
         The job keeps its id and any checkpoint, and gets a new `ctx.idempotency_key`. A job that
         had aborted itself is completed without running again.
 
-        A batch runs only the chunks that failed or never ran, and then `finish`. That starts from
-        the counts and fields that the chunks left. Any jobs that an earlier `finish` submitted
+        A batch runs only the chunks that failed or never ran, and then `finish`. `finish` sees the
+        counts and fields as the chunks left them. Any jobs that an earlier `finish` submitted
         remain.
 
         Args:

@@ -168,7 +168,8 @@ class Producer:
             value: The result of each `WaitFor`. It is plain JSON of up to 64 KiB.
 
         Returns:
-            True if this is the first signal of that name.
+            True if this is the first signal of that name. It does not tell you whether a `WaitFor`
+            got the signal, or had already timed out.
 
         Raises:
             InvalidJob: The name or the value is not valid.

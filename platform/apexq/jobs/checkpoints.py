@@ -15,8 +15,8 @@ describe_position: ContextVar[Callable[[], object] | None] = ContextVar(
 class Checkpoint:
     """What a batch's `start` yields to save its progress, after the records that it covers.
 
-    It commits those records, and otherwise works as `ctx.checkpoint` does. A buffer may hold it
-    back along with the records.
+    It commits those records, and otherwise works as `ctx.checkpoint` does. You may keep it in a
+    buffer with the records, and yield it later.
 
     It is skipped if the step submits, counts or uses its database between making it and yielding
     it. It is also skipped if another thread made it. That loses progress, but never a record.

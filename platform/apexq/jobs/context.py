@@ -86,7 +86,7 @@ class Context:
     attempt: int = 1
     """Which attempt at this step this is, counted from 1."""
     depth: int = 1
-    """The job's generation. It is 1 for a job without a parent, 2 for its children, and so on."""
+    """1 for a job that no other job submitted, 2 for the jobs that it submits, and so on."""
     chunk: int | None = None
     """In a batch's `execute`, the chunk's number, counted from 1. Otherwise it is `None`."""
     number_of_errors: int = 0

@@ -63,8 +63,10 @@ class Job(BaseModel):
     def finalize(self, ctx: Context, error: JobError | None) -> object:
         """Override this to clean up once the job has ended, whether or not it succeeded.
 
-        It runs as a job of its own, which costs no quota. A job that is aborted before it starts
-        runs no finalizer.
+        It runs as a job of its own, which costs no quota. For a job `Import`, that job is named
+        `Import.finalize`, and it keeps the lines that the finalizer writes to `ctx.log`.
+
+        A job that is aborted before it starts runs no finalizer.
 
         Args:
             ctx: The context. Its `job_id` is that of the job that has ended.
