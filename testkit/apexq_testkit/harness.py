@@ -13,6 +13,7 @@ from apexq import ApexqError, App, Future, InvalidState, Job, TriggerState
 from apexq.databases import outbox, receipts
 from apexq.store import Connection, Store
 from apexq.store.connection import present
+from apexq.store.private_run import own_outbox_rows
 from apexq.store.upkeep import Tick
 from apexq.times import SECOND, Duration, duration_ms, instant_ms
 from apexq_beat.beat import LOCK
@@ -115,6 +116,7 @@ class Harness:
             cleanup.enter_context(propagation.installed())
             self.app.import_jobs()
             cleanup.enter_context(_replaced(self.app, "store", Store(connection)))
+            cleanup.enter_context(own_outbox_rows(self.app.name))
             cleanup.enter_context(context.not_collecting(self.app))
             if self.app.is_adopting:
                 cleanup.enter_context(_replaced(self.app.celery, "send_task", self._catch_task))

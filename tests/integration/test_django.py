@@ -171,7 +171,8 @@ def test_a_row_that_cannot_be_sent_holds_up_no_other(app, harness, notify):
     from apexq.django.models import Unsent
 
     with transaction.atomic():  # as in a TestCase, which never commits
-        Unsent.objects.bulk_create(Unsent(app="crm", call=each) for each in ("{", "{}", "[]"))
+        bad = (Unsent(app=private_run.outbox_name("crm"), call=each) for each in ("{", "{}", "[]"))
+        Unsent.objects.bulk_create(bad)
         job_id = enqueue_on_commit(app, notify.job())
         harness.drain()
         assert (app.jobs.get(job_id).ok, app.outbox_health().waiting) == (True, 3)

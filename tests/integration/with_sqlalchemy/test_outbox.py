@@ -13,7 +13,7 @@ from apexq import (
 )
 from apexq.sqlalchemy import Database
 from apexq.store.local_server import free_port
-from apexq_testkit import make_context
+from apexq_testkit import Harness, make_context
 from tests.support.notes import nothing, on_each, on_sqlite
 
 
@@ -85,7 +85,14 @@ def test_a_commit_succeeds_without_redis(Session, rows):
     db, job = Database(app, Session), app.future(nothing).job()
     with (scoped := scoped_session(Session)).begin():
         db.enqueue_on_commit(scoped, job)
-    assert len(rows("apexq_outbox", "id")) == 1
+    [waiting] = rows("apexq_outbox", "id")
+
+    with Harness(app) as harness:  # a test that shares the database leaves that row alone
+        with Session.begin() as session:
+            own = db.enqueue_on_commit(session, job)
+        harness.drain()
+        assert [each.id for each in app.jobs.list()] == [own]
+    assert rows("apexq_outbox", "id") == [waiting]
 
 
 @on_sqlite
