@@ -110,7 +110,7 @@ def change(entry: AuditEntry) -> tuple[str, str]:
     """What was done, and its details."""
     verb = "Change the plan of" if entry.action == "plan" else entry.action.capitalize()
     if entry.action == "run now":
-        verb = "Run now:"
+        verb = "Start"
     subject = _CHANGED.get(entry.kind, f"the {entry.kind}")
     return f"{verb} {subject} {entry.target}".rstrip(), entry.detail
 
@@ -175,7 +175,7 @@ def advice(job: JobRecord) -> str | None:
         return job.why_no_retry
     if job.status is JobStatus.ABORTED:
         return "A retry lets it go on from where it was."
-    return "Mend the cause, then retry it. Only what failed runs again."
+    return "Fix the cause, then retry it. Only what failed runs again."
 
 
 def amount_done(job: JobRecord) -> tuple[float, float | None] | None:

@@ -313,3 +313,18 @@ def test_a_backfill_says_why_it_runs_nothing(apexq):
     assert "starts only at 2027-04-01" in apexq("backfill Nightly --since 2027-02-01")
     assert "--since is 2027-05-01, which is in" in apexq("backfill Nightly --since 2027-05-01", 1)
     assert "Swap them" in apexq("backfill Nightly --since 2027-02-03 --until 2027-02-01", 1)
+
+
+def test_logs_points_to_the_finalizers_own(app, apexq, harness):
+    @app.job
+    class Tidy(Queueable):
+        def execute(self, ctx):
+            pass
+
+        def finalize(self, ctx, error):
+            ctx.log.info("tidied")
+
+    job_id = app.enqueue(Tidy())
+    harness.drain()
+    assert apexq(apexq(f"logs {job_id}").partition(": apexq ")[2]).endswith("INFO tidied")
+    assert "which only apexq submits" in apexq("enqueue Tidy.finalize", 1)

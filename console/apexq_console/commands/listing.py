@@ -68,7 +68,7 @@ def failures(app: App, as_json: bool) -> None:
         say(f"These are the {len(groups)} most recent groups, of {total:,}.")
     if groups:
         retry = ["apexq", "retry", "--name", groups[0].name, "--error-type", groups[0].error_type]
-        say(f"\nOnce a cause is mended, retry its group: {shlex.join(retry)}")
+        say(f"\nOnce a cause is fixed, retry its group: {shlex.join(retry)}")
     return None
 
 

@@ -159,7 +159,8 @@ def logs(app: App, job_id: str, follow: bool, as_json: bool) -> None:
         return print_json(app.jobs.logs(job_id))
     seen = seen_lost = 0
     while True:
-        is_last = not follow or app.jobs.get(job_id).ended
+        job = app.jobs.get(job_id)
+        is_last = not follow or job.ended
         total, lines, lost = app.inspection.log(job_id, seen)
         if skipped := total - seen - len(lines):
             click.echo(f"({words.plural(skipped, 'line')} no longer kept)", err=True)
@@ -168,6 +169,11 @@ def logs(app: App, job_id: str, follow: bool, as_json: bool) -> None:
         if lost > seen_lost:
             click.echo(words.lines_lost(lost - seen_lost), err=True)
         if is_last:
-            return None if total or lost else click.echo("It has logged nothing.", err=True)
+            break
         seen, seen_lost = total, lost
         time.sleep(0.3)
+    if not (total or lost):
+        click.echo("It has logged nothing.", err=True)
+    for finalizer in app.jobs.list(parent_id=job_id, name=f"{job.name}.finalize"):
+        click.echo(f"Its finalizer has a log of its own: apexq logs {finalizer.id}", err=True)
+    return None

@@ -255,7 +255,11 @@ class Triggers:
     def _read_runnable(self, trigger: str) -> StoredTrigger:
         read = self._read(trigger)
         if read.is_celery_task:
-            raise InvalidState(f"{read.record.name!r} is a plain Celery task; use `celery call`.")
+            raise InvalidState(
+                f"{read.record.name!r} only sends a Celery message, so it has no runs to add to. "
+                f"Send one with `celery call`. If the task is now a job, move its entry from "
+                f"beat_schedule to apexq's own schedules."
+            )
         return read
 
     def _fire_times(self, read: StoredTrigger, since: datetime, until: datetime) -> Sequence[int]:

@@ -82,7 +82,10 @@ class Future(Generic[P, R]):
         def __getattr__(self, name):
             hint = ""
             if name in ("delay", "apply_async", "s", "si", "signature"):
-                hint = " It is not a Celery task: call its enqueue(…), or app.enqueue(its job(…))."
+                own = self._function.__name__
+                hint = (
+                    f" It is not a Celery task: use {own}.enqueue(…) or app.enqueue({own}.job(…))."
+                )
             raise AttributeError(f"A future has no attribute {name!r}.{hint}")
 
     def __repr__(self) -> str:

@@ -110,11 +110,17 @@ class Registry:
         return self._by_name.get(name)
 
     def named(self, name: str) -> Definition:
-        known = {definition.name: definition for definition in self}
-        if name not in known:
+        found = self._by_name.get(name)
+        if not found:
+            known = [definition.name for definition in self]
             hint = did_you_mean(name, known) or " Is the module that defines it imported?"
             raise InvalidJob(f"No job named {name!r} is registered.{hint}")
-        return known[name]
+        if found is not self._by_model.get(found.model) or found.job_type is JobType.ERROR_HANDLER:
+            raise InvalidJob(
+                f"{name!r} is a finalizer or an error handler, which only apexq submits; expected "
+                f"a job. To see its runs, list the jobs with that name."
+            )
+        return found
 
     def for_class(self, model: type[Job]) -> Definition | None:
         return self._by_model.get(model)

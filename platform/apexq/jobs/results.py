@@ -34,7 +34,7 @@ class ResultCodec:
     def dump(self, value: object, as_json: str) -> str:
         """Raises InvalidJob if the reader would get something else without noticing.
 
-        Only the reader complains of a misfit, so a mended annotation and a retry will do.
+        Only the reader complains of a misfit, so a corrected annotation and a retry will do.
         """
         with suppress(Exception):
             if self._typed:
@@ -52,7 +52,7 @@ class ResultCodec:
         except (ValidationError, NameError, PydanticUserError) as error:
             why = explain(error) if isinstance(error, ValidationError) else f"{error}."
             raise InvalidJob(
-                f"{self._what} does not fit its return annotation: {why} Mend that, and retry."
+                f"{self._what} does not fit its return annotation: {why} Fix that, and retry."
             ) from None
 
     @cached_property

@@ -250,7 +250,7 @@ class JobError:
     records: list[Any] | None = None
     """The failed chunk's records, as plain JSON. Only `app.jobs.errors` fills this in."""
     scheduled_for: datetime | None = None
-    """For a `"ScheduleOverdue"`, the fire time that is overdue."""
+    """For a `"ScheduleOverdue"`, the fire time that is overdue, in UTC."""
 
 
 @dataclass(frozen=True, kw_only=True)

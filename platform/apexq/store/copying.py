@@ -52,7 +52,7 @@ def replace_keys(source: Connection, target: Connection, token: str) -> None:
         # A pipeline's error begins with the command, and so with users' data.
         why = str(error).rpartition("caused error: ")[2].rstrip(".")
         raise StoreUnavailable(
-            f"The copy to {target.address} failed: {why}. Mend that, and run it again."
+            f"The copy to {target.address} failed: {why}. Fix that, and run it again."
         ) from None
 
 
