@@ -20,6 +20,7 @@ from tests.support.sentinel import sentinel_group
 from tests.support.stored import Stored
 from tests.support.waiting import wait_for
 
+FORBID_INFO = ("redis.pcall('INFO'", "redis.pcall('FORBIDDEN'")
 NOTE = JobRef("Note")
 
 
@@ -240,6 +241,14 @@ def test_a_connection_that_was_dropped_silently_is_replaced(server):
     proxy.close()
 
 
+def change_the_library(monkeypatch, old, new):
+    library = scripts.library()
+    assert old.encode() in library.source
+    source = library.source.replace(old.encode(), new.encode())
+    changed = scripts.Library(source, library.functions, library.first_lines)
+    monkeypatch.setattr("apexq.store.server.library", lambda: changed)
+
+
 @pytest.mark.parametrize("hides", ["INFO from scripts", "maxmemory"])
 def test_a_server_that_evicts_volatile_keys_and_hides_its_memory(tmp_path, monkeypatch, hides):
     options, limits = [*THROWAWAY, "--maxmemory-policy", "volatile-lru"], {}
@@ -248,12 +257,8 @@ def test_a_server_that_evicts_volatile_keys_and_hides_its_memory(tmp_path, monke
         hide = ("'\\nmaxmemory:", "'\\nleft_out:")
     else:
         options += ["--maxmemory", "12mb"]
-        hide = ("redis.pcall('INFO'", "redis.pcall('FORBIDDEN'")
-    library = scripts.library()
-    assert hide[0].encode() in library.source
-    source = library.source.replace(*map(str.encode, hide))
-    hiding = scripts.Library(source, library.functions, library.first_lines)
-    monkeypatch.setattr("apexq.store.server.library", lambda: hiding)
+        hide = FORBID_INFO
+    change_the_library(monkeypatch, *hide)
     with LocalServer(tmp_path, options=options) as server:
         app, raw = App("crm", redis_url=server.url, limits=limits), redis.Redis.from_url(server.url)
         with pytest.raises(LimitExceeded, match="80%"):  # noqa: PT012
@@ -261,6 +266,34 @@ def test_a_server_that_evicts_volatile_keys_and_hides_its_memory(tmp_path, monke
                 app.enqueue(JobRef("Note", {"text": "x" * 50_000}))
         assert 0.7 < raw.info("memory")["used_memory"] / (12 * 2**20) < 0.9
         assert {raw.ttl(key) for key in raw.scan_iter()} == {-1}
+
+
+@pytest.fixture
+def without_info(tmp_path, monkeypatch):
+    """An app on a server of 12 MB that lets no script call INFO."""
+    change_the_library(monkeypatch, *FORBID_INFO)
+    with LocalServer(tmp_path, options=[*THROWAWAY, "--maxmemory", "12mb"]) as server:
+        app = App("crm", redis_url=server.url)
+        app.enqueue(NOTE)
+        yield app, server.url
+
+
+def submit_too_much(app):
+    with pytest.raises(LimitExceeded, match="80%"):
+        app.enqueue_many([JobRef("Note", {"text": "x" * 100_000})] * 90)
+
+
+def test_a_refused_submit_takes_no_room_from_the_next(without_info, monkeypatch):
+    app, _ = without_info
+    # The next one comes before any client has said anew how full Redis is.
+    evaluate = app.store.connection._evaluate
+    monkeypatch.setattr(
+        app.store.connection,
+        "_evaluate",
+        lambda script, *rest: {} if "note_memory" in script else evaluate(script, *rest),
+    )
+    submit_too_much(app)
+    app.enqueue(NOTE)
 
 
 def test_the_advice_on_durability_fits_the_service():

@@ -108,6 +108,8 @@ end
 function pressure.refusal(bytes, mark)
   local used, max = pressure.measure(bytes)
   if pressure.mark() >= mark then
+    local last = last_measurement()
+    last.added = last.added - bytes -- they will not be written, and must not refuse anyone else
     return {refused = 'full', used = used, limit = max}
   end
 end
