@@ -296,6 +296,12 @@ def test_a_refused_submit_takes_no_room_from_the_next(without_info, monkeypatch)
     app.enqueue(NOTE)
 
 
+def test_an_app_in_another_database_leaves_the_measurement_alone(without_info):
+    app, url = without_info
+    App("crm", redis_url=url.removesuffix("/0") + "/1").enqueue(NOTE)
+    submit_too_much(app)
+
+
 def test_the_advice_on_durability_fits_the_service():
     info = "redis_version:7.1.0\r\nos:Amazon ElastiCache\r\naof_enabled:0\r\nconnected_slaves:"
     [warning] = judge(info + "0").warnings

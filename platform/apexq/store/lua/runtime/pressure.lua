@@ -10,8 +10,9 @@ local state = require('runtime.state')
 ---@field max integer 0 if there is no limit
 ---@field at integer 0 until Redis has been asked
 ---@field added integer an estimate of the bytes written since
----@field born string that of the store
-local by_app = {}
+
+---@type table<string, Measurement> by `born`, since two databases may hold apps of the same name
+local by_store = {}
 
 local pressure = {}
 
@@ -34,12 +35,9 @@ end
 
 ---@return Measurement
 local function last_measurement()
-  local last = by_app[call.app]
-  if not (last and last.born == call.state.born) then
-    last = {used = 0, max = 0, at = 0, added = 0, born = call.state.born}
-    by_app[call.app] = last
-  end
-  return last
+  local born = call.state.born
+  by_store[born] = by_store[born] or {used = 0, max = 0, at = 0, added = 0}
+  return by_store[born]
 end
 
 -- The bytes in use and the limit, from the text of INFO memory. Some services leave out maxmemory.
