@@ -302,6 +302,15 @@ def test_an_app_in_another_database_leaves_the_measurement_alone(without_info):
     submit_too_much(app)
 
 
+def test_the_first_call_after_a_failover_knows_how_full_redis_is(without_info):
+    app, url = without_info
+    with redis.Redis.from_url(url) as raw:
+        raw.function_flush()  # a new primary has none of the library's variables either
+        submit_too_much(app)
+        raw.function_flush()
+        assert app.health().memory.limit == 12 * 2**20
+
+
 def test_the_advice_on_durability_fits_the_service():
     info = "redis_version:7.1.0\r\nos:Amazon ElastiCache\r\naof_enabled:0\r\nconnected_slaves:"
     [warning] = judge(info + "0").warnings

@@ -8,7 +8,7 @@ local state = require('runtime.state')
 ---@class Measurement
 ---@field used integer bytes, when Redis was last asked
 ---@field max integer 0 if there is no limit
----@field at integer 0 until Redis has been asked
+---@field at integer 0 if Redis is to be asked again at once
 ---@field added integer an estimate of the bytes written since
 
 ---@type table<string, Measurement> by `born`, since two databases may hold apps of the same name
@@ -53,10 +53,16 @@ local function ask_redis()
   return type(info) == 'string' and info
 end
 
-function pressure.note(info)
+-- There is no measurement after a restart or a failover. If scripts cannot take one, a client must
+-- first check the server anew, which brings one.
+function pressure.can_be_known()
+  return by_store[call.state.born] or ask_redis()
+end
+
+function pressure.note(info, at)
   local last = last_measurement()
   last.used, last.max = read(info)
-  last.at, last.added = call.now, call.memo.unwritten_bytes or 0
+  last.at, last.added = at or call.now, call.memo.unwritten_bytes or 0
 end
 
 -- For a closed store, whose own measurement may be in an older format.
@@ -90,9 +96,7 @@ function pressure.measure(bytes, must_be_fresh)
   elseif must_be_fresh or is_stale then -- the caller is to ask instead, and the last answer stands
     call.memo.wants_memory = last.at ~= call.now or nil
   end
-  if last.at > 0 then
-    note_mark(last.used + last.added, last.max)
-  end
+  note_mark(last.used + last.added, last.max)
   return last.used + last.added, last.max
 end
 
