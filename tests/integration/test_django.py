@@ -20,6 +20,7 @@ from apexq.django import (
     execute_batch_on_commit,
     signal_on_commit,
 )
+from apexq.store.private_run import outbox_name
 from apexq_testkit.local_run import local_run
 from tests.support.waiting import finished
 
@@ -171,7 +172,7 @@ def test_a_row_that_cannot_be_sent_holds_up_no_other(app, harness, notify):
     from apexq.django.models import Unsent
 
     with transaction.atomic():  # as in a TestCase, which never commits
-        bad = (Unsent(app=private_run.outbox_name("crm"), call=each) for each in ("{", "{}", "[]"))
+        bad = (Unsent(app=outbox_name("crm"), call=each) for each in ("{", "{}", "[]"))
         Unsent.objects.bulk_create(bad)
         job_id = enqueue_on_commit(app, notify.job())
         harness.drain()

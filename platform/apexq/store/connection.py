@@ -106,9 +106,9 @@ class Connection:
         """Run a setup script. Unlike the others, these work on a store that is closed."""
         return self._evaluate(f"setup/{name}", args, must_last)
 
-    def seed(self, info: str | None = None) -> Reply:
+    def seed(self) -> Reply:
         """Initialise an empty store, and return its format and limits."""
-        return self.setup("seed", limits=limits_for_lua(self._limits), born=self.born, info=info)
+        return self.setup("seed", limits=limits_for_lua(self._limits), born=self.born)
 
     def check(self) -> ServerReport:
         """Raise if the server or its stored format is unsuitable. Initialise an empty store."""
@@ -123,7 +123,7 @@ class Connection:
             raise UnsuitableStore(
                 f"Redis at {self.address} is unsuitable. {' '.join(report.faults)}"
             )
-        found = self.seed(info)
+        found = self.seed()
         self._require_format(found)
         if self.born is None:
             for warning in report.warnings:

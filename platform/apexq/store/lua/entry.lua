@@ -21,7 +21,6 @@ local deferred = require('runtime.deferred')
 local jobs = require('core.jobs')
 local key = require('runtime.keys')
 local lines = require('core.lines')
-local pressure = require('runtime.pressure')
 local state = require('runtime.state')
 local wakes = require('core.wakes')
 
@@ -47,7 +46,7 @@ end
 local function is_open_to(born)
   local found = call.state
   return found and found.format == state.FORMAT and found.born == born
-    and not (found.rebuild or found.closed) and pressure.can_be_known()
+    and not (found.rebuild or found.closed)
 end
 
 local function run_and_commit(script, args)

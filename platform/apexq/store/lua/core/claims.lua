@@ -167,9 +167,7 @@ end
 ---@param quick? table<string, true> the names of jobs that may share it without `burst=True`
 function claims.take(lease, most, quick)
   local taken = {}
-  if quick then
-    call.memo.quick = quick
-  end
+  call.memo.quick = quick
   deferred.run()
   -- Priorities are exact only once all the gates that are due have opened.
   if state.is_paused(lease.queue) or gates.open_those_due() then

@@ -34,9 +34,7 @@ local function in_families(job, command, a, b)
 end
 
 function indexes.add(job)
-  if job.parent or job.trigger_name or job.tenant or job.tags then
-    in_families(job, 'ZADD', db.as_text(job.order), job.id)
-  end
+  in_families(job, 'ZADD', job.order, job.id)
 end
 
 function indexes.remove(job)

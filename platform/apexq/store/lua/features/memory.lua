@@ -23,12 +23,11 @@ local timers = require('core.timers')
 local waits = require('core.waits')
 local wakes = require('core.wakes')
 
-key.define_records({'memory'}) -- Growth
 key.define_indexes({
   'awaiting_memory:', -- <mark> zset: step id by its job's order, or by minus the room that it needs
 })
 
----@class Growth
+---@class Measurement
 ---@field growing? table<string, true> each <job name>:<kind of step> that adds to the store
 ---@field let_through_at? integer when a step was last let through though Redis was full
 
@@ -58,17 +57,12 @@ local function fail(job, step, message)
   lifecycle.fail(job, step.kind, {type = 'LimitExceeded', message = message .. ADVICE})
 end
 
----@return Growth
-local function growth()
-  return db.record({}, key.memory) or db.put({}, key.memory)
-end
-
 local timer
 
 -- Steps that are let through one by one are progress for all that wait behind them.
 timer = timers.define('memory', function(id)
   local job, step = salvage.step(id, 'memory')
-  local progress_at = job and not step.room and growth().let_through_at or 0
+  local progress_at = job and not step.room and pressure.last().let_through_at or 0
   if call.now < progress_at + call.DAY and progress_at <= call.now then
     timer.set(id, progress_at + call.DAY)
   elseif job then
@@ -87,7 +81,7 @@ waits.define('memory', {
     elseif step.is_let_through and pressure.room_below(LAST_RESORT) > 0 then
       return false
     end
-    return step.kind == 'start' or (growth().growing or {})[job.name .. ':' .. step.kind]
+    return step.kind == 'start' or (pressure.last().growing or {})[job.name .. ':' .. step.kind]
   end,
   enter = function(job, step)
     local id = steps.id(job, step)
@@ -114,9 +108,9 @@ hooks.on('storing', function(job, step, effects)
     pressure.measure(bytes + new_jobs * pressure.BYTES_PER_JOB)
     local is_growing = new_jobs > (step.chunk and 0 or 1) or bytes > 2048
     if is_growing and pressure.mark() >= pressure.TIGHT then
-      local known = growth()
-      known.growing = known.growing or {}
-      known.growing[job.name .. ':' .. step.kind] = true
+      local last = pressure.last()
+      last.growing = last.growing or {}
+      last.growing[job.name .. ':' .. step.kind] = true
     end
   end
 end)
@@ -199,7 +193,7 @@ local function let_the_newest_through()
     for _, id in ipairs(newest) do
       local job, step = salvage.step(id, 'memory')
       if job and step.kind ~= 'start' then
-        step.is_let_through, growth().let_through_at = true, call.now
+        step.is_let_through, pressure.last().let_through_at = true, call.now
         return steps.admit(job, step)
       end
     end
@@ -210,7 +204,7 @@ end
 hooks.on('tick', function()
   local has_more = release_below(pressure.FULL_FOR_RUNS) or release_below(pressure.FULL)
   if pressure.mark() == 0 then
-    growth().growing = nil
+    pressure.last().growing = nil
     return has_more
   end
   let_the_newest_through()

@@ -32,7 +32,7 @@ local function queues()
 end
 
 return function()
-  local lock, memory_used, memory_max = processes.lock(), pressure.measure(0)
+  local lock, measured = processes.lock(), pressure.last()
   local health = {
     now = call.now,
     queues = queues(),
@@ -40,8 +40,8 @@ return function()
     paused_jobs = call.state.paused_jobs,
     tenants = waiting.of_leading_tenants(),
     held_for_memory = 0,
-    memory_used = memory_used,
-    memory_max = memory_max,
+    memory_used = measured.used,
+    memory_max = measured.max,
     history_cut = counters.get().history_cut,
     beats = processes.live(key.beats),
     workers = processes.live(key.workers),

@@ -1,18 +1,18 @@
 -- How full Redis is. The marks are in percent of maxmemory, and the state has the last one passed.
---
--- The last measurement is not stored. It is about this server alone, and can be taken again.
 
 local call = require('runtime.call')
+local db = require('runtime.db')
+local key = require('runtime.keys')
 local state = require('runtime.state')
+
+key.define_records({'memory'}) -- Measurement
 
 ---@class Measurement
 ---@field used integer bytes, when Redis was last asked
 ---@field max integer 0 if there is no limit
----@field at integer 0 if Redis is to be asked again at once
+---@field at integer
 ---@field added integer an estimate of the bytes written since
-
----@type table<string, Measurement> by `born`, since two databases may hold apps of the same name
-local by_store = {}
+local SHAPE = {used = 'number', max = 'number', at = 'number', added = 'number'}
 
 local pressure = {}
 
@@ -34,10 +34,8 @@ function pressure.ceiling(job)
 end
 
 ---@return Measurement
-local function last_measurement()
-  local born = call.state.born
-  by_store[born] = by_store[born] or {used = 0, max = 0, at = 0, added = 0}
-  return by_store[born]
+function pressure.last()
+  return db.record(SHAPE, key.memory) or db.put({used = 0, max = 0, at = 0, added = 0}, key.memory)
 end
 
 -- The bytes in use and the limit, from the text of INFO memory. Some services leave out maxmemory.
@@ -53,16 +51,10 @@ local function ask_redis()
   return type(info) == 'string' and info
 end
 
--- There is no measurement after a restart or a failover. If scripts cannot take one, a client must
--- first check the server anew, which brings one.
-function pressure.can_be_known()
-  return by_store[call.state.born] or ask_redis()
-end
-
-function pressure.note(info, at)
-  local last = last_measurement()
+function pressure.note(info)
+  local last = pressure.last()
   last.used, last.max = read(info)
-  last.at, last.added = at or call.now, call.memo.unwritten_bytes or 0
+  last.at, last.added = call.now, call.memo.unwritten_bytes or 0
 end
 
 -- For a closed store, whose own measurement may be in an older format.
@@ -86,7 +78,7 @@ end
 -- Counts `bytes` that the script is about to write. Returns the bytes then in use, and the limit.
 -- INFO costs more than a whole submit, so its answer stands for 100 ms or 64 KiB of writes.
 function pressure.measure(bytes, must_be_fresh)
-  local last = last_measurement()
+  local last = pressure.last()
   call.memo.unwritten_bytes = (call.memo.unwritten_bytes or 0) + bytes
   last.added = last.added + bytes
   local is_stale = math.abs(call.now - last.at) >= 100 or last.added >= 65536 and last.max > 0
@@ -110,8 +102,6 @@ end
 function pressure.refusal(bytes, mark)
   local used, max = pressure.measure(bytes)
   if pressure.mark() >= mark then
-    local last = last_measurement()
-    last.added = last.added - bytes -- they will not be written, and must not refuse anyone else
     return {refused = 'full', used = used, limit = max}
   end
 end

@@ -1,6 +1,6 @@
 -- A process meets the store, and gives an empty one its state.
 --
--- In:  limits; born, if it has met a store here before; info, the text of INFO
+-- In:  limits; born, if it has met a store here before
 -- Out: format, as stored; supported, the one that this release reads; born; limits; rebuilding;
 --      closed; for an older format also running and steps, how many are running and some of them
 -- Twice: the state exists
@@ -11,7 +11,6 @@ local damage = require('runtime.damage')
 local db = require('runtime.db')
 local handover = require('upgrade.handover')
 local key = require('runtime.keys')
-local pressure = require('runtime.pressure')
 local state = require('runtime.state')
 
 local LOST = 'Redis lost the data that running processes knew, as after a FLUSHALL or a restart '
@@ -29,9 +28,6 @@ return function(args)
     end
   end
   local found = call.state
-  if args.info and found.format == state.FORMAT then
-    pressure.note(args.info, 0)
-  end
   local reply = {
     format = found.format, supported = state.FORMAT, born = found.born, limits = found.limits,
     rebuilding = found.rebuild ~= nil, closed = found.closed,

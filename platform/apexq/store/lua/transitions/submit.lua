@@ -59,9 +59,9 @@ local function submit(args)
 end
 
 local function records_read(args, names)
-  names[2] = key.counters
+  names[2], names[3] = key.counters, key.memory
   for i = 1, #args.calls do
-    names[2 + i] = key.job .. args.calls[i].id
+    names[3 + i] = key.job .. args.calls[i].id
   end
   return names
 end

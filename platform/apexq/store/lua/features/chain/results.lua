@@ -55,8 +55,7 @@ hooks.on_with('handed_on', 'ended', function(job)
     local stage = stages.get(job.stage)
     local reader = stage and stages.get(stage.next)
     if reader and reader.inputs then
-      local _, max = pressure.measure(0)
-      local text = payloads.get(job, 'handed_on')
+      local max, text = pressure.last().max, payloads.get(job, 'handed_on')
       local most_bytes = max > 0 and max / 2 or math.huge
       results.keep(reader, key.inputs .. stage.next, job.place, text, most_bytes)
     end
