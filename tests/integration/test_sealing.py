@@ -114,8 +114,11 @@ def test_a_timeout_ends_the_steps_threads_and_subprocesses_and_no_others(app, ha
             while True:
                 time.sleep(0.01)
         finally:
+            cleaning_up.release()
+            time.sleep(0.1)  # the step's own thread ends meanwhile, which must not cut this short
             ran.append(work.enqueue("too late") and "stopped")
 
+    cleaning_up = threading.Semaphore(0)
     with ThreadPoolExecutor(1) as shared, subprocess.Popen(["cat"], stdin=subprocess.PIPE) as older:
         time.sleep(0.03)  # start times have a resolution of 10 ms
         started = []
@@ -128,7 +131,10 @@ def test_a_timeout_ends_the_steps_threads_and_subprocesses_and_no_others(app, ha
             script = "sleep 60 & echo $!; wait"
             with subprocess.Popen(script, shell=True, stdout=subprocess.PIPE) as shell:
                 started.append(psutil.Process(int(shell.stdout.readline())))
-                shell.wait()
+                try:
+                    shell.wait()
+                finally:
+                    cleaning_up.acquire()
 
         job = finished(harness, slow.enqueue())
         assert (job.extended_status[:11], ran, parents(app)) == ("StepTimeout", ["stopped"] * 2, {})

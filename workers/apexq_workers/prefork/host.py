@@ -44,6 +44,7 @@ class ProcessHost:
     def __init__(self) -> None:
         self._meters, self._handler = Meters(), self._on_alarm
         self._running: tuple[StepScope, Definition, Meter] | None = None
+        self._interrupted_at = -math.inf
 
     @property
     def is_stopping(self) -> bool:
@@ -51,7 +52,7 @@ class ProcessHost:
 
     def run(self, scope: StepScope, definition: Definition, work: Callable[[], T]) -> T:
         meter = self._meters.start(definition, scope.began)
-        self._running = scope, definition, meter
+        self._running, self._interrupted_at = (scope, definition, meter), -math.inf
         try:
             try:
                 self.set_alarm(CHECK_SECONDS if definition.has_limits else scope.timeout / SECOND)
@@ -120,6 +121,7 @@ class ProcessHost:
 
     def _interrupt(self, scope: StepScope) -> list[psutil.Process]:
         """Returns the subprocesses that it found, most of which it has killed."""
+        self._interrupted_at = time.monotonic()
         by_loop = _loops.loop.subprocess_owners() if _loops.loop else {}
         found = subprocesses.started_under(os.getpid(), scope.began)
         own = [each for each in found if by_loop.get(each.pid, scope)]
@@ -131,13 +133,13 @@ class ProcessHost:
         return own
 
     def _wait_for_leftovers(self, scope: StepScope) -> None:
-        give_up_at, interrupt_at = time.monotonic() + self.longest_wait, 0.0
+        give_up_at = time.monotonic() + self.longest_wait
         processes: list[psutil.Process] = []
         while time.monotonic() < give_up_at:
             is_busy = scope.threads or scope.tasks or any(map(subprocesses.is_running, processes))
-            if not is_busy or time.monotonic() >= interrupt_at:
+            # What has just been interrupted gets time to run its `finally` blocks.
+            if not is_busy or time.monotonic() >= self._interrupted_at + REPEAT_SECONDS:
                 processes = list(filter(subprocesses.is_running, self._interrupt(scope)))
-                interrupt_at = time.monotonic() + REPEAT_SECONDS
                 if not (is_busy or processes):
                     return
             loop = self.event_loop()
