@@ -104,6 +104,8 @@ class Turn:
             self._finished.append(step)
             if self.is_over():
                 self._exchange(take=0)
+            elif step.claim.chunk and not (step.claim.concurrency or self._unstarted):
+                self._exchange(take=1)  # its batch opens one chunk at a time
             elif not self._unstarted or self._is_stale(self._unstarted[0]):
                 self._note_quick_jobs()
                 self._exchange(take=self._burst_size())

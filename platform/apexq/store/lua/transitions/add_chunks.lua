@@ -21,7 +21,7 @@ return function(args)
     return refusal
   end
   for i, records in ipairs(args.attachments or {}) do
-    db.write('HSET', key.chunks .. job.id, args.first + i - 1, records)
+    db.write('HSET', key.chunks .. job.id, db.as_text(args.first + i - 1), records)
   end
   return {}
 end

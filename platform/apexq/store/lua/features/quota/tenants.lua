@@ -79,8 +79,12 @@ function tenants.charge(tenant)
   db.add(key.tenant_charges .. bucket, tenant, 1)
 end
 
+local function may_any_have_a_limit()
+  return counters.get().limiting_plans or call.state.limits.tenant_daily_executions
+end
+
 local function is_used_up(line)
-  return line.tenant and line.tier ~= 'free' and room(line.tenant) < 1
+  return line.tenant and line.tier ~= 'free' and may_any_have_a_limit() and room(line.tenant) < 1
 end
 
 gates.define({
@@ -93,7 +97,7 @@ gates.define({
     if line.tenant and line.tier ~= 'free' then
       rooms[gate_of(line.tenant)] = room(line.tenant)
     end
-    return (counters.get().limiting_plans or call.state.limits.tenant_daily_executions) and 'plan'
+    return may_any_have_a_limit() and 'plan'
   end,
 })
 
@@ -116,7 +120,7 @@ end
 
 -- As for the app's quota, what is left must cover the submit and the tenant's ready steps.
 hooks.on('check_submit', function(requests)
-  if not (counters.get().limiting_plans or call.state.limits.tenant_daily_executions) then
+  if not may_any_have_a_limit() then
     return nil
   end
   local submitted, needs = {}, {}
