@@ -160,8 +160,13 @@ def listen_for_events(url):
         with receiver.connection:
             receiver.capture(wakeup=False)
 
-    threading.Thread(target=capture, daemon=True).start()
-    return events, lambda: setattr(receiver, "should_stop", True)
+    def stop():
+        receiver.should_stop = True
+        thread.join(10)
+
+    thread = threading.Thread(target=capture, daemon=True)
+    thread.start()
+    return events, stop
 
 
 FOR_A_MONITOR = """

@@ -122,7 +122,8 @@ def test_a_failover_to_a_replica_that_was_cut_off_loses_no_submit_that_returned(
     redis.Redis.from_url(pair.replica.url).replicaof("NO", "ONE")
     promoted = hasty(pair.replica)
     returned.append(promoted.enqueue(NOTE))
-    assert [job.id for job in promoted.jobs.list()] == returned[::-1]
+    # An earlier submit may be there too, if it was refused while the replica was still catching up.
+    assert [job.id for job in promoted.jobs.list()][:2] == returned[::-1]
 
 
 def test_a_silent_replica_holds_up_only_submits_and_only_for_a_minute(pair, tmp_path, caplog):
