@@ -110,13 +110,13 @@ class AliasTables:
     def is_read_only(self, table: str) -> bool:
         try:
             with transaction.atomic(self._alias):
-                self._rows(table).filter(pk=0).delete()
+                self.rows(table).filter(pk=0).delete()
         except DatabaseError as error:
             return bool(re.search("read.?only", str(error), re.IGNORECASE))
         return False
 
     def unsent(self, after: int, limit: int) -> Sequence[tuple[int, str]]:
-        rows = self._rows(OUTBOX).filter(pk__gt=after).order_by("pk")
+        rows = self.rows(OUTBOX).filter(pk__gt=after).order_by("pk")
         return list(rows.values_list("pk", "call")[:limit])
 
     def delete_unsent(self, ids: Sequence[int]) -> None:
@@ -127,15 +127,15 @@ class AliasTables:
             )
 
     def backlog(self) -> tuple[int, datetime | None]:
-        found = self._rows(OUTBOX).aggregate(rows=Count("pk"), oldest=Min("created_at"))
+        found = self.rows(OUTBOX).aggregate(rows=Count("pk"), oldest=Min("created_at"))
         return found["rows"], found["oldest"] and found["oldest"].astimezone(UTC)
 
     def receipts(self, after: str, before: str, limit: int) -> Sequence[str]:
-        rows = self._rows(RECEIPTS).filter(pk__gt=after, pk__lt=before).order_by("pk")
+        rows = self.rows(RECEIPTS).filter(pk__gt=after, pk__lt=before).order_by("pk")
         return list(rows.values_list("pk", flat=True)[:limit])
 
     def delete_receipts(self, ids: Sequence[str]) -> None:
-        self._rows(RECEIPTS).filter(pk__in=ids).delete()
+        self.rows(RECEIPTS).filter(pk__in=ids).delete()
 
     def insert_receipt(self, receipt: str) -> None:
         """In the transaction that is open. It skips the ORM, and so the project's signals."""
@@ -155,6 +155,7 @@ class AliasTables:
             return True
         return False
 
-    def _rows(self, table: str) -> Any:
+    def rows(self, table: str) -> Any:
+        """A queryset of the rows that belong to this app."""
         name = outbox_name(self._app) if table == OUTBOX else self._app
         return model(_MODELS[table]).objects.using(self._alias).filter(app=name)

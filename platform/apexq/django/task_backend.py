@@ -24,8 +24,8 @@ from pydantic import create_model
 from apexq import App, Context, InvalidJob, JobRecord, JobStatus, NotFound, Queueable, Retry
 from apexq.client.calls import EnqueueOptions
 from apexq.databases import outbox
-from apexq.django.adapter import aliases
-from apexq.django.installed import model
+from apexq.databases.adapter import OUTBOX
+from apexq.django.adapter import AliasTables, aliases
 from apexq.django.on_commit import enqueue_on_commit
 from apexq.jobs.values import json_of
 
@@ -126,7 +126,7 @@ class Backend(BaseTaskBackend):
 
     def _result_in_outbox(self, result_id: str) -> Any:
         for alias in aliases():
-            rows = model("Unsent").objects.using(alias).filter(app=self.app.name)
+            rows = AliasTables(self.app.name, alias).rows(OUTBOX)
             for row in rows.filter(call__contains=f'"id":"{result_id}"'):
                 call: Any = outbox.calls_in(row.call)[0]
                 spec = call["job"]
