@@ -50,7 +50,7 @@ def lateness_p99_ms(system):
         queue, arrivals = rig.get("QUEUE"), []
         while len(arrivals) < len(times):
             assert rig.redis.brpop(queue, timeout=60), "A fire is missing"
-            # apexq sends a message only for a queue that was empty, so that is emptied each time.
+            # apexq wakes workers only for a queue that was empty, so that is emptied each time.
             arrivals += [time.time()] * (rig.call("clear_backlog")[0] if system == "apexq" else 1)
         late = [1000 * (at - due) for at, due in zip(arrivals, times, strict=True)]
         return statistics.quantiles(late, n=100)[98]

@@ -9,7 +9,7 @@ WORKER = [*APEXQ, "worker", "--concurrency", "2", "--loglevel", "warning"]
 NAP_WORKER = [*APEXQ, "worker", "--threads", AT_ONCE, "--loglevel", "warning"]
 BEAT = [*APEXQ, "beat", "--loglevel", "warning"]
 FLOWER = [*APEXQ, "dashboard", "--port", "0"]
-QUEUE = "bench.queueable"
+QUEUE = "apexq:bench:wake:queueable"
 
 app = App("bench", redis_url=REDIS_URL, limits={"daily_executions": 10**9, "scheduled_jobs": 10**6})
 
