@@ -1,8 +1,9 @@
 -- Steps, and the one place where they change state. A step's state is the name of the wait that
 -- holds it, then 'ready' while it is in a line, and then 'running' while a lease lists it.
 --
--- A job's one open step is inside its record, and has the job's id. A batch also has open chunks.
--- Each is a record of its own, with the id '<number>/<job id>'.
+-- A job's one open step is inside its record, and has the job's id. A batch also has open chunks,
+-- with the ids '<number>/<job id>'. Most batches open one at a time, so one chunk is inside the
+-- record too, which saves three commands for each. Any others are records of their own.
 
 local call = require('runtime.call')
 local counters = require('core.counters')
@@ -13,7 +14,7 @@ local key = require('runtime.keys')
 local lines = require('core.lines')
 local waits = require('core.waits')
 
-key.define_records({'steps:'}) -- <job id> hash: chunk number -> Step, while it is open
+key.define_records({'steps:'}) -- <job id> hash: chunk number -> Step, if open and not inline
 key.define_indexes({
   'held', -- hash: <queue>:<job name> -> how many steps wait and read as Holding
   'tenant_held', -- zset: tenant by the same
@@ -143,10 +144,13 @@ end
 function steps.open(job, kind, chunk)
   -- The nils make Lua allocate room at once for the fields that every step soon gets.
   local step = {kind = kind, chunk = chunk, state = nil, order = nil, since = nil}
-  if chunk then
-    return db.put(step, key.steps .. job.id, db.as_text(chunk))
+  if not chunk then
+    job.step = step
+  elseif not job.inline_chunk then
+    job.inline_chunk = step
+  else
+    db.put(step, key.steps .. job.id, db.as_text(chunk))
   end
-  job.step = step
   return step
 end
 
@@ -157,23 +161,28 @@ end
 
 function steps.close(job, step)
   steps.move(job, step, nil)
-  if step.chunk then
-    db.put(nil, key.steps .. job.id, db.as_text(step.chunk))
-  else
+  if not step.chunk then
     job.step = nil
+  elseif step == job.inline_chunk then
+    job.inline_chunk = nil
+  else
+    db.put(nil, key.steps .. job.id, db.as_text(step.chunk))
   end
 end
 
 ---@param number string
 ---@return Step?
 function steps.chunk(job, number)
+  if job.inline_chunk and db.as_text(job.inline_chunk.chunk) == number then
+    return job.inline_chunk
+  end
   return db.record(SHAPE, key.steps .. job.id, number)
 end
 
 -- All of a job's open steps: its chunks in order, and then its own.
 ---@return Step[]
 function steps.of(job)
-  local open = {}
+  local open = {job.inline_chunk}
   if job.chunks then
     for _, number in ipairs(db.read('HKEYS', key.steps .. job.id)) do
       open[#open + 1] = steps.chunk(job, number)
