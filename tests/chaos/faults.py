@@ -247,9 +247,13 @@ def run_out_of_memory(system, choices):
     """Lower maxmemory until Redis is nearly full, or more than full."""
     with taking(system.quota_in_fault), taking(system.redis_in_fault), suppress(redis.RedisError):
         raw, share = system.cluster.raw, choices.choice([0.78, 0.85, 0.97, 1.5])
+        # Early in a run Redis is almost empty. Without ballast the limit would then be so low that
+        # no records could ever fit, and a batch would rightly fail instead of waiting.
+        raw.setrange("ballast", 6 * 2**20, "x")
         raw.config_set("maxmemory", int(raw.info("memory")["used_memory"] / share))
         time.sleep(choices.uniform(2, 5))
         raw.config_set("maxmemory", "256mb")
+        raw.delete("ballast")
 
 
 @fault(1)

@@ -115,6 +115,7 @@ def test_a_start_that_can_never_fit_fails_at_once_and_frees_its_records(
         "LimitExceeded",
         not checkpoints,
     )
+    assert "beside 3 MB for Redis itself" in job.extended_status
     assert "Give Redis more memory" in job.extended_status
     assert not stored.keys("chunks:*")
     audit(stored)

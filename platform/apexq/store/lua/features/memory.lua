@@ -148,11 +148,12 @@ function outcomes.kinds.no_room(job, step, outcome)
     local mark, room, size = memory.mark_for_records(job), estimate_needs(step, outcome)
     local others = job.kept_chunks and kept_by_waiting_starts() or 0
     if max > 0 and REDIS_ITSELF + size + others > max * mark / 100 then
-      local message = 'Its records did not fit in Redis. They need about %.1f MB or more%s, '
-        .. 'and records may fill only %d%% of its %.1f MB.'
-      local beside = others > 0 and (', beside %.1f MB of other batches'):format(others / 1e6) or ''
+      local message = 'Its records did not fit in Redis. They need about %.1f MB or more, beside '
+        .. '%d MB for Redis itself%s. Together these may fill only %d%% of its %.1f MB.'
+      local beside = others > 0 and (' and %.1f MB of other batches'):format(others / 1e6) or ''
+      message = message:format(size / 1e6, REDIS_ITSELF / 1e6, beside, mark, max / 1e6)
       steps.close(job, step)
-      return fail(job, step, message:format(size / 1e6, beside, mark, max / 1e6))
+      return fail(job, step, message)
     end
     job.note = ('Its records did not fit in Redis. It waits for %.1f MB.'):format(room / 1e6)
     step.room, step.size = room + max * (pressure.ceiling(job) - mark) / 100, size
