@@ -113,7 +113,10 @@ def cut_off_the_replica(pair):
 
 def test_a_failover_to_a_replica_that_was_cut_off_loses_no_submit_that_returned(pair):
     running = hasty(pair.primary)
-    returned = [wait_for(lambda: is_accepted(running))]
+    returned = wait_for(lambda: is_accepted(running))
+    # A submit that was refused while the replica was catching up may have been stored too.
+    before = [job.id for job in running.jobs.list()]
+    assert before[0] == returned
     cut_off_the_replica(pair)
     for producer in (running, hasty(pair.primary)):  # the second has just started
         with pytest.raises(StoreUnavailable, match=r"failover may be under way.* \d+ s more"):
@@ -121,9 +124,8 @@ def test_a_failover_to_a_replica_that_was_cut_off_loses_no_submit_that_returned(
     pair.primary.process.kill()
     redis.Redis.from_url(pair.replica.url).replicaof("NO", "ONE")
     promoted = hasty(pair.replica)
-    returned.append(promoted.enqueue(NOTE))
-    # An earlier submit may be there too, if it was refused while the replica was still catching up.
-    assert [job.id for job in promoted.jobs.list()][:2] == returned[::-1]
+    after = promoted.enqueue(NOTE)
+    assert [job.id for job in promoted.jobs.list()] == [after, *before]
 
 
 def test_a_silent_replica_holds_up_only_submits_and_only_for_a_minute(pair, tmp_path, caplog):
