@@ -1,9 +1,13 @@
+import random
+from datetime import timedelta
+
 import pytest
 
 from apexq import App, Batchable
 from apexq.times import DAY, HOUR
 from apexq_testkit import Harness
 from tests.conftest import MONDAY
+from tests.support.audit import audit
 from tests.support.stored import PERMANENT_KEYS
 
 
@@ -53,6 +57,42 @@ def test_each_sort_keeps_its_newest_but_none_goes_within_an_hour():
         assert len(list(app.jobs.list())) == 10
         let_pass(harness, 60_000)
         assert [job.id for job in app.jobs.list()][::-1] == ids[:2] + ids[-3:]
+
+
+@pytest.mark.parametrize("most", [50, 450, 100_000])
+def test_jobs_go_in_the_order_in_which_they_ended_however_long_each_waited(most):
+    app, chance = App("crm", retention={"max_jobs": most}), random.Random(most)
+
+    @app.future
+    def work(): ...
+
+    with Harness(app, now=MONDAY) as harness:
+        ended = {}
+        for _ in range(8):
+            for _ in range(3):
+                delay = timedelta(seconds=chance.choice([0, 0, chance.randrange(300_000)]))
+                app.enqueue_many([work.job()] * chance.choice([1, 30, 230]), delay=delay)
+                harness.advance(timedelta(seconds=chance.randrange(1, 5000)))
+            ended |= {job.id: job.completed_at for job in app.jobs.list(status="Completed")}
+            let_pass(harness, chance.choice([HOUR, DAY, 3 * DAY]))
+            young = [time for time in ended.values() if app.now() - time < timedelta(days=7)]
+            kept = sorted(job.completed_at for job in app.jobs.list(status="Completed"))
+            assert kept == sorted(young)[-most:]
+            assert sum(app.health().outcomes.values()) == len(ended)
+
+
+def test_a_job_is_kept_for_7_days_from_its_end_and_is_still_counted_afterwards(
+    app, harness, stored, work
+):
+    slow, open_ = (app.enqueue(work.job(), delay=delay) for delay in ("3d", "9d"))
+    work.enqueue()
+    harness.advance("4d")
+    for days, kept, total in [(4, {slow, open_}, 2), (3, {open_}, 3), (8, set(), 3)]:
+        let_pass(harness, days * DAY)
+        harness.drain()
+        assert {job.id for job in app.jobs.list()} == kept
+        assert app.health().outcomes == {("work", "Completed"): total}
+        audit(stored)
 
 
 @pytest.mark.harness(max_steps=20_000)
