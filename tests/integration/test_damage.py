@@ -110,7 +110,7 @@ def test_a_missing_trigger_shows_as_an_error_and_can_be_replaced(app, harness, r
     [
         "apexq:crm:wake:queueable",
         *(ROOT + name for name in ("line:queueable:work:job:0:", "lanes:queueable", "backlog")),
-        *(ROOT + name for name in ("unique", "names", "by-status:Queued/job:work", "ended:ok")),
+        *(ROOT + name for name in ("unique", "names", "by-status:Queued/job:work", "newer-ok")),
     ],
 )
 def test_a_key_of_the_wrong_type_is_kept_aside_and_blocks_nothing(app, harness, raw, work, key):

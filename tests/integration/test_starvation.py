@@ -301,6 +301,16 @@ def test_a_clock_that_was_a_year_ahead_does_no_lasting_harm(app, harness, work, 
     audit(stored)
 
 
+def test_jobs_that_were_made_while_the_clock_was_ahead_are_kept_no_longer(app, harness, work):
+    set_clock(app, harness, 365 * DAY)
+    app.enqueue_many([work.job()] * 250)
+    harness.drain()
+    work.enqueue()
+    set_clock(app, harness, -365 * DAY)
+    harness.advance("1s")
+    assert app.jobs.purge(older_than="0s") == 251
+
+
 @pytest.mark.parametrize("step", [15 * MINUTE, -60 * MINUTE])
 def test_a_clock_step_spares_a_healthy_worker_but_not_a_dead_one(app, harness, work, step):
     turns, published, lease = app.store.turns, app.registry.published, 15 * SECOND

@@ -92,8 +92,11 @@ def _read(stored, key):
 def _compare_with_a_rebuild(stored, damaged):
     original, rebuilt, connection = _scratch()
     connection._clock = stored.clock
-    before = _dump(stored)
-    _restore(before, rebuilt)
+    _restore(_dump(stored), rebuilt)
+    if newer := rebuilt.raw.lpop(ROOT + "newer-ok", 10**9):  # a rebuild has them all in the zset
+        ids = dict(zip(newer[1::2], newer[::2], strict=True))
+        assert rebuilt.raw.zadd(ROOT + "ended:ok", ids) == len(newer) // 2
+    before = _dump(rebuilt)
     # The phases from "settle" on would go on to run things.
     while connection.setup("rebuild", lease=1000, repair=True)["phase"] != "settle":
         pass

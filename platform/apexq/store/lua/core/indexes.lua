@@ -14,6 +14,7 @@ key.define_indexes({
   'by_failure:', -- <job name>:<error type> the same
   'failures', -- zset: <job name>:<error type> by when a job last failed in that way
   'ended:', -- ok, not-ok or triggers; zset: id by time of ending
+  'newer_ok', -- list, oldest first: the time and the id of each ok job not yet in `ended:ok`
 })
 
 local indexes = {}
@@ -71,8 +72,24 @@ local function ended_index(job)
   return key.ended .. (jobs.is_ok(job) and 'ok' or 'not-ok')
 end
 
+-- Most jobs are ok, and those only ever leave oldest first. So they wait in a list, which takes a
+-- quarter of a zset's memory. A rebuild meets them out of order, so it cannot use the list.
 function indexes.add_closed(job)
-  db.write('ZADD', ended_index(job), db.as_text(job.ended), job.id)
+  if jobs.is_ok(job) and not call.state.rebuild then
+    db.write('RPUSH', key.newer_ok, db.as_text(job.ended), job.id)
+  else
+    db.write('ZADD', ended_index(job), db.as_text(job.ended), job.id)
+  end
+end
+
+-- Moves one page from that list into `ended:ok`. True if there may be more.
+function indexes.move_newer_ok()
+  local page = db.read('LRANGE', key.newer_ok, 0, 2 * call.PAGE - 1)
+  for i = 1, #page, 2 do
+    db.write('ZADD', key.ended .. 'ok', page[i], page[i + 1])
+  end
+  db.write('LTRIM', key.newer_ok, #page, -1)
+  return #page == 2 * call.PAGE
 end
 
 -- Undoes both `add_failure` and `add_closed`.

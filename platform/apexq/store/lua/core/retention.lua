@@ -22,6 +22,14 @@ local function stand_in(index, id)
   return job
 end
 
+-- Makes sure that the oldest page of ok jobs is in `ended:ok`. Returns how many are not in it.
+function retention.prepare_ok()
+  if db.read('ZCOUNT', key.ended .. 'ok', '-inf', call.now) < call.PAGE then
+    indexes.move_newer_ok()
+  end
+  return db.read('LLEN', key.newer_ok) / 2
+end
+
 -- Deletes some jobs of one of the `ended:` indexes.
 function retention.delete(index, ids)
   for _, id in ipairs(ids) do

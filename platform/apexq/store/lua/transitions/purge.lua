@@ -9,6 +9,7 @@ local key = require('runtime.keys')
 local retention = require('core.retention')
 
 return function(args)
+  retention.prepare_ok()
   for _, index in ipairs({key.ended .. 'ok', key.ended .. 'not-ok'}) do
     local ids = db.page_up_to(index, args.before - 1)
     if ids[1] then

@@ -25,7 +25,8 @@ end
 
 return function(args)
   args.now, args.is_tight = math.min(call.now, args.clock or call.now), memory.is_tight()
-  local most_ok_jobs, is_cutting = args.is_tight and 0 or args.max_jobs, is_cutting_history(args)
+  local most_ok_jobs = (args.is_tight and 0 or args.max_jobs) - retention.prepare_ok()
+  local is_cutting = is_cutting_history(args)
   if is_cutting then
     counters.get().history_cut = call.now
   end
