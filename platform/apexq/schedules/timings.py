@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
@@ -201,16 +201,20 @@ class AskedTiming:
 
 
 Timing = CronTiming | RateTiming | DelayTiming | OnceTiming | AskedTiming
-_STORED: TypeAdapter[Timing] = TypeAdapter(Annotated[Timing, Field(discriminator="kind")])
+
+
+@cache  # so that a producer which schedules nothing does not wait for it to be built
+def _adapter() -> TypeAdapter[Timing]:
+    return TypeAdapter(Annotated[Timing, Field(discriminator="kind")])
 
 
 def dump_timing(timing: Timing) -> str:
-    return _STORED.dump_json(timing).decode()
+    return _adapter().dump_json(timing).decode()
 
 
 @lru_cache(maxsize=16_384)
 def load_timing(stored: str) -> Timing:
-    return _STORED.validate_json(stored)
+    return _adapter().validate_json(stored)
 
 
 def first_after_now(timing: Timing, planned: int | None, now: int) -> int | None:

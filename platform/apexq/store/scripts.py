@@ -11,6 +11,8 @@ from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
+from pydantic_core import to_json
+
 LUA = Path(__file__).with_name("lua")
 _SCRIPT_FOLDERS = ("transitions", "queries", "setup")
 
@@ -36,7 +38,7 @@ class Library:
 @cache
 def library() -> Library:
     files = {path.relative_to(LUA).as_posix(): _read(path) for path in sorted(LUA.rglob("*.lua"))}
-    name = f"apexq_{sha256(repr(files).encode()).hexdigest()[:12]}"
+    name = f"apexq_{sha256(to_json(files)).hexdigest()[:12]}"
     lines = [f"#!lua name={name}", *files.pop("loader.lua").splitlines()]
     functions, first_lines = {}, [(2, "loader.lua")]
     for path, text in files.items():
