@@ -1,8 +1,5 @@
 -- How many jobs have ended in each way, for metrics and charts. The sums are noted once a minute,
 -- so that no job pays for the charts.
---
--- An ok job stays ok until it is deleted. So its status index counts it for that long, and it joins
--- `outcomes` only then. That saves a command for each job.
 
 local call = require('runtime.call')
 local db = require('runtime.db')
@@ -20,20 +17,9 @@ local totals = {}
 
 local COLUMNS = {Completed = 1, CompletedWithErrors = 2, Failed = 2, Aborted = 3}
 
--- By '<filing>:<job name>'.
-local function by_outcome()
-  local found = db.as_table(db.read('HGETALL', key.outcomes))
-  for _, name in ipairs(db.read('SMEMBERS', key.names)) do
-    local outcome = 'Completed:' .. name
-    local kept = db.read('ZCARD', jobs.status_index('Completed', name))
-    found[outcome] = kept > 0 and kept + (tonumber(found[outcome]) or 0) or found[outcome]
-  end
-  return found
-end
-
 local function sums()
   local found = {0, 0, 0}
-  for outcome, count in pairs(by_outcome()) do
+  for outcome, count in pairs(db.as_table(db.read('HGETALL', key.outcomes))) do
     local column = COLUMNS[outcome:match('^[^:]*')]
     if column and tonumber(count) then
       found[column] = found[column] + count
@@ -52,20 +38,8 @@ function totals.by(times)
   return found
 end
 
-local function add(job)
-  db.add(key.outcomes, jobs.filed_as(job) .. ':' .. job.name, 1)
-end
-
 hooks.on('ended', function(job)
-  if not jobs.is_ok(job) then
-    add(job)
-  end
-end)
-
-hooks.on('deleted', function(job)
-  if jobs.is_ok(job) then
-    add(job)
-  end
+  db.add(key.outcomes, jobs.filed_as(job) .. ':' .. job.name, 1)
 end)
 
 hooks.on('minute', function()
@@ -87,7 +61,7 @@ hooks.on('name_unused', function(name)
 end)
 
 hooks.on('health', function(health)
-  health.outcomes = by_outcome()
+  health.outcomes = db.as_table(db.read('HGETALL', key.outcomes))
   for filing in pairs(COLUMNS) do
     health.outcomes[filing .. ':'] = nil
   end

@@ -41,8 +41,6 @@ local function convert(name, cursor)
     format_2.trigger(subject)
   elseif kind == 'runs' then
     format_1.runs(subject)
-  elseif kind == 'by_status' then
-    format_2.status_index(name, subject)
   elseif kind == 'throttles' then
     return format_2.throttles(cursor)
   elseif kind == 'tenant_use_in' then

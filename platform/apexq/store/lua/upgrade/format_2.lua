@@ -94,12 +94,4 @@ function format_2.tenant_use(zset, hour)
   return next(page) ~= nil
 end
 
--- The totals of outcomes had the ok jobs that are still kept. Now their status index counts those.
-function format_2.status_index(zset, outcome)
-  if outcome:find('^Completed:') then
-    db.add(key.outcomes, outcome, -db.read('ZCARD', zset))
-    db.delete(zset)
-  end
-end
-
 return format_2
