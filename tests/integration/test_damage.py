@@ -150,6 +150,16 @@ def break_lua(monkeypatch):
     scripts.library.cache_clear()
 
 
+def test_a_trim_that_fails_keeps_no_job_from_retention(app, harness, work, break_lua):
+    app.enqueue_many([work.job()] * 450)
+    harness.advance("1s")
+    break_lua("core/leases.lua", "for _, token in ipairs(db.page_up_to(key.lost")
+    for _ in range(3):
+        with pytest.raises(ScriptFailed):
+            app.store.upkeep.trim(app.settings.retention)
+    assert app.jobs.purge(older_than="0s") == 450
+
+
 def test_a_script_that_fails_names_its_line_and_leaves_nothing(app, harness, raw, work, break_lua):
     app.now()
     before = set(raw.keys())

@@ -5,7 +5,16 @@ from datetime import timedelta
 
 import pytest
 
-from apexq import Batchable, FixedDelay, FixedRate, LimitExceeded, QuotaExceeded, Retry, Throttle
+from apexq import (
+    Batchable,
+    FixedDelay,
+    FixedRate,
+    LimitExceeded,
+    QuotaExceeded,
+    Retry,
+    Throttle,
+    upgrading,
+)
 from apexq.times import DAY, MINUTE, SECOND
 from apexq_beat.declarations import Declarations
 from apexq_beat.duties.rewinding import Rewinding
@@ -309,6 +318,20 @@ def test_jobs_that_were_made_while_the_clock_was_ahead_are_kept_no_longer(app, h
     set_clock(app, harness, -365 * DAY)
     harness.advance("1s")
     assert app.jobs.purge(older_than="0s") == 251
+
+
+@pytest.mark.parametrize("is_repaired", [False, True])
+def test_jobs_that_ended_by_a_later_clock_hide_none_from_a_purge(app, harness, work, is_repaired):
+    app.enqueue_many([work.job()] * 300)
+    harness.drain()
+    harness._now -= 60 * MINUTE
+    if is_repaired:
+        upgrading.repair(app)
+    app.enqueue_many([work.job()] * 450)
+    harness.drain()
+    before = app.now() + timedelta(minutes=30)
+    harness._now += 120 * MINUTE
+    assert (app.jobs.purge(before=before), app.jobs.count()) == (450, 300)
 
 
 @pytest.mark.parametrize("step", [15 * MINUTE, -60 * MINUTE])

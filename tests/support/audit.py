@@ -89,17 +89,25 @@ def _read(stored, key):
     return dict(enumerate(redis.lrange(key, 0, -1)))
 
 
+def _merge_ok_jobs(stored):
+    """Which of them are in the list, and which in the zset, depends on how they came."""
+    if listed := stored.raw.lpop(ROOT + "newer-ok", 10**9):
+        times, ids = list(map(int, listed[::2])), listed[1::2]
+        assert times == sorted(times)
+        assert times[-1] <= stored.record("counters")["last_ok"]
+        assert stored.raw.zadd(ROOT + "ended:ok", dict(zip(ids, times, strict=True))) == len(ids)
+
+
 def _compare_with_a_rebuild(stored, damaged):
     original, rebuilt, connection = _scratch()
     connection._clock = stored.clock
     _restore(_dump(stored), rebuilt)
-    if newer := rebuilt.raw.lpop(ROOT + "newer-ok", 10**9):  # a rebuild has them all in the zset
-        ids = dict(zip(newer[1::2], newer[::2], strict=True))
-        assert rebuilt.raw.zadd(ROOT + "ended:ok", ids) == len(newer) // 2
+    _merge_ok_jobs(rebuilt)
     before = _dump(rebuilt)
     # The phases from "settle" on would go on to run things.
     while connection.setup("rebuild", lease=1000, repair=True)["phase"] != "settle":
         pass
+    _merge_ok_jobs(rebuilt)
     after = _dump(rebuilt)
     differing = [key for key in before.keys() | after if before.get(key) != after.get(key)]
     _restore(

@@ -7,8 +7,8 @@
 local call = require('runtime.call')
 local counters = require('core.counters')
 local db = require('runtime.db')
+local endings = require('core.endings')
 local hooks = require('core.hooks')
-local indexes = require('core.indexes')
 local key = require('runtime.keys')
 local state = require('runtime.state')
 
@@ -56,7 +56,7 @@ function clock.bring_back(zset, latest)
 end
 
 hooks.on('rewind', function(lease)
-  local has_more = clock.bring_back(key.expiries, call.now + lease) or indexes.move_newer_ok()
+  local has_more = clock.bring_back(key.expiries, call.now + lease) or endings.move_those_ahead()
   for _, zset in ipairs({
     key.ended .. 'ok', key.ended .. 'not-ok', key.ended .. 'triggers',
     key.lost, key.published, key.damage,

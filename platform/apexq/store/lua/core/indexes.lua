@@ -1,9 +1,8 @@
--- The indexes that searches and retention use, besides those by status.
+-- The indexes that searches use, besides those by status.
 
 local call = require('runtime.call')
 local db = require('runtime.db')
 local deferred = require('runtime.deferred')
-local jobs = require('core.jobs')
 local key = require('runtime.keys')
 
 key.define_indexes({
@@ -13,8 +12,6 @@ key.define_indexes({
   'by_tag:', -- <tag> the same
   'by_failure:', -- <job name>:<error type> the same
   'failures', -- zset: <job name>:<error type> by when a job last failed in that way
-  'ended:', -- ok, not-ok or triggers; zset: id by time of ending
-  'newer_ok', -- list, oldest first: the time and the id of each ok job not yet in `ended:ok`
 })
 
 local indexes = {}
@@ -68,33 +65,7 @@ function indexes.leave_group(group, id)
   deferred.add(drop_group_if_empty, group)
 end
 
-local function ended_index(job)
-  return key.ended .. (jobs.is_ok(job) and 'ok' or 'not-ok')
-end
-
--- Most jobs are ok, and those only ever leave oldest first. So they wait in a list, which takes a
--- quarter of a zset's memory. A rebuild meets them out of order, so it cannot use the list.
-function indexes.add_closed(job)
-  if jobs.is_ok(job) and not call.state.rebuild then
-    db.write('RPUSH', key.newer_ok, db.as_text(job.ended), job.id)
-  else
-    db.write('ZADD', ended_index(job), db.as_text(job.ended), job.id)
-  end
-end
-
--- Moves one page from that list into `ended:ok`. True if there may be more.
-function indexes.move_newer_ok()
-  local page = db.read('LRANGE', key.newer_ok, 0, 2 * call.PAGE - 1)
-  for i = 1, #page, 2 do
-    db.write('ZADD', key.ended .. 'ok', page[i], page[i + 1])
-  end
-  db.write('LTRIM', key.newer_ok, #page, -1)
-  return #page == 2 * call.PAGE
-end
-
--- Undoes both `add_failure` and `add_closed`.
-function indexes.remove_ending(job)
-  db.write('ZREM', ended_index(job), job.id)
+function indexes.remove_failure(job)
   local error_type = indexes.error_type(job)
   if error_type then
     indexes.leave_group(job.name .. ':' .. error_type, job.id)

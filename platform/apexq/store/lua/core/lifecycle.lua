@@ -5,6 +5,7 @@ local call = require('runtime.call')
 local counters = require('core.counters')
 local db = require('runtime.db')
 local deferred = require('runtime.deferred')
+local endings = require('core.endings')
 local errors = require('core.errors')
 local hooks = require('core.hooks')
 local indexes = require('core.indexes')
@@ -41,7 +42,7 @@ end
 -- An ended job keeps what it holds, such as a batch slot, until its last step has stopped running.
 function lifecycle.close_if_idle(job)
   if not (job.step or job.chunks) then
-    indexes.add_closed(job)
+    endings.add(job)
     hooks.run('closed', job)
   end
 end
@@ -84,7 +85,8 @@ end
 
 -- The caller goes on to open a step, or to conclude the job again.
 function lifecycle.reopen(job)
-  indexes.remove_ending(job)
+  indexes.remove_failure(job)
+  endings.remove(job)
   job.status, job.ended, job.note = nil, nil, nil
   job.generation = (job.generation or 0) + 1
   if job.failure then
@@ -107,7 +109,8 @@ end
 
 function lifecycle.delete(job)
   indexes.remove(job)
-  indexes.remove_ending(job)
+  indexes.remove_failure(job)
+  endings.remove(job)
   jobs.remove(job)
   db.delete(key.payloads .. job.id)
   db.delete(key.counts .. job.id)

@@ -12,6 +12,7 @@ local call = require('runtime.call')
 local counters = require('core.counters')
 local damage = require('runtime.damage')
 local db = require('runtime.db')
+local endings = require('core.endings')
 local hooks = require('core.hooks')
 local indexes = require('core.indexes')
 local jobs = require('core.jobs')
@@ -210,7 +211,7 @@ rebuild.index_with('job', function(id)
   if is_open then
     index_steps(job)
   else
-    indexes.add_closed(job)
+    endings.add(job)
   end
 end)
 

@@ -3,6 +3,7 @@
 local call = require('runtime.call')
 local damage = require('runtime.damage')
 local db = require('runtime.db')
+local endings = require('core.endings')
 local indexes = require('core.indexes')
 local jobs = require('core.jobs')
 local key = require('runtime.keys')
@@ -22,14 +23,6 @@ local function stand_in(index, id)
   return job
 end
 
--- Makes sure that the oldest page of ok jobs is in `ended:ok`. Returns how many are not in it.
-function retention.prepare_ok()
-  if db.read('ZCOUNT', key.ended .. 'ok', '-inf', call.now) < call.PAGE then
-    indexes.move_newer_ok()
-  end
-  return db.read('LLEN', key.newer_ok) / 2
-end
-
 -- Deletes some jobs of one of the `ended:` indexes.
 function retention.delete(index, ids)
   for _, id in ipairs(ids) do
@@ -39,9 +32,10 @@ end
 
 -- Deletes one page of the jobs that are too old or too many, but none that ended in the last hour.
 -- True if there may be more.
-function retention.trim(index, ended_before, most)
+function retention.trim(sort, ended_before, most)
+  local index = endings.zset(sort)
   local too_old = db.read('ZCOUNT', index, '-inf', ended_before)
-  local count = math.min(math.max(too_old, db.read('ZCARD', index) - most), call.PAGE)
+  local count = math.min(math.max(too_old, endings.count(sort) - most), call.PAGE)
   local ids = db.page_up_to(index, call.now - call.HOUR, count)
   retention.delete(index, ids)
   return #ids == call.PAGE

@@ -50,6 +50,7 @@ function commands.write(command, name, a, b, c)
   end
 end
 
+-- A sum is no command of Redis. `send_from` adds the amount, and removes an entry that reaches 0.
 local function adder(sum)
   return function(name, entry, amount)
     local last = last_for[name]
@@ -65,7 +66,7 @@ commands.add_to_field, commands.add_to_score = adder('add to field'), adder('add
 
 local SMALL = {[1] = '1', [-1] = '-1'} -- since Redis is slow to turn a number into text
 
-local sending -- the place of the command that is being sent
+local sending -- the index in the list of the command that is being sent
 
 local function send_from(first, list)
   for i = first, #list do
@@ -86,7 +87,8 @@ local function send_from(first, list)
   end
 end
 
--- One `pcall` for the whole list costs much less than a look at each reply.
+-- One `pcall` for the whole list costs less than a look at each reply. After a key has been set
+-- aside, it goes on from the command that failed.
 local function send_each(list)
   commands.has_written = true
   local is_done, problem = pcall(send_from, 1, list)

@@ -5,12 +5,12 @@
 -- Twice: finds nothing, or the next page
 
 local db = require('runtime.db')
-local key = require('runtime.keys')
+local endings = require('core.endings')
 local retention = require('core.retention')
 
 return function(args)
-  retention.prepare_ok()
-  for _, index in ipairs({key.ended .. 'ok', key.ended .. 'not-ok'}) do
+  for _, sort in ipairs({'ok', 'not-ok'}) do
+    local index = endings.zset(sort)
     local ids = db.page_up_to(index, args.before - 1)
     if ids[1] then
       retention.delete(index, ids)

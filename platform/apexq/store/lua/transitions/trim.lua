@@ -9,8 +9,8 @@ local call = require('runtime.call')
 local counters = require('core.counters')
 local damage = require('runtime.damage')
 local db = require('runtime.db')
+local endings = require('core.endings')
 local hooks = require('core.hooks')
-local key = require('runtime.keys')
 local memory = require('features.memory')
 local retention = require('core.retention')
 
@@ -19,21 +19,20 @@ local retention = require('core.retention')
 
 -- True if the lack of memory is about to take an ok job whose retention has not ended.
 local function is_cutting_history(args)
-  local index = key.ended .. 'ok'
+  local index = endings.zset('ok')
   return args.is_tight and db.first(index, args.now - args.ok_jobs + 1, call.now - call.HOUR) ~= nil
 end
 
 return function(args)
   args.now, args.is_tight = math.min(call.now, args.clock or call.now), memory.is_tight()
-  local most_ok_jobs = (args.is_tight and 0 or args.max_jobs) - retention.prepare_ok()
-  local is_cutting = is_cutting_history(args)
+  local most_ok_jobs, is_cutting = args.is_tight and 0 or args.max_jobs, is_cutting_history(args)
   if is_cutting then
     counters.get().history_cut = call.now
   end
   return {
     more = hooks.ask('trim', args)
-      or retention.trim(key.ended .. 'ok', args.now - args.ok_jobs, most_ok_jobs)
-      or retention.trim(key.ended .. 'not-ok', args.now - args.failed_jobs, args.max_jobs)
+      or retention.trim('ok', args.now - args.ok_jobs, most_ok_jobs)
+      or retention.trim('not-ok', args.now - args.failed_jobs, args.max_jobs)
       or damage.forget(args.now - args.failed_jobs),
     cut = is_cutting or nil,
   }
