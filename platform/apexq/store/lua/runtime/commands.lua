@@ -11,8 +11,9 @@ local commands = {}
 
 commands.LONGEST = 2000 -- arguments; Lua cannot unpack many more
 
-local send, try = redis.call, redis.pcall
+local try = redis.pcall
 local JOINABLE = {ZADD = true, ZREM = true, HSET = true, HDEL = true, SADD = true, RPUSH = true}
+local IS_SUM = {hash = true, zset = true}
 
 -- All buffered commands in order, and the last one for each key.
 local buffer, last_for
@@ -25,13 +26,25 @@ function commands.begin()
 end
 
 -- A key of the wrong type is set aside and then counts as empty, so that one such key cannot stop a
--- commit halfway. Any other problem is raised.
-local function recover(problem, command, name)
+-- commit halfway.
+local function recover(problem, command, name, ...)
   if not problem:find('WRONGTYPE') then
     error(('%s %s: %s'):format(command, name, problem), 3)
   end
   damage.set_aside('had the wrong type', name)
+  return redis.call(command, call.may_write and name or key.nothing, ...)
 end
+
+-- Sends a command now.
+function commands.send(...)
+  local reply = try(...)
+  if type(reply) == 'table' and reply.err then
+    return recover(reply.err, ...)
+  end
+  return reply
+end
+
+local send = commands.send
 
 -- A buffered command is the list of its words. Its `earlier` is the one before it for the same key.
 function commands.write(command, name, a, b, c)
@@ -50,7 +63,6 @@ function commands.write(command, name, a, b, c)
   end
 end
 
--- A sum is no command of Redis. `send_from` adds the amount, and removes an entry that reaches 0.
 local function adder(sum)
   return function(name, entry, amount)
     local last = last_for[name]
@@ -62,68 +74,54 @@ local function adder(sum)
   end
 end
 
-commands.add_to_field, commands.add_to_score = adder('add to field'), adder('add to score')
+commands.add_to_field, commands.add_to_score = adder('hash'), adder('zset')
 
 local SMALL = {[1] = '1', [-1] = '-1'} -- since Redis is slow to turn a number into text
 
-local sending -- the index in the list of the command that is being sent
+local function send_sum(sum, name, entry, amount)
+  local by = SMALL[amount] or amount
+  if amount == 0 then
+    return
+  elseif sum == 'hash' and send('HINCRBY', name, entry, by) <= 0 then
+    send('HDEL', name, entry)
+  elseif sum == 'zset' and tonumber(send('ZINCRBY', name, by, entry)) <= 0 then
+    send('ZREM', name, entry)
+  end
+end
 
-local function send_from(first, list)
-  for i = first, #list do
+local function send_each(list)
+  commands.has_written = true
+  for i = 1, #list do
     local buffered = list[i]
-    local command, name, entry, amount = buffered[1], buffered[2], buffered[3], buffered[4]
-    sending = i
-    if command == 'add to field' then
-      if amount ~= 0 and send('HINCRBY', name, entry, SMALL[amount] or amount) <= 0 then
-        send('HDEL', name, entry)
-      end
-    elseif command == 'add to score' then
-      if amount ~= 0 and tonumber(send('ZINCRBY', name, SMALL[amount] or amount, entry)) <= 0 then
-        send('ZREM', name, entry)
-      end
+    local command = buffered[1]
+    if IS_SUM[command] then
+      send_sum(command, buffered[2], buffered[3], buffered[4])
     elseif command then
-      send(unpack(buffered))
+      local reply = try(unpack(buffered))
+      if type(reply) == 'table' and reply.err then
+        recover(reply.err, unpack(buffered))
+      end
     end
   end
 end
 
--- One `pcall` for the whole list costs less than a look at each reply. After a key has been set
--- aside, it goes on from the command that failed.
-local function send_each(list)
-  commands.has_written = true
-  local is_done, problem = pcall(send_from, 1, list)
-  while not is_done do
-    recover(problem, unpack(list[sending], 1, 2))
-    is_done, problem = pcall(send_from, sending, list)
+-- Sends what is buffered for one key, so that a read of that key sees it. A query sends nothing.
+function commands.send_for(name)
+  local command = last_for[name]
+  if command and call.may_write then
+    local newest_first, in_order = {}, {}
+    while command do
+      newest_first[#newest_first + 1], command = command, command.earlier
+    end
+    for i = #newest_first, 1, -1 do
+      in_order[#in_order + 1] = newest_first[i]
+    end
+    send_each(in_order)
+    last_for[name] = nil
+    for _, sent in ipairs(in_order) do
+      sent[1] = false -- so that it is not sent again
+    end
   end
-end
-
-local function send_writes_to(name)
-  local command, newest_first, in_order = last_for[name], {}, {}
-  while command do
-    newest_first[#newest_first + 1], command = command, command.earlier
-  end
-  for i = #newest_first, 1, -1 do
-    in_order[#in_order + 1] = newest_first[i]
-  end
-  send_each(in_order)
-  last_for[name] = nil
-  for _, sent in ipairs(in_order) do
-    sent[1] = false -- so that it is not sent again
-  end
-end
-
--- What is buffered for the key is sent first, so that the read sees it. A query sends no writes.
-function commands.read(command, name, ...)
-  if last_for[name] and call.may_write then
-    send_writes_to(name)
-  end
-  local reply = try(command, name, ...)
-  if type(reply) == 'table' and reply.err then
-    recover(reply.err, command, name)
-    return send(command, call.may_write and name or key.nothing, ...)
-  end
-  return reply
 end
 
 function commands.send_all()

@@ -15,7 +15,7 @@ local encoding = require('runtime.encoding')
 local db = {}
 
 local encode, decode, LONGEST = encoding.encode, encoding.decode, commands.LONGEST
-local read, write = commands.read, commands.write
+local send, send_for, write = commands.send, commands.send_for, commands.write
 
 -- By string key, `values` has what the script has loaded or set: a record, a text, or false for
 -- nothing. `stored` has what Redis has, where that is known. Each of `hashes` has two such tables
@@ -54,7 +54,8 @@ function db.read(command, name, ...)
   elseif values[name] ~= nil then
     error('read the string key ' .. name .. ' with db.record or db.text', 2)
   end
-  return read(command, name, ...)
+  send_for(name)
+  return send(command, name, ...)
 end
 
 -- For any other write. A key or a field that holds a record must be written with `put`.
@@ -69,7 +70,7 @@ db.add_score = commands.add_to_score
 -- Fetches many string keys with one command, ahead of the calls that ask for them.
 function db.prefetch(names)
   for first = 1, #names, LONGEST do
-    local found = redis.call('MGET', unpack(names, first, math.min(first + LONGEST - 1, #names)))
+    local found = send('MGET', unpack(names, first, math.min(first + LONGEST - 1, #names)))
     for i = 1, #found do
       local name = names[first + i - 1]
       if stored[name] == nil then
@@ -81,9 +82,10 @@ end
 
 local function fetch(name, field)
   if field then
-    return read('HGET', name, field)
+    send_for(name)
+    return send('HGET', name, field)
   elseif stored[name] == nil then
-    return read('GET', name)
+    return send('GET', name)
   end
   return stored[name]
 end
@@ -155,7 +157,7 @@ function db.commit()
   end
   commands.send_all()
   for first = 1, length, LONGEST do
-    redis.call('MSET', unpack(changed, first, math.min(first + LONGEST - 1, length)))
+    send('MSET', unpack(changed, first, math.min(first + LONGEST - 1, length)))
   end
 end
 
