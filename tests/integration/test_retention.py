@@ -1,14 +1,16 @@
+import json
 import random
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
-from apexq import App, Batchable
+from apexq import App, Batchable, upgrading
 from apexq.times import DAY, HOUR
 from apexq_testkit import Harness
 from tests.conftest import MONDAY
 from tests.support.audit import audit
-from tests.support.stored import PERMANENT_KEYS
+from tests.support.stored import PERMANENT_KEYS, ROOT
 
 
 @pytest.fixture
@@ -118,3 +120,27 @@ def test_after_retention_only_the_permanent_keys_remain(app, harness, raw, work)
 
     assert let_pass(harness, 31 * DAY) >= 10_000 / 200  # in bounded steps
     assert set(raw.keys("apexq:*")) <= PERMANENT_KEYS
+
+
+def test_a_repair_that_meets_ended_jobs_twice_deletes_each_once(app, harness, raw, stored, work):
+    app.enqueue_many([work.job()] * 700)
+    harness.advance("1s")
+    do_a_page = partial(app.store.connection.setup, "rebuild", lease=1000, repair=True)
+    while do_a_page()["phase"] != "index":
+        pass
+    do_a_page()
+    state = json.loads(raw.get(ROOT + "state"))
+    state["rebuild"]["process"] = "another"  # as after a failover, when the scan begins again
+    raw.set(ROOT + "state", json.dumps(state))
+    upgrading.repair(app)
+    assert app.jobs.purge(older_than="0s") == 700
+    audit(stored)
+
+
+def test_an_index_of_ok_jobs_with_the_wrong_type_is_kept_aside(app, harness, raw, work):
+    raw.set(ROOT + "ended:ok", "what someone put here")
+    work.enqueue()
+    harness.advance("1s")
+    assert app.jobs.purge(older_than="0s") == 1
+    [kept] = raw.keys(ROOT + "set-aside:*")
+    assert raw.get(kept) == "what someone put here"

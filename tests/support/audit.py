@@ -90,7 +90,7 @@ def _read(stored, key):
 
 
 def _merge_ok_jobs(stored):
-    """Which of them are in the list, and which in the zset, depends on how they came."""
+    """A rebuild has them all in the zset."""
     if listed := stored.raw.lpop(ROOT + "newer-ok", 10**9):
         times, ids = list(map(int, listed[::2])), listed[1::2]
         assert times == sorted(times)
@@ -107,7 +107,6 @@ def _compare_with_a_rebuild(stored, damaged):
     # The phases from "settle" on would go on to run things.
     while connection.setup("rebuild", lease=1000, repair=True)["phase"] != "settle":
         pass
-    _merge_ok_jobs(rebuilt)
     after = _dump(rebuilt)
     differing = [key for key in before.keys() | after if before.get(key) != after.get(key)]
     _restore(

@@ -3,7 +3,7 @@
 --
 -- Most jobs are ok, and a list takes a quarter of a zset's memory. So an ok job first joins a list,
 -- and moves to the zset shortly before it is deleted. The list is always in order. A job that would
--- break the order, as in a rebuild or after the clock was set back, goes straight to the zset.
+-- break the order, as after the clock was set back, goes straight to the zset.
 
 local call = require('runtime.call')
 local counters = require('core.counters')
@@ -27,9 +27,10 @@ local function zset_of(job)
   return key.ended .. (jobs.is_ok(job) and 'ok' or 'not-ok')
 end
 
+-- A rebuild may meet a job twice, so it uses only the zsets.
 function endings.add(job)
   local totals = counters.get()
-  if jobs.is_ok(job) and job.ended >= (totals.last_ok or 0) then
+  if jobs.is_ok(job) and job.ended >= (totals.last_ok or 0) and not call.state.rebuild then
     totals.last_ok = job.ended
     db.write('RPUSH', key.newer_ok, db.as_text(job.ended), job.id)
   else

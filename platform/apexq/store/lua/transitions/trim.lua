@@ -19,8 +19,8 @@ local retention = require('core.retention')
 
 -- True if the lack of memory is about to take an ok job whose retention has not ended.
 local function is_cutting_history(args)
-  local index = endings.zset('ok')
-  return args.is_tight and db.first(index, args.now - args.ok_jobs + 1, call.now - call.HOUR) ~= nil
+  return args.is_tight
+    and db.first(endings.zset('ok'), args.now - args.ok_jobs + 1, call.now - call.HOUR) ~= nil
 end
 
 return function(args)
