@@ -22,6 +22,7 @@ local jobs = require('core.jobs')
 local key = require('runtime.keys')
 local lines = require('core.lines')
 local state = require('runtime.state')
+local tables = require('runtime.tables')
 local wakes = require('core.wakes')
 
 local function begin(argv, may_write)
@@ -32,8 +33,7 @@ local function begin(argv, may_write)
   local time = redis.call('TIME')
   call.now = tonumber(argv[4]) or time[1] * 1000 + math.floor(time[2] / 1000)
   call.time, call.bytes, call.may_write = time, #argv[2], may_write
-  call.memo = {a = nil, b = nil, c = nil, d = nil, e = nil} -- the nils allocate room at once
-  call.work_left, call.damage = call.PAGE, nil
+  call.memo, call.work_left, call.damage = tables.with_room_for_8(), call.PAGE, nil
   db.begin()
   local args = cjson.decode(argv[2])
   for i = 5, #argv do
@@ -82,9 +82,13 @@ return function(folder, script, reads, argv)
     end
     error(reply, 0)
   end
-  local attachments = reply.attachments
-  if attachments or call.damage or call.memo.wants_memory then
-    reply.attachments, reply.damage, reply.wants_memory = nil, call.damage, call.memo.wants_memory
+  if call.damage or call.memo.wants_memory then
+    reply.damage, reply.wants_memory = call.damage, call.memo.wants_memory
   end
-  return attachments and {cjson.encode(reply), unpack(attachments)} or cjson.encode(reply)
+  local attachments = reply.attachments
+  if attachments then
+    reply.attachments = nil
+    return {cjson.encode(reply), unpack(attachments)}
+  end
+  return cjson.encode(reply)
 end

@@ -18,17 +18,24 @@ local waits = require('core.waits')
 
 local claims = {}
 
--- The Claim of store/turns.py.
+-- The Claim of store/turns.py. Most claims have few of its fields, and even a field that is nil
+-- takes time and memory.
 function claims.describe(job, step)
   local claim = {
-    job_id = job.id, name = job.name, kind = step.kind, chunk = step.chunk,
-    attempt = step.attempt > 1 and step.attempt or nil,
-    retried = step.retried, generation = job.generation,
-    fields = payloads.fields(job), checkpoint = effects.checkpoint(job, step),
-    number_of_errors = job.errors, has_counts = job.has_counts,
-    tenant = job.tenant, headers = job.headers, depth = job.depth, max_depth = job.max_depth,
-    losses = step.is_suspect and step.losses,
+    job_id = job.id, name = job.name, kind = step.kind, fields = payloads.fields(job),
+    tenant = job.tenant,
   }
+  if step.chunk or job.has_counts then
+    claim.chunk, claim.has_counts = step.chunk, job.has_counts
+  end
+  if job.headers or job.depth or job.max_depth then
+    claim.headers, claim.depth, claim.max_depth = job.headers, job.depth, job.max_depth
+  end
+  if step.attempt > 1 or job.generation or job.errors or job.has_checkpoints then
+    claim.attempt, claim.retried, claim.generation = step.attempt, step.retried, job.generation
+    claim.checkpoint, claim.number_of_errors = effects.checkpoint(job, step), job.errors
+    claim.losses = step.is_suspect and step.losses
+  end
   hooks.run('describe', job, step, claim)
   return claim
 end

@@ -29,11 +29,14 @@ local function replace_lost()
   return totals
 end
 
+local function load()
+  call.memo.counters = db.record(SHAPE, key.counters) or replace_lost()
+  return call.memo.counters
+end
+
 ---@return Counters
 function counters.get()
-  local memo = call.memo
-  memo.counters = memo.counters or db.record(SHAPE, key.counters) or replace_lost()
-  return memo.counters
+  return call.memo.counters or load()
 end
 
 -- Adds to a total, and returns it. A total of zero is not stored.

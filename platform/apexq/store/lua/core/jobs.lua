@@ -147,7 +147,7 @@ end
 
 -- Remembers where the index has the job: nowhere, if `filing` is false.
 function jobs.track(job, filing)
-  local tracked = call.memo.jobs or {nil, nil, a = nil, b = nil}
+  local tracked = call.memo.jobs or {nil, nil}
   call.memo.jobs = tracked
   if tracked[job] == nil then
     tracked[#tracked + 1] = job

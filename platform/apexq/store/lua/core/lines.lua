@@ -43,23 +43,39 @@ local lines = {}
 local MOST_REMEMBERED = 50
 local remembered, remembered_count = {}, 0
 
+local function remember(name, value)
+  if remembered_count == MOST_REMEMBERED then
+    remembered, remembered_count = {}, 0
+  end
+  remembered[name], remembered_count = value, remembered_count + 1
+  return value
+end
+
+-- The metatable with the fields that lines share if they differ only in their lane. Among many
+-- tenants nearly every claim meets a new line, so making one must be cheap.
+local function shared_by(room, member)
+  local name, tier = member:match('^([^:]*):?(.*)')
+  local queue = room:sub((room:find('/', 1, true) or 0) + 1)
+  return {__index = {
+    room = room, queue = queue, member = member, name = name, tier = tier,
+    backlog_field = queue .. ':' .. member,
+  }}
+end
+
 ---@return Line
 function lines.at(room, lane, member)
-  local full = key.line .. room .. ':' .. member .. ':' .. lane
-  if not remembered[full] then
-    if remembered_count == MOST_REMEMBERED then
-      remembered, remembered_count = {}, 0
-    end
-    local priority, owner = lane:match('^([^:]*):(.*)')
-    local name, tier = member:match('^([^:]*):?(.*)')
-    local queue = room:sub((room:find('/', 1, true) or 0) + 1)
-    remembered[full], remembered_count = {
-      key = full, room = room, queue = queue, lane = lane, member = member,
-      priority = tonumber(priority), owner = owner, tenant = owner:match('^=(.*)'),
-      name = name, tier = tier, backlog_field = queue .. ':' .. member,
-    }, remembered_count + 1
+  local prefix = key.line .. room .. ':' .. member .. ':'
+  local full = prefix .. lane
+  if remembered[full] then
+    return remembered[full]
   end
-  return remembered[full]
+  local priority, owner = lane:match('^([^:]*):(.*)')
+  local line = {
+    key = full, lane = lane, priority = tonumber(priority), owner = owner,
+    tenant = owner:match('^=(.*)'),
+  }
+  setmetatable(line, remembered[prefix] or remember(prefix, shared_by(room, member)))
+  return remember(full, line)
 end
 
 function lines.of(job, step)

@@ -15,14 +15,19 @@ local try = redis.pcall
 local JOINABLE = {ZADD = true, ZREM = true, HSET = true, HDEL = true, SADD = true, RPUSH = true}
 local IS_SUM = {hash = true, zset = true}
 
--- All buffered commands in order, and the last one for each key.
-local buffer, last_for
+-- The first `count` entries of `buffer` are this script's commands, each as the list of its words.
+-- The rest are left from earlier scripts. Filling them again costs less than making new ones.
+local buffer, count = {}, 0
+local FEW, MOST_REUSED = 16, 32
+
+-- The last command for each key, among the first `filed`.
+local last_by_key, filed
 
 function commands.begin()
-  -- The nils make Lua allocate room at once, instead of growing the tables five times.
-  buffer = {nil, nil, nil, nil, nil, nil, nil, nil}
-  last_for = {a = nil, b = nil, c = nil, d = nil, e = nil}
-  commands.has_written = false
+  if count > MOST_REUSED then
+    buffer = {}
+  end
+  count, last_by_key, filed, commands.has_written = 0, {}, 0, false
 end
 
 -- A key of the wrong type is set aside and then counts as empty, so that one such key cannot stop a
@@ -46,35 +51,54 @@ end
 
 local send = commands.send
 
--- A buffered command is the list of its words. Its `earlier` is the one before it for the same key.
+-- The last command for a key. Its `earlier` is the one before it for the same key.
+local function last_for(name)
+  for i = filed + 1, count do
+    local command = buffer[i]
+    command.earlier, last_by_key[command[2]] = last_by_key[command[2]], command
+  end
+  filed = count
+  return last_by_key[name]
+end
+
+-- True if the words could be added to the last command for their key.
+local function join(command, name, a, b)
+  local last = last_for(name)
+  if not last or last[1] ~= command then
+    return false
+  elseif IS_SUM[command] and last[3] == a then
+    last[4] = last[4] + b
+    return true
+  end
+  local length = #last
+  local has_flag = command == 'ZADD' and length % 2 == 1
+  if JOINABLE[command] and not has_flag and length < commands.LONGEST then
+    last[length + 1], last[length + 2] = a, b
+    return true
+  end
+end
+
+-- A script's first few commands are seldom alike, so it does not try to join them.
 function commands.write(command, name, a, b, c)
-  local last = last_for[name]
-  if last and last[1] == command and JOINABLE[command] and not (c or last.has_flag) then
-    local length = #last
-    if length < commands.LONGEST then
-      last[length + 1], last[length + 2] = a, b
-      return
-    end
+  if count >= FEW and not c and join(command, name, a, b) then
+    return
   end
-  local new = {command, name, a, b, c}
-  buffer[#buffer + 1], last_for[name] = new, new
-  if last or c then
-    new.earlier, new.has_flag = last, c
+  count = count + 1
+  local new = buffer[count]
+  if not new or new[6] then -- a joined command has more words than the next line overwrites
+    new = {nil, nil, nil, nil, nil}
+    buffer[count] = new
   end
+  new[1], new[2], new[3], new[4], new[5] = command, name, a, b, c
 end
 
-local function adder(sum)
-  return function(name, entry, amount)
-    local last = last_for[name]
-    if last and last[1] == sum and last[3] == entry then
-      last[4] = last[4] + amount
-    else
-      commands.write(sum, name, entry, amount)
-    end
-  end
+function commands.add_to_field(name, field, amount)
+  commands.write('hash', name, field, amount)
 end
 
-commands.add_to_field, commands.add_to_score = adder('hash'), adder('zset')
+function commands.add_to_score(name, member, amount)
+  commands.write('zset', name, member, amount)
+end
 
 local SMALL = {[1] = '1', [-1] = '-1'} -- since Redis is slow to turn a number into text
 
@@ -89,9 +113,9 @@ local function send_sum(sum, name, entry, amount)
   end
 end
 
-local function send_each(list)
+local function send_each(list, length)
   commands.has_written = true
-  for i = 1, #list do
+  for i = 1, length do
     local buffered = list[i]
     local command = buffered[1]
     if IS_SUM[command] then
@@ -107,7 +131,7 @@ end
 
 -- Sends what is buffered for one key, so that a read of that key sees it. A query sends nothing.
 function commands.send_for(name)
-  local command = last_for[name]
+  local command = last_for(name)
   if command and call.may_write then
     local newest_first, in_order = {}, {}
     while command do
@@ -116,8 +140,8 @@ function commands.send_for(name)
     for i = #newest_first, 1, -1 do
       in_order[#in_order + 1] = newest_first[i]
     end
-    send_each(in_order)
-    last_for[name] = nil
+    send_each(in_order, #in_order)
+    last_by_key[name] = nil
     for _, sent in ipairs(in_order) do
       sent[1] = false -- so that it is not sent again
     end
@@ -125,7 +149,7 @@ function commands.send_for(name)
 end
 
 function commands.send_all()
-  send_each(buffer)
+  send_each(buffer, count)
 end
 
 return commands

@@ -11,6 +11,7 @@ local call = require('runtime.call')
 local commands = require('runtime.commands')
 local damage = require('runtime.damage')
 local encoding = require('runtime.encoding')
+local tables = require('runtime.tables')
 
 local db = {}
 
@@ -23,9 +24,7 @@ local send, send_for, write = commands.send, commands.send_for, commands.write
 local values, stored, hashes
 
 function db.begin()
-  -- The nils make Lua allocate room at once, instead of growing each table several times.
-  values, hashes = {a = nil, b = nil, c = nil}, {}
-  stored = {a = nil, b = nil, c = nil, d = nil, e = nil}
+  values, stored, hashes = tables.with_room_for_8(), tables.with_room_for_8(), {}
   commands.begin()
 end
 

@@ -118,7 +118,9 @@ end
 hooks.on_with('slot', 'describe', function(job, step, claim)
   if step.chunk then
     claim.records = records.of_chunk(job, step)
-    claim.concurrency = job.concurrency > 1 and job.concurrency or nil
+    if job.concurrency > 1 then
+      claim.concurrency = job.concurrency
+    end
   elseif step.kind == 'start' then
     claim.scope, claim.concurrency = job.scope, job.concurrency
   end

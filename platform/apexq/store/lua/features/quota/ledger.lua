@@ -58,7 +58,14 @@ function ledger.totals()
   return totals
 end
 
-local last_minute, last_minute_as_text -- since turning a number into text is slow
+local last_minute, last_name -- since turning a number into text is slow
+
+function ledger.bucket_name(minute)
+  if minute ~= last_minute then
+    last_minute, last_name = minute, db.as_text(minute)
+  end
+  return last_name
+end
 
 -- Charges one execution.
 function ledger.charge(job)
@@ -67,10 +74,7 @@ function ledger.charge(job)
     ledger.totals().newest_bucket = this_minute()
     totals.oldest_bucket = totals.oldest_bucket or totals.newest_bucket
   end
-  if totals.newest_bucket ~= last_minute then
-    last_minute, last_minute_as_text = totals.newest_bucket, db.as_text(totals.newest_bucket)
-  end
-  local bucket = key.quota .. last_minute_as_text
+  local bucket = key.quota .. ledger.bucket_name(totals.newest_bucket)
   totals.charged = (totals.charged or 0) + 1
   db.add(bucket, job.name, 1)
   if job.run then

@@ -70,7 +70,8 @@ function tenants.charge(tenant)
   local minute, totals = math.floor(call.now / call.MINUTE), counters.get()
   local is_exact = totals.charged <= VERY_BUSY or tenants.limit(tenant) < math.huge
   local last = is_exact and minute or minute - minute % 60 + 59
-  local bucket, timed = db.as_text(last), is_exact and 'minute_timed' or 'hour_timed'
+  local timed = is_exact and 'minute_timed' or 'hour_timed'
+  local bucket = ledger.bucket_name(last)
   if totals[timed] ~= minute then
     totals[timed] = minute
     timer.set(bucket, ledger.expiry(last))

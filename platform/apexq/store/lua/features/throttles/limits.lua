@@ -74,10 +74,12 @@ end
 -- long as the state is unchanged.
 function limits.gates(line)
   if line.throttled_under ~= call.state or call.memo.has_changed_state then
-    local set, found = definitions.latest(line.name), {}
-    for _, name in ipairs(set and set.jobs[line.name].throttles or NONE) do
-      local rule = limits.rule(name)
-      found[#found + 1] = rule and limits.gate(name, rule.per_tenant, line.tenant)
+    local set = definitions.latest(line.name)
+    local names = set and set.jobs[line.name].throttles or NONE
+    local found = names[1] and {} or NONE
+    for i = 1, #names do
+      local rule = limits.rule(names[i])
+      found[#found + 1] = rule and limits.gate(names[i], rule.per_tenant, line.tenant)
     end
     line.throttles, line.throttled_under = found, call.state
   end
