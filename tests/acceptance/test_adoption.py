@@ -236,9 +236,10 @@ def test_the_harness_keeps_celerys_tasks_from_the_broker():
     assert "send_task" not in vars(app.celery)
 
 
-def test_a_producer_imports_no_integration(server):
+def test_a_producer_imports_nothing_that_it_does_not_use(server):
+    unused = {"celery", "django", "sentry_sdk", "apexq.schedules.cron.fields"}
     program = (
         f"import sys, apexq; apexq.App('crm', redis_url={server.url!r}).enqueue(apexq.JobRef('a'));"
-        "print([*sys.modules.keys() & {'celery', 'django', 'sentry_sdk'}])"
+        f"print([*sys.modules.keys() & {unused}])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"

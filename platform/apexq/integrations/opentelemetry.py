@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from functools import partial
 
-from opentelemetry import context, propagate, trace
+from opentelemetry import context, trace
 
 from apexq.integrations.tracing import Attributes, NoteError
 
@@ -15,11 +15,15 @@ def is_in_use() -> bool:
 
 
 def inject(headers: MutableMapping[str, str]) -> None:
+    from opentelemetry import propagate  # slow to import, and `is_in_use` does without it
+
     propagate.inject(headers)
 
 
 @contextmanager
 def span(name: str, headers: Mapping[str, str], about: Attributes) -> Iterator[NoteError]:
+    from opentelemetry import propagate
+
     # A step starts in an empty context. So if there is a span already, Celery's instrumentation has
     # made it for this step, on hearing the signal task_prerun.
     if (current := trace.get_current_span()).get_span_context().is_valid:

@@ -13,7 +13,8 @@ from functools import cached_property
 from typing import Any, get_args, get_origin, get_type_hints
 from urllib.parse import quote, quote_plus
 
-from pydantic import BaseModel, RootModel
+import pydantic
+from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 HIDDEN = "[hidden]"
@@ -105,7 +106,7 @@ def _collect(annotation: Any, names: set[str], known: dict[int, bool]) -> bool:
         for keys, declarations in () if aliased else _fields_of(kind):
             if sum(_collect(each, names, known) for each in declarations):
                 names.update(keys)
-                known[id(kind)] = issubclass(kind, RootModel | tuple)
+                known[id(kind)] = issubclass(kind, pydantic.RootModel | tuple)
     return any(found) or known.get(id(kind), False)
 
 

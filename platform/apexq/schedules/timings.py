@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter
 
 from apexq.errors import CronError
 from apexq.schedules.cron import Cron, Dialect
-from apexq.schedules.cron.grammar import parse
+from apexq.schedules.cron.cron import pattern_of
 from apexq.schedules.cron.instants import fires_between, next_fire
 from apexq.times import (
     MINUTE,
@@ -94,10 +94,10 @@ class CronTiming:
         return self.after(now)
 
     def after(self, fire: int) -> int | None:
-        return next_fire(parse(self.expression, self.dialect), find_zone(self.zone), fire)
+        return next_fire(pattern_of(self.expression, self.dialect), find_zone(self.zone), fire)
 
     def since(self, fire: int, now: int, keep: int) -> tuple[int, list[int]]:
-        pattern = parse(self.expression, self.dialect)
+        pattern = pattern_of(self.expression, self.dialect)
         return fires_between(pattern, find_zone(self.zone), fire, now, keep)
 
     def describe(self) -> str:
@@ -298,7 +298,7 @@ def _initial_delay(when: FixedRate | FixedDelay) -> int:
 
 def require_allowed(timing: Timing, sub_hourly_cron: bool) -> None:
     if isinstance(timing, CronTiming) and not sub_hourly_cron:
-        second, minute, _ = parse(timing.expression, timing.dialect).time_fields
+        second, minute, _ = pattern_of(timing.expression, timing.dialect).time_fields
         if not (second.isdigit() and minute.isdigit()):
             raise CronError(
                 f"{timing.expression!r} has {second!r} for seconds and {minute!r} for minutes; "

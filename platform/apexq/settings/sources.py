@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -77,6 +76,8 @@ class Config:
     def _read_file(self, path: Path) -> Table:
         if not (path in self.required or path.exists()):
             return {}
+        import tomllib  # only a program with a file pays for it
+
         try:
             if path.stat().st_size > _LARGEST_FILE:
                 raise InvalidSettings(f"{path} is larger than 4 MiB; is it the right file?")
@@ -91,7 +92,7 @@ class Config:
             ) from None
 
 
-def _pasted(text: str, error: tomllib.TOMLDecodeError) -> str:
+def _pasted(text: str, error: ValueError) -> str:
     """Names what a copy from a web page left at the error. The line may hold a password."""
     if not (at := re.search(r"line (\d+), column (\d+)\)$", str(error))):
         return ""

@@ -4,12 +4,14 @@ As scripts for EVALSHA, each call would define all the modules anew, which takes
 transitions. The library's name has its digest in it, so that two releases can run side by side.
 """
 
+import os
 import re
 from bisect import bisect_right
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic_core import to_json
 
@@ -17,8 +19,7 @@ LUA = Path(__file__).with_name("lua")
 _SCRIPT_FOLDERS = ("transitions", "queries", "setup")
 
 
-@dataclass(frozen=True)
-class Library:
+class Library(NamedTuple):
     source: bytes
     functions: dict[str, bytes]  # by the script's path under lua/, such as 'transitions/exchange'
     first_lines: list[tuple[int, str]]  # where in the source each file begins
@@ -37,22 +38,31 @@ class Library:
 
 @cache
 def library() -> Library:
-    files = {path.relative_to(LUA).as_posix(): _read(path) for path in sorted(LUA.rglob("*.lua"))}
+    files = dict(sorted(_read_files()))
     name = f"apexq_{sha256(to_json(files)).hexdigest()[:12]}"
-    lines = [f"#!lua name={name}", *files.pop("loader.lua").splitlines()]
-    functions, first_lines = {}, [(2, "loader.lua")]
+    parts = [f"#!lua name={name}\n{files.pop('loader.lua')}"]
+    functions, first_lines, lines = {}, [(2, "loader.lua")], 0
     for path, text in files.items():
         script = path.removesuffix(".lua")
         module, folder = script.replace("/", "."), script.partition("/")[0]
-        lines.append(f"sources['{module}'] = function(...)")
-        first_lines.append((len(lines) + 1, path))
-        lines += [*text.splitlines(), "end"]
+        lines += parts[-1].count("\n")
+        first_lines.append((lines + 2, path))
+        parts.append(f"sources['{module}'] = function(...)\n{text}\nend\n")
         if folder in _SCRIPT_FOLDERS:
             function = f"{name}_{script.replace('/', '_')}"
             functions[script] = function.encode()
-            lines.append(f"register('{function}', '{folder}', '{module}')")
-    return Library("\n".join(lines).encode(), functions, first_lines)
+            parts[-1] += f"register('{function}', '{folder}', '{module}')\n"
+    return Library("".join(parts).encode(), functions, first_lines)
+
+
+def _read_files() -> Iterator[tuple[str, str]]:
+    """The path under lua/ and the text of each file. `Path.rglob` would take twice as long."""
+    for folder, _, names in os.walk(LUA):
+        parts = Path(folder).relative_to(LUA).parts
+        for name in names:
+            if name.endswith(".lua"):
+                yield "/".join((*parts, name)), _read(Path(folder, name))
 
 
 def _read(path: Path) -> str:
-    return path.read_text(encoding="utf-8")
+    return path.read_bytes().decode()

@@ -1,10 +1,9 @@
 """Whether a server can keep apexq's promises, judged from INFO alone: CONFIG is often disabled."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class ServerReport:
+class ServerReport(NamedTuple):
     version: str
     faults: list[str]
     warnings: list[str]

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import redis
@@ -21,8 +20,7 @@ HISTORY_CUT = (
 )
 
 
-@dataclass(frozen=True)
-class Tick:
+class Tick(NamedTuple):
     now: int
     lock_until: int
     holds_lock: bool

@@ -1,19 +1,15 @@
 """From a whole expression to a Pattern, or to an error that suggests the fix."""
 
 import re
-from functools import lru_cache
-from typing import Literal, get_args
+from typing import get_args
 
 from apexq.errors import CronError, did_you_mean
 from apexq.schedules.cron import crontab, fields, unix
 from apexq.schedules.cron.days import parse_days
+from apexq.schedules.cron.dialects import Dialect
 from apexq.schedules.cron.fields import FieldError, expand
 from apexq.schedules.cron.pattern import Pattern
 
-Dialect = Literal["salesforce", "spring", "unix"]
-
-_LONGEST = 1000
-_QUOTES = "'\"`\u2018\u2019\u201c\u201d"
 _LAYOUT = "second minute hour day-of-month month day-of-week"
 _MACROS = {
     "@yearly": "0 0 0 1 1 ?",
@@ -26,17 +22,6 @@ _MACROS = {
 }
 
 
-def tidy(expression: str) -> str:
-    """Drop the stray spaces and quotes that come along when an expression is pasted."""
-    if not isinstance(expression, str) or len(expression) > _LONGEST:
-        raise CronError(
-            f"Cron expression is {expression!r:.60}; expected text of at most {_LONGEST} "
-            f"characters, such as '0 0 2 * * ?'."
-        )
-    return " ".join(expression.strip().strip(_QUOTES).split())
-
-
-@lru_cache(maxsize=16_384)
 def parse(expression: str, dialect: Dialect) -> Pattern:
     if dialect not in get_args(Dialect):
         raise CronError(f"Cron dialect is {dialect!r}; expected 'salesforce', 'spring' or 'unix'.")

@@ -8,14 +8,17 @@ from bisect import bisect, bisect_left
 from collections import deque
 from collections.abc import Iterator
 from datetime import datetime, timedelta, tzinfo
+from typing import TYPE_CHECKING
 
-from apexq.schedules.cron.pattern import Pattern
 from apexq.times import EPOCH, HOUR, MILLISECOND, SECOND
+
+if TYPE_CHECKING:
+    from apexq.schedules.cron.pattern import Pattern
 
 _NAIVE_EPOCH = EPOCH.replace(tzinfo=None)
 
 
-def next_fire(pattern: Pattern, zone: tzinfo, after: int) -> int | None:
+def next_fire(pattern: "Pattern", zone: tzinfo, after: int) -> int | None:
     wall = _wall_clock(zone, after)
     rewound = _rewind(zone, wall, after)
     if len(pattern.hours) < 24:
@@ -29,7 +32,7 @@ def next_fire(pattern: Pattern, zone: tzinfo, after: int) -> int | None:
 
 
 def fires_between(
-    pattern: Pattern, zone: tzinfo, after: int, until: int, keep: int
+    pattern: "Pattern", zone: tzinfo, after: int, until: int, keep: int
 ) -> tuple[int, list[int]]:
     """How many fires lie in (after, until], and the last `keep` of them.
 
@@ -53,21 +56,21 @@ def _first_after(after: int, instants: Iterator[int]) -> int | None:
     return next((instant for instant in instants if instant > after), None)
 
 
-def _wall_times(pattern: Pattern, start: datetime) -> Iterator[datetime]:
+def _wall_times(pattern: "Pattern", start: datetime) -> Iterator[datetime]:
     wall = pattern.next_after(start)
     while wall is not None:
         yield wall
         wall = pattern.next_after(wall)
 
 
-def _every_occurrence(pattern: Pattern, zone: tzinfo, start: datetime) -> Iterator[int]:
+def _every_occurrence(pattern: "Pattern", zone: tzinfo, start: datetime) -> Iterator[int]:
     for wall in _wall_times(pattern, start):
         first, second = _readings(zone, wall)
         if first <= second:
             yield from (first, second)
 
 
-def _once_per_wall_time(pattern: Pattern, zone: tzinfo, start: datetime) -> Iterator[int]:
+def _once_per_wall_time(pattern: "Pattern", zone: tzinfo, start: datetime) -> Iterator[int]:
     for wall in _wall_times(pattern, start):
         first, second = _readings(zone, wall)
         yield second if first <= second else _end_of_gap(zone, wall, range(second, first, SECOND))

@@ -1,0 +1,3 @@
+from typing import Literal
+
+Dialect = Literal["salesforce", "spring", "unix"]
