@@ -15,16 +15,18 @@ local try = redis.pcall
 local JOINABLE = {ZADD = true, ZREM = true, HSET = true, HDEL = true, SADD = true, RPUSH = true}
 local IS_SUM = {hash = true, zset = true}
 
+-- A script's first few commands are seldom alike, so it does not try to join them.
+local FEW = 16
+
 -- The first `count` entries of `buffer` are this script's commands, each as the list of its words.
 -- The rest are left from earlier scripts. Filling them again costs less than making new ones.
 local buffer, count = {}, 0
-local FEW, MOST_REUSED = 16, 32
 
 -- The last command for each key, among the first `filed`.
 local last_by_key, filed
 
 function commands.begin()
-  if count > MOST_REUSED then
+  if count >= FEW then -- some may have been joined, and be very long
     buffer = {}
   end
   count, last_by_key, filed, commands.has_written = 0, {}, 0, false
@@ -78,18 +80,17 @@ local function join(command, name, a, b)
   end
 end
 
--- A script's first few commands are seldom alike, so it does not try to join them.
 function commands.write(command, name, a, b, c)
   if count >= FEW and not c and join(command, name, a, b) then
     return
   end
   count = count + 1
   local new = buffer[count]
-  if not new or new[6] then -- a joined command has more words than the next line overwrites
-    new = {nil, nil, nil, nil, nil}
-    buffer[count] = new
+  if new then
+    new[1], new[2], new[3], new[4], new[5] = command, name, a, b, c
+  else
+    buffer[count] = {command, name, a, b, c}
   end
-  new[1], new[2], new[3], new[4], new[5] = command, name, a, b, c
 end
 
 function commands.add_to_field(name, field, amount)
