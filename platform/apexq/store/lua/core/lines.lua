@@ -37,6 +37,7 @@ key.define_indexes({
 ---@field name string
 ---@field tier string
 ---@field backlog_field string
+---@field shared table a field that is set here shows in every line that differs only in its lane
 
 local lines = {}
 
@@ -51,15 +52,17 @@ local function remember(name, value)
   return value
 end
 
--- The metatable with the fields that lines share if they differ only in their lane. Among many
--- tenants nearly every claim meets a new line, so making one must be cheap.
+-- The fields of all the lines that differ only in their lane. Among many tenants nearly every claim
+-- meets a new line, so a line inherits these instead of having its own.
 local function shared_by(room, member)
   local name, tier = member:match('^([^:]*):?(.*)')
   local queue = room:sub((room:find('/', 1, true) or 0) + 1)
-  return {__index = {
+  local shared = {
     room = room, queue = queue, member = member, name = name, tier = tier,
     backlog_field = queue .. ':' .. member,
-  }}
+  }
+  shared.__index = shared
+  return shared
 end
 
 ---@return Line
@@ -69,13 +72,12 @@ function lines.at(room, lane, member)
   if remembered[full] then
     return remembered[full]
   end
-  local priority, owner = lane:match('^([^:]*):(.*)')
-  local line = {
+  local shared = remembered[prefix] or remember(prefix, shared_by(room, member))
+  local priority, owner, rest = lane:match('^([^:]*):(=?(.*))')
+  return remember(full, setmetatable({
     key = full, lane = lane, priority = tonumber(priority), owner = owner,
-    tenant = owner:match('^=(.*)'),
-  }
-  setmetatable(line, remembered[prefix] or remember(prefix, shared_by(room, member)))
-  return remember(full, line)
+    tenant = rest ~= owner and rest or nil, shared = shared,
+  }, shared))
 end
 
 function lines.of(job, step)

@@ -107,10 +107,11 @@ local function send_sum(sum, name, entry, amount)
   local by = SMALL[amount] or amount
   if amount == 0 then
     return
-  elseif sum == 'hash' and send('HINCRBY', name, entry, by) <= 0 then
-    send('HDEL', name, entry)
-  elseif sum == 'zset' and tonumber(send('ZINCRBY', name, by, entry)) <= 0 then
-    send('ZREM', name, entry)
+  end
+  local total = sum == 'hash' and send('HINCRBY', name, entry, by)
+    or send('ZINCRBY', name, by, entry)
+  if amount < 0 and tonumber(total) <= 0 then
+    send(sum == 'hash' and 'HDEL' or 'ZREM', name, entry)
   end
 end
 

@@ -24,7 +24,7 @@ local send, send_for, write = commands.send, commands.send_for, commands.write
 local values, stored, hashes
 
 function db.begin()
-  values, stored, hashes = tables.with_room_for_8(), tables.with_room_for_8(), {}
+  values, stored, hashes = tables.with_room_for_4(), tables.with_room_for_8(), {}
   commands.begin()
 end
 

@@ -7,6 +7,10 @@
 
 local tables = {}
 
+function tables.with_room_for_4()
+  return {_ = nil, _ = nil, _ = nil}
+end
+
 function tables.with_room_for_8()
   return {_ = nil, _ = nil, _ = nil, _ = nil, _ = nil}
 end

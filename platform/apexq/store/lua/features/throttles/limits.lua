@@ -71,19 +71,19 @@ end
 
 -- The gates that a line's steps must pass. The latest definition decides, and not the claiming
 -- worker's, so that old and new workers agree during a deploy. The line keeps the answer for as
--- long as the state is unchanged.
+-- long as the state is unchanged, and shares it with other tenants' lines if it holds for them too.
 function limits.gates(line)
-  if line.throttled_under ~= call.state or call.memo.has_changed_state then
-    local set = definitions.latest(line.name)
-    local names = set and set.jobs[line.name].throttles or NONE
-    local found = names[1] and {} or NONE
-    for i = 1, #names do
-      local rule = limits.rule(names[i])
-      found[#found + 1] = rule and limits.gate(names[i], rule.per_tenant, line.tenant)
-    end
-    line.throttles, line.throttled_under = found, call.state
+  if line.throttled_under == call.state and not call.memo.has_changed_state then
+    return line.throttles
   end
-  return line.throttles
+  local set, found, keeper = definitions.latest(line.name), {}, line.shared
+  for _, name in ipairs(set and set.jobs[line.name].throttles or NONE) do
+    local rule = limits.rule(name)
+    found[#found + 1] = rule and limits.gate(name, rule.per_tenant, line.tenant)
+    keeper = rule and rule.per_tenant and line or keeper
+  end
+  keeper.throttles, keeper.throttled_under = found, call.state
+  return found
 end
 
 ---@return Throttle
