@@ -68,7 +68,7 @@ end
 return function(folder, script, reads, argv)
   local args = begin(argv, folder ~= 'queries')
   if reads then
-    db.prefetch(reads(args, {key.state}))
+    db.prefetch(reads(args, {key.state, nil, nil, nil})) -- the nils make room for three more
   end
   call.state = state.load()
   if folder ~= 'setup' and not is_open_to(argv[3]) then

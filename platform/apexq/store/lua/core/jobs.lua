@@ -14,6 +14,7 @@ local call = require('runtime.call')
 local db = require('runtime.db')
 local hooks = require('core.hooks')
 local key = require('runtime.keys')
+local tables = require('runtime.tables')
 local waits = require('core.waits')
 
 key.define_records({'job:'}) -- <id> Job
@@ -147,7 +148,7 @@ end
 
 -- Remembers where the index has the job: nowhere, if `filing` is false.
 function jobs.track(job, filing)
-  local tracked = call.memo.jobs or {nil, nil}
+  local tracked = call.memo.jobs or tables.with_room_for_2_of_each()
   call.memo.jobs = tracked
   if tracked[job] == nil then
     tracked[#tracked + 1] = job

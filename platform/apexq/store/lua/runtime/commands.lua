@@ -4,6 +4,7 @@
 local call = require('runtime.call')
 local damage = require('runtime.damage')
 local key = require('runtime.keys')
+local tables = require('runtime.tables')
 
 key.define_indexes({'nothing'}) -- never exists
 
@@ -29,7 +30,7 @@ function commands.begin()
   if count >= FEW then -- some may have been joined, and be very long
     buffer = {}
   end
-  count, last_by_key, filed, commands.has_written = 0, {}, 0, false
+  count, last_by_key, filed, commands.has_written = 0, tables.with_room_for_4(), 0, false
 end
 
 -- A key of the wrong type is set aside and then counts as empty, so that one such key cannot stop a

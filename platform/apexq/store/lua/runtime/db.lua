@@ -66,10 +66,16 @@ db.add = commands.add_to_field -- (name, field, amount)
 -- The same for a score in a zset.
 db.add_score = commands.add_to_score
 
+-- As many words as one command can take.
+local function page_of(words, first)
+  local last = first + LONGEST - 1
+  return unpack(words, first, last < #words and last or #words)
+end
+
 -- Fetches many string keys with one command, ahead of the calls that ask for them.
 function db.prefetch(names)
   for first = 1, #names, LONGEST do
-    local found = send('MGET', unpack(names, first, math.min(first + LONGEST - 1, #names)))
+    local found = send('MGET', page_of(names, first))
     for i = 1, #found do
       local name = names[first + i - 1]
       if stored[name] == nil then
@@ -156,7 +162,7 @@ function db.commit()
   end
   commands.send_all()
   for first = 1, length, LONGEST do
-    send('MSET', unpack(changed, first, math.min(first + LONGEST - 1, length)))
+    send('MSET', page_of(changed, first))
   end
 end
 

@@ -7,6 +7,11 @@
 
 local tables = {}
 
+-- Two items in its list, and two other keys.
+function tables.with_room_for_2_of_each()
+  return {nil, nil, _ = nil, _ = nil}
+end
+
 function tables.with_room_for_4()
   return {_ = nil, _ = nil, _ = nil}
 end
