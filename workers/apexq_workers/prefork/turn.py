@@ -10,6 +10,7 @@ from functools import partial
 from apexq import App, JobType
 from apexq.jobs.definitions import Definition
 from apexq.store.connection import patience
+from apexq.store.turns import Claim
 from apexq_workers.prefork.host import ProcessHost
 from apexq_workers.steps.step import Step
 from apexq_workers.ticker import Ticker
@@ -104,12 +105,17 @@ class Turn:
             self._finished.append(step)
             if self.is_over():
                 self._exchange(take=0)
-            elif step.claim.chunk and not (step.claim.concurrency or self._unstarted):
-                self._exchange(take=1)  # its batch opens one chunk at a time
+            elif step.claim.chunk and not (self._unstarted or self._has_bursts(step.claim)):
+                self._exchange(take=1)
             elif not self._unstarted or self._is_stale(self._unstarted[0]):
                 self._note_quick_jobs()
                 self._exchange(take=self._burst_size())
             return self._unstarted.popleft() if self._unstarted else None
+
+    def _has_bursts(self, chunk: Claim) -> bool:
+        """Its batch must ask for them, and have several chunks open at a time."""
+        definition = chunk.concurrency and self.app.registry.get(chunk.name)
+        return bool(definition and definition.burst)
 
     def _is_stale(self, step: Step) -> bool:
         longest = _STALE_SECONDS if step.claim.name in self._quick else SLOW_SECONDS
