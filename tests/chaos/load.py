@@ -245,7 +245,7 @@ def submit_something(choices, job_id):
     options = {"job_id": job_id, "tenant": tenant, "priority": choices.choice([0, 0, 0, 1, -1])}
     if kind < 0.06:
         batch = Sum(count=choices.randrange(200), failing_chunk=choices.randrange(30))
-        app.execute_batch(batch, concurrency=choices.choice([1, 3]), **options)
+        app.execute_batch(batch, concurrency=choices.choice([1, 3, 6]), **options)
     elif kind < 0.12:
         app.enqueue(Doomed(), **options)
     elif kind < 0.22:

@@ -27,10 +27,10 @@ def reports(app):
 
 @pytest.fixture
 def Slow(app):
-    @app.job(scope=1, concurrency=2)
+    @app.job(scope=1, concurrency=5)  # more than fit inside the job's record
     class Slow(Batchable[int]):
         def start(self, ctx):
-            return range(4)
+            return range(7)
 
         def execute(self, ctx, scope):
             if ctx.attempt == 1:
@@ -132,7 +132,7 @@ def test_lost_counters_are_counted_anew(app, harness, stored, Slow, damage):
     assert app.usage().active_batches.used == 0
     assert "doctor --repair" in reports(app)
     upgrading.repair(app)
-    assert app.usage().daily_executions.used == 10
+    assert app.usage().daily_executions.used == 16
 
 
 @pytest.fixture

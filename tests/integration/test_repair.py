@@ -41,13 +41,13 @@ def busy(app, harness, work, broken):
     @app.future(throttle=Throttle("api", rate="2/h", concurrency=1), tenant_field="org")
     def call(org: str): ...
 
-    @app.job(scope=1, concurrency=2)
+    @app.job(scope=1, concurrency=5)
     class Export(Batchable[int]):
         def start(self, ctx):
             return range(4)
 
         def execute(self, ctx, scope):
-            if ctx.chunk == 2 and ctx.attempt == 1:
+            if ctx.chunk in (2, 5) and ctx.attempt == 1:
                 raise Retry(after="30m")
 
     broken.add("bad")

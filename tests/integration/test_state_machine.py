@@ -316,7 +316,7 @@ class History(RuleBasedStateMachine):
             "calls": [app.prepare(job, options) for job, options in children],
             "counts": {claim.label if claim.chunk else f"{claim.kind}:{claim.generation}": "1"},
             "chunks": chunks,
-            "concurrency": 2,
+            "concurrency": 5 if chunks == 9 else 2,
             "error": FAILURE,
             "delay": MINUTE,
             "room": 1000,

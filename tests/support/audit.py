@@ -151,11 +151,11 @@ def _audit_steps(stored, jobs):
     assert all(_is_open(job) or "ended" in job for job in jobs.values())
     steps = {job_id: job["step"] for job_id, job in jobs.items() if "step" in job}
     batches = {key.removeprefix(ROOT + "steps:") for key in stored.keys("steps:*")}
-    batches |= {job_id for job_id, job in jobs.items() if "inline_chunk" in job}
+    batches |= {job_id for job_id, job in jobs.items() if "inline_chunks" in job}
     assert batches == {job_id for job_id, job in jobs.items() if "chunks" in job}
     for job_id in batches:
         chunks = stored.records(f"steps:{job_id}")
-        if inline := jobs[job_id].get("inline_chunk"):
+        for inline in jobs[job_id].get("inline_chunks", []):
             assert str(inline["chunk"]) not in chunks
             chunks[str(inline["chunk"])] = inline
         assert Counter(step["state"] for step in chunks.values()) == jobs[job_id]["chunks"]

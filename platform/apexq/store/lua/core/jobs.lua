@@ -40,7 +40,7 @@ key.define_indexes({
 ---@field ended? integer
 ---@field step? Step its open step; for a batch that is running chunks, the finish that follows them
 ---@field chunks? table<string, integer> how many open chunks are in each state
----@field inline_chunk? Step one of its open chunks; any others are in the hash `steps:<id>`
+---@field inline_chunks? Step[] a few of its open chunks; any others are in the hash `steps:<id>`
 ---@field total? integer a batch's number of chunks, once its start has succeeded
 ---@field attempts? integer the starts of all its steps
 ---@field generation? integer how often it was reopened

@@ -2,8 +2,8 @@
 -- holds it, then 'ready' while it is in a line, and then 'running' while a lease lists it.
 --
 -- A job's one open step is inside its record, and has the job's id. A batch also has open chunks,
--- with the ids '<number>/<job id>'. Most batches open one at a time, so one chunk is inside the
--- record too, which saves three commands for each. Any others are records of their own.
+-- with the ids '<number>/<job id>'. Most batches open few at a time, so the first few are inside
+-- the record too, which saves three commands for each. Any others are records of their own.
 
 local call = require('runtime.call')
 local counters = require('core.counters')
@@ -36,6 +36,8 @@ key.define_indexes({
 local SHAPE = {kind = 'string', state = 'string'}
 
 local steps = {}
+
+local MOST_INLINE, NONE = 3, {}
 
 function steps.id(job, step)
   return step.chunk and db.as_text(step.chunk) .. '/' .. job.id or job.id
@@ -146,8 +148,10 @@ function steps.open(job, kind, chunk)
   local step = {kind = kind, chunk = chunk, state = nil, order = nil, since = nil}
   if not chunk then
     job.step = step
-  elseif not job.inline_chunk then
-    job.inline_chunk = step
+  elseif not job.inline_chunks then
+    job.inline_chunks = {step}
+  elseif #job.inline_chunks < MOST_INLINE then
+    table.insert(job.inline_chunks, step)
   else
     db.put(step, key.steps .. job.id, db.as_text(chunk))
   end
@@ -159,30 +163,40 @@ function steps.open_first(job)
   return steps.open(job, kind)
 end
 
+local function place_inline(job, number)
+  local inline = job.inline_chunks or NONE
+  for place = 1, #inline do
+    if inline[place].chunk == number then
+      return place
+    end
+  end
+end
+
 function steps.close(job, step)
   steps.move(job, step, nil)
+  local place = step.chunk and place_inline(job, step.chunk)
   if not step.chunk then
     job.step = nil
-  elseif step == job.inline_chunk then
-    job.inline_chunk = nil
-  else
+  elseif not place then
     db.put(nil, key.steps .. job.id, db.as_text(step.chunk))
+  elseif job.inline_chunks[2] then
+    table.remove(job.inline_chunks, place)
+  else
+    job.inline_chunks = nil
   end
 end
 
 ---@param number string
 ---@return Step?
 function steps.chunk(job, number)
-  if job.inline_chunk and db.as_text(job.inline_chunk.chunk) == number then
-    return job.inline_chunk
-  end
-  return db.record(SHAPE, key.steps .. job.id, number)
+  local place = place_inline(job, tonumber(number))
+  return place and job.inline_chunks[place] or db.record(SHAPE, key.steps .. job.id, number)
 end
 
 -- All of a job's open steps: its chunks in order, and then its own.
 ---@return Step[]
 function steps.of(job)
-  local open = {job.inline_chunk}
+  local open = {unpack(job.inline_chunks or NONE)}
   if job.chunks then
     for _, number in ipairs(db.read('HKEYS', key.steps .. job.id)) do
       open[#open + 1] = steps.chunk(job, number)

@@ -31,7 +31,7 @@ end
 local function fields_of(name)
   local hash = hashes[name]
   if not hash then
-    hash = {values = {a = nil, b = nil}, stored = {a = nil, b = nil}}
+    hash = {values = {}, stored = {}}
     hashes[name] = hash
   end
   return hash.values, hash.stored
