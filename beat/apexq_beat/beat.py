@@ -57,7 +57,8 @@ class Beat:
             self._syncing.abandon()
             self._failed.clear()
         wake_at = self._do_duties(tick) if tick.holds_lock else tick.lock_until
-        return min(wake_at - tick.now, self._interval) / SECOND - (time.monotonic() - started)
+        pause = min(wake_at - tick.now - tick.fraction, self._interval)
+        return pause / SECOND - (time.monotonic() - started)
 
     def stop(self) -> None:
         with patience(0):

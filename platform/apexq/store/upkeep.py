@@ -29,6 +29,7 @@ class Tick(NamedTuple):
     must_recover: bool = False
     next_fire: int | None = None
     next_release: int | None = None
+    fraction: float = 0.0  # how much of the millisecond `now` has passed
 
 
 class DueTrigger(NamedTuple):

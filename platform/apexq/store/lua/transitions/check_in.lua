@@ -6,6 +6,7 @@
 --        must_rewind  the clock was set back
 --        must_recover a lease has run out
 --        next_fire, next_release
+--        fraction     how much of the millisecond `now` has passed
 -- Twice: the same
 
 local call = require('runtime.call')
@@ -46,5 +47,6 @@ return function(args)
     must_recover = db.first(key.expiries, '-inf', call.now) ~= nil,
     next_fire = (select(2, db.first(key.due))),
     next_release = timers.next_due(),
+    fraction = call.time[2] % 1000 / 1000,
   }
 end
