@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, get_args, get_origin, get_type_hints
 from urllib.parse import quote, quote_plus
 
-import pydantic
+import pydantic  # for RootModel, which is slow to import and seldom needed
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 

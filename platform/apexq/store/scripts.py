@@ -40,7 +40,7 @@ class Library(NamedTuple):
 def library() -> Library:
     files = dict(sorted(_read_files()))
     name = f"apexq_{sha256(to_json(files)).hexdigest()[:12]}"
-    parts = [f"#!lua name={name}\n{files.pop('loader.lua')}"]
+    parts = [f"#!lua name={name}\n{files.pop('loader.lua')}\n"]
     functions, first_lines, lines = {}, [(2, "loader.lua")], 0
     for path, text in files.items():
         script = path.removesuffix(".lua")
@@ -65,4 +65,4 @@ def _read_files() -> Iterator[tuple[str, str]]:
 
 
 def _read(path: Path) -> str:
-    return path.read_bytes().decode()
+    return path.read_text(encoding="utf-8")

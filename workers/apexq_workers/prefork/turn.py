@@ -113,8 +113,8 @@ class Turn:
             return self._unstarted.popleft() if self._unstarted else None
 
     def _has_bursts(self, chunk: Claim) -> bool:
-        """Its batch must ask for them, and have several chunks open at a time."""
-        definition = chunk.concurrency and self.app.registry.get(chunk.name)
+        """True if its batch has `burst=True` and a concurrency above 1."""
+        definition = chunk.concurrency and self.app.registry.get(chunk.name)  # 1 comes as None
         return bool(definition and definition.burst)
 
     def _is_stale(self, step: Step) -> bool:

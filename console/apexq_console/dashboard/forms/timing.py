@@ -9,8 +9,8 @@ from apexq import Cron, CronError, FixedDelay, FixedRate, InvalidJob
 from apexq.client.inspection import StoredTrigger
 from apexq.client.triggers import Changes
 from apexq.schedules.cron import Dialect
+from apexq.schedules.cron.cron import pattern_of
 from apexq.schedules.cron.days import BeforeLastDay, Date, NthWeekday, Weekday
-from apexq.schedules.cron.grammar import parse
 from apexq.schedules.timings import CronTiming, DelayTiming, OnceTiming, RateTiming, Timing, When
 from apexq.times import UNITS, duration_ms, format_duration, to_datetime
 from apexq_console.typed_values import moment
@@ -172,7 +172,7 @@ def _values_of(timing: Timing) -> dict[str, str]:
 
 def _calendar_values(timing: CronTiming) -> dict[str, str] | None:
     """None unless the weekly or the monthly inputs can say it."""
-    pattern = parse(timing.expression, timing.dialect)
+    pattern = pattern_of(timing.expression, timing.dialect)
     clock = (*pattern.hours, *pattern.minutes, *pattern.seconds)
     if len(clock) > 3 or clock[2] or len(pattern.months) < 12 or pattern.years:
         return None

@@ -31,6 +31,7 @@ function claims.describe(job, step)
   if job.headers or job.depth or job.max_depth then
     claim.headers, claim.depth, claim.max_depth = job.headers, job.depth, job.max_depth
   end
+  -- A step that has been retried, or has lost a worker, is past its first attempt.
   if step.attempt > 1 or job.generation or job.errors or job.has_checkpoints then
     claim.attempt, claim.retried, claim.generation = step.attempt, step.retried, job.generation
     claim.checkpoint, claim.number_of_errors = effects.checkpoint(job, step), job.errors

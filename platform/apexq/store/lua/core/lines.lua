@@ -41,6 +41,7 @@ key.define_indexes({
 
 local lines = {}
 
+-- Recent lines by their keys, and their shared fields by the part of the key before the lane.
 local MOST_REMEMBERED = 50
 local remembered, remembered_count = {}, 0
 

@@ -10,7 +10,8 @@ key.define_indexes({'nothing'}) -- never exists
 
 local commands = {}
 
-commands.LONGEST = 2000 -- arguments; Lua cannot unpack many more
+local LONGEST = 2000 -- arguments; Lua cannot unpack many more
+commands.LONGEST = LONGEST
 
 local try = redis.pcall
 local JOINABLE = {ZADD = true, ZREM = true, HSET = true, HDEL = true, SADD = true, RPUSH = true}
@@ -18,16 +19,18 @@ local IS_SUM = {hash = true, zset = true}
 
 -- A script's first few commands are seldom alike, so it does not try to join them.
 local FEW = 16
+local LARGE_REQUEST = 10000 -- bytes
 
 -- The first `count` entries of `buffer` are this script's commands, each as the list of its words.
 -- The rest are left from earlier scripts. Filling them again costs less than making new ones.
 local buffer, count = {}, 0
 
--- The last command for each key, among the first `filed`.
+-- The last command for each key. It is brought up to date only when it is needed, and `filed` says
+-- how many of the commands it covers.
 local last_by_key, filed
 
 function commands.begin()
-  if count >= FEW then -- some may have been joined, and be very long
+  if count >= FEW then -- filling a joined command again would leave its further words behind
     buffer = {}
   end
   count, last_by_key, filed, commands.has_written = 0, tables.with_room_for_4(), 0, false
@@ -54,36 +57,43 @@ end
 
 local send = commands.send
 
--- The last command for a key. Its `earlier` is the one before it for the same key.
-local function last_for(name)
+-- Brings `last_by_key` up to date. A command's `earlier` is the one before it for the same key.
+local function file_by_key()
   for i = filed + 1, count do
     local command = buffer[i]
     command.earlier, last_by_key[command[2]] = last_by_key[command[2]], command
   end
   filed = count
-  return last_by_key[name]
 end
 
--- True if the words could be added to the last command for their key.
-local function join(command, name, a, b)
-  local last = last_for(name)
-  if not last or last[1] ~= command then
-    return false
-  elseif IS_SUM[command] and last[3] == a then
-    last[4] = last[4] + b
-    return true
+-- Adds the words to the last command for their key if it can, and otherwise makes a new command.
+local function join(command, name, a, b, c)
+  if filed < count then
+    file_by_key()
   end
-  local length = #last
-  local has_flag = command == 'ZADD' and length % 2 == 1
-  if JOINABLE[command] and not has_flag and length < commands.LONGEST then
-    last[length + 1], last[length + 2] = a, b
-    return true
+  local last = last_by_key[name]
+  if last and last[1] == command and not c then
+    local length = #last
+    local has_flag = command == 'ZADD' and length % 2 == 1
+    if JOINABLE[command] and not has_flag and length < LONGEST then
+      last[length + 1], last[length + 2] = a, b
+      return
+    elseif IS_SUM[command] and last[3] == a then
+      last[4] = last[4] + b
+      return
+    end
+  end
+  local new = {command, name, a, b, c}
+  count = count + 1
+  buffer[count], last_by_key[name], filed = new, new, count
+  if last then
+    new.earlier = last
   end
 end
 
 function commands.write(command, name, a, b, c)
-  if count >= FEW and not c and join(command, name, a, b) then
-    return
+  if count >= FEW then
+    return join(command, name, a, b, c)
   end
   count = count + 1
   local new = buffer[count]
@@ -134,7 +144,10 @@ end
 
 -- Sends what is buffered for one key, so that a read of that key sees it. A query sends nothing.
 function commands.send_for(name)
-  local command = last_for(name)
+  if filed < count then
+    file_by_key()
+  end
+  local command = last_by_key[name]
   if command and call.may_write then
     local newest_first, in_order = {}, {}
     while command do
@@ -153,6 +166,9 @@ end
 
 function commands.send_all()
   send_each(buffer, count)
+  if call.bytes > LARGE_REQUEST then
+    buffer = {} -- or it would keep the request's long texts in memory
+  end
 end
 
 return commands

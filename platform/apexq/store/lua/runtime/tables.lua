@@ -1,7 +1,8 @@
 -- Empty tables that already have room for their keys, for those that every script fills.
 --
--- Lua rebuilds a table each time that it outgrows a power of two. A constructor makes room for each
--- field that it lists. The fields here share one name, because even a nil would take up its place.
+-- Lua rebuilds a table each time that it outgrows a power of two. A constructor makes room for as
+-- many fields as it lists, rounded up to such a power. Each different name then takes a place, even
+-- if its value is nil. So the fields here all have the same name.
 
 -- luacheck: ignore 314
 

@@ -71,7 +71,7 @@ function tenants.charge(tenant)
   local is_exact = totals.charged <= VERY_BUSY or tenants.limit(tenant) < math.huge
   local last = is_exact and minute or minute - minute % 60 + 59
   local timed = is_exact and 'minute_timed' or 'hour_timed'
-  local bucket = ledger.bucket_name(last)
+  local bucket = is_exact and ledger.bucket_name(last) or db.as_text(last)
   if totals[timed] ~= minute then
     totals[timed] = minute
     timer.set(bucket, ledger.expiry(last))
