@@ -159,14 +159,14 @@ end
 
 -- The rotation needs to hear only of a step that is now first in its line.
 local function write_arrivals(arrivals)
-  local first_order = {}
+  local first_order, added = {}, {}
   for i = 1, #arrivals do
     local arrival = arrivals[i]
     local line = arrival.line
     if not arrival.is_withdrawn then
       first_order[line] = first_order[line] or select(2, lines.first(line)) or math.huge
       db.write('ZADD', line.key, db.as_text(arrival.order), arrival.id)
-      count(line, 1)
+      added[line] = (added[line] or 0) + 1
       if arrival.order < first_order[line] then
         first_order[line] = arrival.order
         rotation.join(line.room, line, arrival.order, arrival.place)
@@ -174,6 +174,9 @@ local function write_arrivals(arrivals)
         lines.announce(line.room)
       end
     end
+  end
+  for line, steps in pairs(added) do
+    count(line, steps)
   end
 end
 

@@ -19,29 +19,29 @@ local encode, decode, LONGEST = encoding.encode, encoding.decode, commands.LONGE
 local send, send_for, write = commands.send, commands.send_for, commands.write
 
 -- By string key, `values` has what the script has loaded or set: a record, a text, or false for
--- nothing. `stored` has what Redis has, where that is known. Each of `hashes` has two such tables
--- for its fields.
-local values, stored, hashes
+-- nothing. `stored` has what Redis has, where that is known. For the key of a hash, `hashes` and
+-- `stored_hashes` each have such a table for its fields.
+local values, stored, hashes, stored_hashes
 
 function db.begin()
-  values, stored, hashes = tables.with_room_for_4(), tables.with_room_for_8(), {}
+  values, stored = tables.with_room_for_4(), tables.with_room_for_8()
+  hashes, stored_hashes = {}, {}
   commands.begin()
 end
 
 local function fields_of(name)
-  local hash = hashes[name]
-  if not hash then
-    hash = {values = {}, stored = {}}
-    hashes[name] = hash
+  if not hashes[name] then
+    hashes[name], stored_hashes[name] = {}, {}
   end
-  return hash.values, hash.stored
+  return hashes[name], stored_hashes[name]
 end
 
-local function save_fields(name, hash)
-  for field, value in pairs(hash.values) do
+local function save_fields(name, fields)
+  local in_redis = stored_hashes[name]
+  for field, value in pairs(fields) do
     local text = value and encode(value)
-    if text ~= hash.stored[field] then
-      hash.stored[field] = text
+    if text ~= in_redis[field] then
+      in_redis[field] = text
       write(text and 'HSET' or 'HDEL', name, field, text or nil)
     end
   end
@@ -117,7 +117,7 @@ end
 
 -- The text at a key, or at one field of it.
 function db.text(name, field)
-  local known = field and hashes[name] and hashes[name].values or not field and values
+  local known = field and hashes[name] or not field and values
   local text = known and known[field or name]
   if text == nil or not known then
     text = fetch(name, field)
@@ -157,8 +157,8 @@ function db.commit()
       write('DEL', name)
     end
   end
-  for name, hash in pairs(hashes) do
-    save_fields(name, hash)
+  for name, fields in pairs(hashes) do
+    save_fields(name, fields)
   end
   commands.send_all()
   for first = 1, length, LONGEST do

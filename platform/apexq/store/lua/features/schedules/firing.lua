@@ -17,8 +17,10 @@ key.define_records({'fires'}) -- how many there have been, and how late the last
 
 local firing = {}
 
+local TOTALS = {fires = 'number'}
+
 local function fire_totals()
-  return db.record({fires = 'number'}, key.fires) or {fires = 0, lateness = 0, lateness_total = 0}
+  return db.record(TOTALS, key.fires) or {fires = 0, lateness = 0, lateness_total = 0}
 end
 
 local function count_fire(trigger, time)
