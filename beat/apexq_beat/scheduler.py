@@ -25,7 +25,7 @@ log = EventLog("apexq.beat")
 class Scheduler(beat.Scheduler):
     _beat: Beat | None = None
     _refusal: SystemExit | None = None
-    _has_ticked = False
+    _has_ticked = _is_closed = False
     last_error: Exception | None = None
 
     def setup_schedule(self) -> None:
@@ -55,6 +55,10 @@ class Scheduler(beat.Scheduler):
     def tick(self, *_: Any, **__: Any) -> float:
         """Sleeps here and returns 0, since nothing can wake Celery from its own sleep."""
         assert self._beat
+        # On SIGTERM, Celery calls `close` and then raises SystemExit in whatever code is running. A
+        # library may swallow that, as pydantic does while it builds a validator.
+        if self._is_closed:
+            raise SystemExit
         try:
             with patience(1):
                 seconds = self._tick(self._beat)
@@ -89,6 +93,7 @@ class Scheduler(beat.Scheduler):
         return seconds
 
     def close(self) -> None:
+        self._is_closed = True
         if self._refusal:
             raise self._refusal  # Celery swallowed it in `tick`, and would exit with status 0
         if self._beat:

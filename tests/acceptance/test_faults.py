@@ -67,6 +67,28 @@ def test_a_beat_hands_over_its_lock_on_sigterm(cluster):
     assert cluster.app.triggers.get("Tick").times_missed < 15  # the lock's expiry would cost 30
 
 
+SWALLOWS_A_SIGTERM = """
+import contextlib, signal
+from apexq_beat.beat import Beat
+from tests.support.sample_app import app
+
+def tick_after_a_sigterm(beat):
+    Beat.tick = tick
+    with contextlib.suppress(SystemExit):
+        signal.raise_signal(signal.SIGTERM)
+    return tick(beat)
+
+tick, Beat.tick = Beat.tick, tick_after_a_sigterm
+"""
+
+
+def test_a_beat_stops_though_a_library_has_swallowed_its_sigterm(cluster):
+    (cluster.directory / "swallowing.py").write_text(SWALLOWS_A_SIGTERM)
+    cluster.module = "swallowing"
+    assert cluster.apexq("beat").wait(20) == 0
+    assert not cluster.app.health().beats
+
+
 def test_a_long_job_and_a_long_delay_start_once_though_their_messages_are_doubled(cluster):
     cluster.configure(SHORT_LEASE)
     app, raw = cluster.app, cluster.raw
