@@ -44,7 +44,7 @@ def busy(app, harness, work, broken):
     @app.job(scope=1, concurrency=5)
     class Export(Batchable[int]):
         def start(self, ctx):
-            return range(4)
+            return range(7)
 
         def execute(self, ctx, scope):
             if ctx.chunk in (2, 5) and ctx.attempt == 1:
