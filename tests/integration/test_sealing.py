@@ -295,9 +295,10 @@ def test_a_middleware_that_is_no_context_manager_is_named(app, harness, work):
 
 
 def test_what_outlives_a_failed_step_cannot_submit(app, harness, work, ran):
-    may_go, refusals = threading.Event(), SimpleQueue()
+    may_go, refusals, all_have_begun = threading.Event(), SimpleQueue(), threading.Barrier(3)
 
     def one(number, attempt):
+        all_have_begun.wait(30)  # or the failure might cancel the others before they begin
         assert (number, attempt) != (0, 1)
         may_go.wait()
         try:
