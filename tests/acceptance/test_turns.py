@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from apexq import JobRef
 from tests.support.cluster import Cluster
 from tests.support.waiting import wait_for
 
@@ -193,3 +194,27 @@ def test_a_flushed_redis_is_reported_in_the_logs_and_by_doctor(cluster):
     doctor = cluster.apexq("doctor")
     assert (doctor.wait(), "Redis lost the data" in doctor.log) == (1, True)
     assert cluster.apexq("doctor", "--forget-damage").wait() == 0
+
+
+# The parent learns of a process's death when this pipe closes, a moment before it can reap it.
+SEEMS_TO_DIE = """
+import inspect, os
+from tests.support.sample_app import app
+
+@app.future(name="seem_to_die")
+def seem_to_die():
+    [pipe] = {each.frame.f_locals.get("child_w") for each in inspect.stack()} - {None}
+    os.close(pipe)
+"""
+
+
+def test_a_worker_reconnects_while_one_of_its_processes_is_dying(cluster):
+    (cluster.directory / "dying.py").write_text(SEEMS_TO_DIE)
+    app, cluster.module = cluster.app, "dying"
+    worker = cluster.worker(concurrency=1)
+    assert app.jobs.wait(app.enqueue(JobRef("seem_to_die")), timeout=30).ok
+    cluster.raw.client_kill_filter(_type="pubsub")
+    wait_for(lambda: "Connection to broker lost" in worker.log)
+    wait_for(lambda: not worker.is_running or app.celery.control.ping(limit=1))
+    assert worker.is_running, worker.log
+    assert_each_ran_once(cluster, [app.enqueue(cluster.jobs.Note())])

@@ -58,6 +58,11 @@ class PoolSupervisor:
 
     def on_pool_reset(self) -> None:
         self._dispatcher.forget_waiting_turn()
+        # Celery sets this to None for a process that is dying, but cannot be reaped yet. If it then
+        # reconnects, it tries to watch that None, and exits. Without the attribute it starts anew.
+        for process in self._processes():
+            if getattr(process, "_sentinel_poll", True) is None:
+                del process._sentinel_poll
 
     def tokens(self) -> list[str]:
         return [turn.token for turn in self._table.turns() if turn.is_alive]
@@ -112,9 +117,13 @@ class PoolSupervisor:
         message from a process. That process would wait 30 s for the rest to be read.
         """
         busy = {request.worker_pid for request in list(state.active_requests)}
-        for process in list(getattr(self._worker.pool._pool, "_pool", ())):
+        for process in self._processes():
             if process.pid not in busy:
                 self._worker.pool.terminate_job(process.pid, signal.SIGKILL)
+
+    def _processes(self) -> list[Any]:
+        """The solo pool has none."""
+        return list(getattr(getattr(self._worker.pool, "_pool", None), "_pool", ()))
 
     def _watch(self) -> None:
         known, running = set(self._due_to_stop), set()
