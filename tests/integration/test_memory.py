@@ -180,3 +180,17 @@ def test_the_log_and_doctor_say_when_records_go_early(app, harness, raw, pages, 
     let_retention_work(app, harness, 1)
     assert (app.jobs.count(), doctor_warns()) == (0, True)
     assert caplog.text.count("history.cut") == 1
+
+
+def test_lua_keeps_no_large_payload_once_its_job_is_stored(app, raw, work):
+    raw.function_load(
+        "#!lua name=heap\n"
+        "redis.register_function('kilobytes', function()"
+        " collectgarbage() return collectgarbage('count') end)",
+        replace=True,
+    )
+    work.enqueue()
+    before = raw.fcall("kilobytes", 0)
+    work.enqueue("x" * 900_000)
+    app.usage()
+    assert raw.fcall("kilobytes", 0) < before + 300

@@ -34,12 +34,12 @@ local function begin(argv, may_write)
   call.now = tonumber(argv[4]) or time[1] * 1000 + math.floor(time[2] / 1000)
   call.time, call.bytes, call.may_write = time, #argv[2], may_write
   call.memo, call.work_left, call.damage = tables.with_room_for_8(), call.PAGE, nil
-  db.begin()
   local args = cjson.decode(argv[2])
   for i = 5, #argv do
     args.attachments = args.attachments or {}
     args.attachments[i - 4], call.bytes = argv[i], call.bytes + #argv[i]
   end
+  db.begin()
   return args
 end
 

@@ -32,7 +32,7 @@ local function in_families(job, command, a, b)
 end
 
 function indexes.add(job)
-  in_families(job, 'ZADD', job.order, job.id)
+  in_families(job, 'ZADD', db.as_text(job.order), job.id)
 end
 
 function indexes.remove(job)

@@ -69,11 +69,14 @@ end
 function rotation.leave(id, line, is_alone)
   forget_what_is_known()
   local lane_key = rotation.lane_key(id, line.lane)
-  local members = is_alone and {line.member} or db.read('ZRANGE', lane_key, '0', '1')
-  if members[2] or members[1] == line.member then
+  local first, second = line.member, nil
+  if not is_alone then
+    first, second = unpack(db.read('ZRANGE', lane_key, '0', '1'))
+  end
+  if second or first == line.member then
     db.write('ZREM', lane_key, line.member)
   end
-  if not members[2] and (members[1] or line.member) == line.member then
+  if not second and (first or line.member) == line.member then
     db.write('ZREM', key.lanes .. id, line.lane)
   end
 end

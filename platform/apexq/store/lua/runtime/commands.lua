@@ -4,7 +4,6 @@
 local call = require('runtime.call')
 local damage = require('runtime.damage')
 local key = require('runtime.keys')
-local tables = require('runtime.tables')
 
 key.define_indexes({'nothing'}) -- never exists
 
@@ -13,62 +12,41 @@ local commands = {}
 local LONGEST = 2000 -- arguments; Lua cannot unpack many more
 commands.LONGEST = LONGEST
 
-local try = redis.pcall
+local run, try = redis.call, redis.pcall
 local JOINABLE = {ZADD = true, ZREM = true, HSET = true, HDEL = true, SADD = true, RPUSH = true}
-local IS_SUM = {hash = true, zset = true}
+local IS_SUM = {hash = true, zset = true} -- these stand for a command that adds to such a key
 
--- A script's first few commands are seldom alike, so it does not try to join them.
-local FEW = 16
-local LARGE_REQUEST = 10000 -- bytes
+-- Most scripts are small: they have a short request, and few commands, which are seldom alike.
+local FEW, SHORT_REQUEST = 16, 10000
 
 -- The first `count` entries of `buffer` are this script's commands, each as the list of its words.
--- The rest are left from earlier scripts. Filling them again costs less than making new ones.
-local buffer, count = {}, 0
+-- Small scripts fill the same lists again and again, which costs less than making new ones.
+local buffer, count, is_small = {}, 0, true
 
--- The last command for each key. It is brought up to date only when it is needed, and `filed` says
--- how many of the commands it covers.
-local last_by_key, filed
+-- Once a script has more than a few commands, this has the last one for each key. A command's
+-- `earlier` is the one before it for that key.
+local last_by_key
 
 function commands.begin()
-  if count >= FEW then -- filling a joined command again would leave its further words behind
+  -- The last script's lists are not reused if it may have joined more words onto them, or filled
+  -- them with long texts, which would then stay in memory.
+  if not is_small then
     buffer = {}
   end
-  count, last_by_key, filed, commands.has_written = 0, tables.with_room_for_4(), 0, false
+  count, is_small, last_by_key, commands.has_written = 0, call.bytes <= SHORT_REQUEST, nil, false
 end
 
--- A key of the wrong type is set aside and then counts as empty, so that one such key cannot stop a
--- commit halfway.
-local function recover(problem, command, name, ...)
-  if not problem:find('WRONGTYPE') then
-    error(('%s %s: %s'):format(command, name, problem), 3)
-  end
-  damage.set_aside('had the wrong type', name)
-  return redis.call(command, call.may_write and name or key.nothing, ...)
-end
-
--- Sends a command now.
-function commands.send(...)
-  local reply = try(...)
-  if type(reply) == 'table' and reply.err then
-    return recover(reply.err, ...)
-  end
-  return reply
-end
-
-local send = commands.send
-
--- Brings `last_by_key` up to date. A command's `earlier` is the one before it for the same key.
 local function file_by_key()
-  for i = filed + 1, count do
-    local command = buffer[i]
-    command.earlier, last_by_key[command[2]] = last_by_key[command[2]], command
+  last_by_key, is_small = {}, false
+  for i = 1, count do
+    local words = buffer[i]
+    words.earlier, last_by_key[words[2]] = last_by_key[words[2]], words
   end
-  filed = count
 end
 
 -- Adds the words to the last command for their key if it can, and otherwise makes a new command.
 local function join(command, name, a, b, c)
-  if filed < count then
+  if not last_by_key then
     file_by_key()
   end
   local last = last_by_key[name]
@@ -83,11 +61,11 @@ local function join(command, name, a, b, c)
       return
     end
   end
-  local new = {command, name, a, b, c}
+  local words = {command, name, a, b, c}
   count = count + 1
-  buffer[count], last_by_key[name], filed = new, new, count
+  buffer[count], last_by_key[name] = words, words
   if last then
-    new.earlier = last
+    words.earlier = last
   end
 end
 
@@ -96,9 +74,9 @@ function commands.write(command, name, a, b, c)
     return join(command, name, a, b, c)
   end
   count = count + 1
-  local new = buffer[count]
-  if new then
-    new[1], new[2], new[3], new[4], new[5] = command, name, a, b, c
+  local words = buffer[count]
+  if words then
+    words[1], words[2], words[3], words[4], words[5] = command, name, a, b, c
   else
     buffer[count] = {command, name, a, b, c}
   end
@@ -112,63 +90,98 @@ function commands.add_to_score(name, member, amount)
   commands.write('zset', name, member, amount)
 end
 
-local SMALL = {[1] = '1', [-1] = '-1'} -- since Redis is slow to turn a number into text
+-- A key of the wrong type is set aside and then counts as empty, so that one such key cannot stop a
+-- commit halfway. Any other problem fails the script.
+local function recover(problem, command, name)
+  if not problem:find('WRONGTYPE') then
+    error(('%s %s: %s'):format(command, name, problem), 3)
+  end
+  damage.set_aside('had the wrong type', name)
+end
+
+-- Sends a command now.
+function commands.send(command, name, ...)
+  local reply = try(command, name, ...)
+  if type(reply) == 'table' and reply.err then
+    recover(reply.err, command, name)
+    return run(command, call.may_write and name or key.nothing, ...)
+  end
+  return reply
+end
+
+local AS_TEXT = {[1] = '1', [-1] = '-1'} -- since Redis is slow to turn a number into text
 
 local function send_sum(sum, name, entry, amount)
-  local by = SMALL[amount] or amount
+  local by = AS_TEXT[amount] or amount
   if amount == 0 then
     return
   end
-  local total = sum == 'hash' and send('HINCRBY', name, entry, by)
-    or send('ZINCRBY', name, by, entry)
+  local total = sum == 'hash' and run('HINCRBY', name, entry, by) or run('ZINCRBY', name, by, entry)
   if amount < 0 and tonumber(total) <= 0 then
-    send(sum == 'hash' and 'HDEL' or 'ZREM', name, entry)
+    run(sum == 'hash' and 'HDEL' or 'ZREM', name, entry)
   end
 end
 
-local function send_each(list, length)
-  commands.has_written = true
-  for i = 1, length do
-    local buffered = list[i]
-    local command = buffered[1]
-    if IS_SUM[command] then
-      send_sum(command, buffered[2], buffered[3], buffered[4])
-    elseif command then
-      local reply = try(unpack(buffered))
-      if type(reply) == 'table' and reply.err then
-        recover(reply.err, unpack(buffered))
-      end
+local sending -- the place in its list of the command that is being sent
+
+local function send_range(list, first, last)
+  for i = first, last do
+    local words = list[i]
+    sending = i
+    if IS_SUM[words[1]] then
+      send_sum(words[1], words[2], words[3], words[4])
+    elseif words[1] then
+      run(unpack(words))
     end
   end
+end
+
+-- Catching an error once for all the commands costs less than looking at each reply.
+local function send_each(list, length)
+  commands.has_written = true
+  local has_succeeded, problem = pcall(send_range, list, 1, length)
+  while not has_succeeded do
+    recover(problem, list[sending][1], list[sending][2])
+    has_succeeded, problem = pcall(send_range, list, sending, length)
+  end
+end
+
+local function send_early(list)
+  send_each(list, #list)
+  for _, words in ipairs(list) do
+    words[1] = false -- so that it is not sent again
+  end
+end
+
+local function in_order_up_to(last)
+  local newest_first, in_order = {}, {}
+  while last do
+    newest_first[#newest_first + 1], last = last, last.earlier
+  end
+  for i = #newest_first, 1, -1 do
+    in_order[#in_order + 1] = newest_first[i]
+  end
+  return in_order
 end
 
 -- Sends what is buffered for one key, so that a read of that key sees it. A query sends nothing.
 function commands.send_for(name)
-  if filed < count then
-    file_by_key()
-  end
-  local command = last_by_key[name]
-  if command and call.may_write then
-    local newest_first, in_order = {}, {}
-    while command do
-      newest_first[#newest_first + 1], command = command, command.earlier
+  if not call.may_write then
+    return
+  elseif not last_by_key then
+    for i = 1, count do
+      if buffer[i][2] == name and buffer[i][1] then
+        send_early({buffer[i]})
+      end
     end
-    for i = #newest_first, 1, -1 do
-      in_order[#in_order + 1] = newest_first[i]
-    end
-    send_each(in_order, #in_order)
+  elseif last_by_key[name] then
+    send_early(in_order_up_to(last_by_key[name]))
     last_by_key[name] = nil
-    for _, sent in ipairs(in_order) do
-      sent[1] = false -- so that it is not sent again
-    end
   end
 end
 
 function commands.send_all()
   send_each(buffer, count)
-  if call.bytes > LARGE_REQUEST then
-    buffer = {} -- or it would keep the request's long texts in memory
-  end
 end
 
 return commands

@@ -170,14 +170,16 @@ function db.has_written()
   return commands.has_written
 end
 
-local last_integer, last_text -- a chunk's number is asked for many times in a row
+-- A small cache of integers and their texts, since most are asked for several times.
+local integers, texts, PLACES = {}, {}, 31
 
 -- An integer with all its digits. Lua's own conversion keeps only 14, and Redis's is slow.
 function db.as_text(integer)
-  if integer ~= last_integer then
-    last_integer, last_text = integer, ('%d'):format(integer)
+  local place = integer % PLACES + 1
+  if integers[place] ~= integer then
+    integers[place], texts[place] = integer, ('%d'):format(integer)
   end
-  return last_text
+  return texts[place]
 end
 
 -- A flat list of pairs, as Redis returns a hash, turned into a table.

@@ -58,15 +58,6 @@ function ledger.totals()
   return totals
 end
 
-local last_minute, last_name -- since turning a number into text is slow
-
-function ledger.bucket_name(minute)
-  if minute ~= last_minute then
-    last_minute, last_name = minute, db.as_text(minute)
-  end
-  return last_name
-end
-
 -- Charges one execution.
 function ledger.charge(job)
   local totals = counters.get()
@@ -74,7 +65,7 @@ function ledger.charge(job)
     ledger.totals().newest_bucket = this_minute()
     totals.oldest_bucket = totals.oldest_bucket or totals.newest_bucket
   end
-  local bucket = key.quota .. ledger.bucket_name(totals.newest_bucket)
+  local bucket = key.quota .. db.as_text(totals.newest_bucket)
   totals.charged = (totals.charged or 0) + 1
   db.add(bucket, job.name, 1)
   if job.run then

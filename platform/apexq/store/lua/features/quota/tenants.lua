@@ -66,18 +66,20 @@ timer = timers.define('tenant_charges', function(bucket)
   end
 end)
 
+-- Follows `ledger.charge`, which has chosen the minute.
 function tenants.charge(tenant)
-  local minute, totals = math.floor(call.now / call.MINUTE), counters.get()
-  local is_exact = totals.charged <= VERY_BUSY or tenants.limit(tenant) < math.huge
-  local last = is_exact and minute or minute - minute % 60 + 59
-  local timed = is_exact and 'minute_timed' or 'hour_timed'
-  local bucket = is_exact and ledger.bucket_name(last) or db.as_text(last)
+  local totals = counters.get()
+  local minute = totals.newest_bucket
+  local bucket, timed = minute, 'minute_timed'
+  if totals.charged > VERY_BUSY and tenants.limit(tenant) == math.huge then
+    bucket, timed = minute - minute % 60 + 59, 'hour_timed'
+  end
   if totals[timed] ~= minute then
     totals[timed] = minute
-    timer.set(bucket, ledger.expiry(last))
+    timer.set(bucket, ledger.expiry(bucket))
   end
   db.add_score(key.tenant_use, tenant, 1)
-  db.add(key.tenant_charges .. bucket, tenant, 1)
+  db.add(key.tenant_charges .. db.as_text(bucket), tenant, 1)
 end
 
 local function may_any_have_a_limit()

@@ -82,7 +82,7 @@ function limits.gates(line)
     found[#found + 1] = rule and limits.gate(name, rule.per_tenant, line.tenant)
     keeper = rule and rule.per_tenant and line or keeper
   end
-  line.throttles, line.throttled_under = nil, nil -- which would hide a shared answer
+  line.throttles, line.throttled_under = nil, nil -- or they would hide those of `line.shared`
   keeper.throttles, keeper.throttled_under = found, call.state
   return found
 end
