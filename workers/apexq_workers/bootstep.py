@@ -22,6 +22,7 @@ from apexq.integrations import celery as celery_setup
 from apexq.logs import EventLog
 from apexq.store import Store
 from apexq.store.connection import patience
+from apexq.store.scripts import library
 from apexq_workers import consumer, events, log_format
 from apexq_workers.control import RemoteControl
 from apexq_workers.heartbeat import Heartbeat, queues_read
@@ -158,6 +159,7 @@ def _supervisor_for(app: App, store: Store, worker: Any, pool: str, concurrency:
     table = spawned.arrange(app, worker) if is_spawned else TurnTable()
     TurnTaker.current = TurnTaker(app, table, worker.hostname)
     if pool == _PREFORK:
+        library()  # before the fork, or each process would read and assemble the Lua again
         signals.worker_process_init.connect(pool_process.prepare)
     else:
         propagation.install()

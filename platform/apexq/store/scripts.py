@@ -24,6 +24,13 @@ class Library(NamedTuple):
     functions: dict[str, bytes]  # by the script's path under lua/, such as 'transitions/exchange'
     first_lines: list[tuple[int, str]]  # where in the source each file begins
 
+    def stripped(self) -> bytes:
+        """Without comments and indents, which Redis would keep in memory. Lines keep their numbers.
+
+        No Lua string may have two dashes followed by a space, or the library would fail to load.
+        """
+        return re.sub(rb"\n +", b"\n", re.sub(rb"--[- ].*", b"", self.source))
+
     def locate(self, message: str) -> str:
         """Redis's error, with the file and line in place of each line of the whole library."""
 

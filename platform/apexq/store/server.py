@@ -66,7 +66,7 @@ class Server:
             if str(error) != "Function not found" and not is_unknown_command(error):
                 raise
         try:
-            self.send(b"FUNCTION", b"LOAD", b"REPLACE", library().source)
+            self.send(b"FUNCTION", b"LOAD", b"REPLACE", library().stripped())
             return self.sockets.send(request, read)
         except redis.ResponseError as error:
             if not is_unknown_command(error):
