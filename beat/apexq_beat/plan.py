@@ -30,7 +30,7 @@ def plan_fire(trigger_id: str, trigger: dict[str, Any], timing: Timing, now: int
         time = passed[-keep:][0]
         following = timing.after(time)
 
-    if trigger["misfire"] == "skip" and now - max(time, trigger.get("unblocked", 0)) > GRACE:
+    if trigger.get("misfire") == "skip" and now - max(time, trigger.get("unblocked", 0)) > GRACE:
         fire["missed"], fire["last_missed"] = fire.get("missed", 0) + 1, time
     else:
         fire["time"] = time
@@ -42,7 +42,7 @@ def plan_fire(trigger_id: str, trigger: dict[str, Any], timing: Timing, now: int
 def _horizon(trigger: dict[str, Any], now: int) -> tuple[int, int]:
     """Up to when fire times count as passed, and how many of the latest are to run, in turn."""
     until = min(now, trigger.get("end_at", now))
-    if trigger["misfire"] != "all":
+    if trigger.get("misfire") != "all":
         return until, 1
     if "unblocked" not in trigger:
         return until, _MAX_CATCH_UP

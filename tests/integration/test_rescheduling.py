@@ -174,6 +174,13 @@ def test_a_new_policy_or_zone_loses_no_fire(app, harness, jobs):
     assert jobs.fired == [at(), at(hours=1), at(hours=2)]
 
 
+def test_policies_can_be_set_back_to_their_defaults(app, harness, work):
+    app.schedule("T", HOURLY, work.job(), overlap="skip", misfire="all", finish_within="1h")
+    app.triggers.reschedule("T", overlap="wait", misfire="once", finish_within=None)
+    record = app.triggers.get("T")
+    assert (record.overlap, record.misfire, record.finish_within) == ("wait", "once", None)
+
+
 def test_a_form_that_was_left_open_undoes_nobodys_change(app, harness, work):
     app.schedule("T", "0 0 2 * * ?", work.job())
     opened = TimingForm.of(app.inspection.trigger("T"))

@@ -363,3 +363,17 @@ def test_a_throttle_stays_closed_beside_a_paused_job(cluster):
     health = cluster.app.health()
     assert health.throttles["api"].closed_until > health.now
     assert (health.paused_jobs, cluster.app.inspection.damage()[0]) == (["other"], 0)
+
+
+def test_replacing_an_old_trigger_with_its_like_is_not_audited(cluster):
+    schedule = (
+        "import apexq\n"
+        "apexq.App('crm').schedule('Nightly', '0 0 4 * * ?', apexq.JobRef('other'), replace=True)\n"
+    )
+    assert cluster.spawn(sys.executable, "-c", schedule, **release(2, cluster)).wait() == 0
+    beat = cluster.apexq("beat")
+    wait_for(lambda: "upgrade.done" in beat.log)
+    cluster.app.schedule("Nightly", "0 0 4 * * ?", JobRef("other"), replace=True)
+    assert list(cluster.app.audit()) == []
+    cluster.app.schedule("Nightly", "0 0 4 * * ?", JobRef("other"), replace=True, overlap="skip")
+    assert len(list(cluster.app.audit())) == 1

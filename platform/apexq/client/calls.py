@@ -18,6 +18,7 @@ from apexq.schedules.timings import DelayTiming, Timing, dump_timing
 from apexq.settings.schema import Misfire, Overlap
 from apexq.store.connection import present
 from apexq.store.jobs import EnqueueCall, ScheduleCall
+from apexq.store.triggers import Policies
 from apexq.times import Duration, duration_ms, instant_ms, optional_ms
 
 
@@ -305,6 +306,11 @@ def schedule_call(
     if gap and overlap != "wait":
         raise InvalidJob(f"overlap is {overlap!r}, but a FixedDelay always waits. Leave it out.")
     start = optional_ms(start_at, "start_at")
+    policies = Policies(
+        names.one_of(overlap, "overlap", get_args(Overlap)),
+        names.one_of(misfire, "misfire", get_args(Misfire)),
+        finish_within_ms(finish_within),
+    )
     return ScheduleCall(
         op="schedule",
         id=names.new_id("trg"),
@@ -312,13 +318,11 @@ def schedule_call(
         trigger=present(
             job=job.spec,
             zone=timing.zone,
-            overlap=names.one_of(overlap, "overlap", get_args(Overlap)),
-            misfire=names.one_of(misfire, "misfire", get_args(Misfire)),
             next=timing.first(now, start or 0),
             gap=gap,
-            finish_within=finish_within_ms(finish_within),
             start_at=start,
             end_at=optional_ms(end_at, "end_at"),
+            **policies.for_store(),
         ),
         timing=dump_timing(timing),
         args=job.args,

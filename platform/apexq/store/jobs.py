@@ -57,8 +57,8 @@ class EnqueueCall(TypedDict):
 class TriggerSpec(TypedDict):
     job: JobSpec
     zone: str
-    overlap: str
-    misfire: str
+    overlap: NotRequired[str]
+    misfire: NotRequired[str]
     next: NotRequired[int]
     gap: NotRequired[int]
     start_at: NotRequired[int]

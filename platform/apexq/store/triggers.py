@@ -55,9 +55,18 @@ class Troubled(NamedTuple):
 
 
 class Policies(NamedTuple):
-    overlap: str
-    misfire: str
-    finish_within: int | None
+    overlap: str = "wait"
+    misfire: str = "once"
+    finish_within: int | None = None
+
+    @classmethod
+    def of(cls, trigger: Reply) -> "Policies":
+        return cls(**{name: trigger[name] for name in cls._fields if name in trigger})
+
+    def for_store(self) -> dict[str, object]:
+        """Most triggers have the defaults, so leaving those out saves Redis's memory."""
+        defaults = self._field_defaults
+        return {name: value for name, value in self._asdict().items() if value != defaults[name]}
 
 
 class TriggerStore:
@@ -125,7 +134,7 @@ class TriggerStore:
     def reschedule(self, trigger: StoredTrigger, plan: Plan | None, policies: Policies) -> bool:
         changes: dict[str, object] = {}
         if policies != trigger.policies:
-            changes["policies"] = present(**policies._asdict())
+            changes["policies"] = policies.for_store()
         if plan:
             timing, start_at, end_at, next_fire = plan
             gap = timing.gap if isinstance(timing, DelayTiming) else None
@@ -201,7 +210,8 @@ def _stored(view: Reply) -> StoredTrigger:
     job = trigger.get("job", {})
     timing, description = _read_timing(view.get("timing", ""))
     zone = timing.zone if timing else "UTC"
-    within = trigger.get("finish_within")
+    policies = Policies.of(trigger)
+    within = policies.finish_within
     record = TriggerRecord(
         id=trigger["id"],
         name=trigger["name"],
@@ -217,8 +227,8 @@ def _stored(view: Reply) -> StoredTrigger:
         error=trigger.get("error"),
         blocked_by=sorted(view["running"]),
         waiting_runs=view["waiting"],
-        overlap="wait" if "gap" in trigger else trigger.get("overlap", "wait"),
-        misfire=trigger.get("misfire", "once"),
+        overlap="wait" if "gap" in trigger else policies.overlap,
+        misfire=policies.misfire,
         declared="declared" in trigger,
         overridden="declared_timing" in trigger,
         next_fire_time=optional_datetime(trigger.get("next"), zone),
@@ -228,7 +238,7 @@ def _stored(view: Reply) -> StoredTrigger:
         times_missed=trigger.get("times_missed", 0),
         start_at=optional_datetime(trigger.get("start_at"), zone),
         end_at=optional_datetime(trigger.get("end_at"), zone),
-        finish_within=within and within * MILLISECOND,
+        finish_within=within * MILLISECOND if within else None,
         trouble=_run(view["trouble"], zone, within) if "trouble" in view else None,
         overdue_for=optional_datetime(view.get("overdue"), zone),
     )
@@ -240,7 +250,7 @@ def _stored(view: Reply) -> StoredTrigger:
         next=trigger.get("next"),
         start_at=trigger.get("start_at"),
         end_at=trigger.get("end_at"),
-        policies=Policies(trigger.get("overlap", "wait"), record.misfire, within),
+        policies=policies,
         is_paused="paused" in trigger,
         has_ended="ended" in trigger,
         is_celery_task="celery" in trigger,

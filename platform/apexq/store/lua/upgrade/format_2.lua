@@ -69,6 +69,8 @@ function format_2.trigger(id)
     trigger.is_replaced = db.text(key.trigger_ids, trigger.name) ~= id or nil
     trigger.memory_mark = tonumber(db.read('ZSCORE', key.fires_awaiting_memory, id))
     trigger.is_stalled = nil
+    trigger.overlap = trigger.overlap ~= 'wait' and trigger.overlap or nil
+    trigger.misfire = trigger.misfire ~= 'once' and trigger.misfire or nil
   end
 end
 

@@ -29,8 +29,8 @@ key.define_indexes({
 ---@field revision integer grows with each change
 ---@field job? table the job's name, type, queue and options; nil if the record was damaged
 ---@field zone string
----@field overlap 'wait'|'skip'|'allow' a fixed delay waits, whatever this says
----@field misfire 'once'|'skip'|'all'
+---@field overlap? 'skip'|'allow' nil means 'wait'; a fixed delay waits, whatever this says
+---@field misfire? 'skip'|'all' nil means 'once'
 ---@field next? integer
 ---@field previous? integer
 ---@field latest? integer the last time that was backfilled, or fired by a clock that was ahead
@@ -107,7 +107,7 @@ function triggers.is_deleted(name)
 end
 
 function triggers.overlap(trigger)
-  return trigger.gap and 'wait' or trigger.overlap
+  return not trigger.gap and trigger.overlap or 'wait'
 end
 
 function triggers.add_to_live(trigger)
