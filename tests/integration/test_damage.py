@@ -91,8 +91,22 @@ def test_a_missing_ended_job_stops_no_listing_and_no_purge(app, harness, raw, wo
     raw.delete(f"{ROOT}job:{ids[1]}")
     assert [job.id for job in app.jobs.list()] == ids[::-2]
     assert app.jobs.purge(older_than="0s") == 3
+    assert app.health().outcomes == {("work", "Completed"): 3}
     app.inspection.forget_damage()
     assert {key for key in raw.keys(ROOT + "*") if "quota" not in key} <= PERMANENT_KEYS
+
+
+@damages
+def test_a_repair_keeps_counting_an_ok_job_whose_record_is_lost(app, harness, raw, work, damage):
+    ids = app.enqueue_many([work.job()] * 3)
+    harness.advance("1s")
+    damage(raw, f"{ROOT}job:{ids[1]}")
+    upgrading.repair(app)
+    assert app.health().outcomes == {("work", "Completed"): 3}
+    assert "missing or cannot be read" in app.jobs.get(ids[1]).extended_status
+    harness.advance("1s")
+    assert app.jobs.purge(older_than="0s") == 3
+    assert app.health().outcomes == {("work", "Completed"): 3}
 
 
 def test_a_missing_trigger_shows_as_an_error_and_can_be_replaced(app, harness, raw, work, ran):

@@ -20,6 +20,7 @@ from tornado import web
 
 from apexq import ApexqError, App, NotFound, TriggerRecord
 from apexq.records import Health
+from apexq.records.operations import UNKNOWN_NAME
 from apexq_console.dashboard.handler import off_the_loop
 
 # Producers can invent trigger and queue names without end, and each is a time series.
@@ -171,7 +172,7 @@ def _outcomes(app: App, health: Health) -> Metric:
     known = [*app.registry, *app.registry.error_handlers]
     totals = Counter({(job.name, outcome): 0 for job in known for outcome in _OUTCOMES.values()})
     for (name, outcome), total in health.outcomes.items():
-        totals[name if app.registry.get(name) else "(unknown)", _OUTCOMES[outcome]] += total
+        totals[name if app.registry.get(name) else UNKNOWN_NAME, _OUTCOMES[outcome]] += total
     family = CounterMetricFamily("apexq_jobs_ended", "Ended jobs.", labels=["name", "outcome"])
     for labels, total in sorted(totals.items()):
         family.add_metric(labels, total)

@@ -8,6 +8,8 @@ from apexq.records.jobs import Counts
 
 AuditKind = Literal["app", "queue", "job", "jobs", "job_name", "trigger", "tenant"]
 
+UNKNOWN_NAME = "(unknown)"  # in totals, for all the jobs that no worker knows
+
 
 class Throughput(NamedTuple):
     """How the jobs ended in the period that begins at `start`."""
@@ -199,7 +201,8 @@ class Health:
     outcomes: dict[tuple[str, str], int]
     """How many jobs have ended, by name and outcome.
 
-    The outcome is `"ok"`, `"errors"`, `"failed"` or `"aborted"`.
+    The outcome is `"Completed"`, `"CompletedWithErrors"`, `"Failed"` or `"Aborted"`. If no worker
+    knows a name, its totals move to `"(unknown)"` once its last job has been deleted.
     """
     fires: int
     """How many times triggers have fired."""

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from apexq import App, CronError, InvalidJob, JobStatus, NotFound
 from apexq.client.search import Filters, Search
+from apexq.records.operations import UNKNOWN_NAME
 from apexq.store.search import Action, Moment
 from apexq.times import to_datetime
 from apexq_console import words
@@ -56,7 +57,8 @@ class JobsPage(_Filtered):
         await self.show("jobs", self._read)
 
     def _read(self, app: App) -> dict[str, Any]:
-        names = {job.name for job in app.registry} | {name for name, _ in self.health.outcomes}
+        ended = {name for name, _ in self.health.outcomes} - {UNKNOWN_NAME}
+        names = {job.name for job in app.registry} | ended
         choices = {
             "status": _STATUSES,
             "name": {name: name for name in sorted(names | self.health.waiting_by_job.keys())},
