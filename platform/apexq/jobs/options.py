@@ -76,8 +76,8 @@ class JobOptions(TypedDict, total=False):
     """Whether a worker may take up to 64 of the job's steps at once, and save them together.
 
     A burst is faster, but a crash can then rerun several steps that had finished. By default, a job
-    other than a batch runs in bursts while its steps take under a quarter of a millisecond. True
-    means always, and False means never. A job with a throttle never runs in bursts.
+    runs in bursts while its steps take under a quarter of a millisecond. True means always, and
+    False means never. A job with a throttle never runs in bursts.
 
     If one step of a burst turns out slow, the steps before it are saved. Those after it return to
     the queue. Both happen within 100 ms, unless the slow step holds the GIL.

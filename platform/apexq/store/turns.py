@@ -11,7 +11,7 @@ from apexq.store.connection import Connection, Reply, log
 from apexq.store.jobs import Call, Seen
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True)
 class Claim:
     """All that a worker needs to run one step."""
 

@@ -42,6 +42,7 @@ class ProcessHost:
     longest_wait = math.inf  # in seconds, for those leftovers
 
     def __init__(self) -> None:
+        self.last_slow_chunk: dict[str, float] = {}  # when, by job name; it outlasts a turn
         self._meters, self._handler = Meters(), self._on_alarm
         self._running: tuple[StepScope, Definition, Meter] | None = None
         self._interrupted_at = -math.inf

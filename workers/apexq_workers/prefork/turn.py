@@ -7,10 +7,8 @@ import time
 from collections import deque
 from functools import partial
 
-from apexq import App, JobType
-from apexq.jobs.definitions import Definition
+from apexq import App
 from apexq.store.connection import patience
-from apexq.store.turns import Claim
 from apexq_workers.prefork.host import ProcessHost
 from apexq_workers.steps.step import Step
 from apexq_workers.ticker import Ticker
@@ -20,6 +18,7 @@ SLOW_SECONDS = 0.05  # a step that takes longer must not keep anything waiting
 _BURST_SECONDS = 0.01
 _QUICK_SECONDS = 0.00025  # a step that is quicker costs less than its own round trip
 _STALE_SECONDS = 0.002  # a step without burst=True starts within this time of its claim
+_WARY_SECONDS = 1  # after a slow chunk, its job does not burst unasked for this long
 _LARGEST_BURST = 64
 _ticker = Ticker("apexq-turns", SLOW_SECONDS)
 
@@ -103,19 +102,16 @@ class Turn:
             if self._tickers_error:
                 raise self._tickers_error
             self._finished.append(step)
+            if step.seconds > _STALE_SECONDS and step.claim.chunk:
+                self.host.last_slow_chunk[step.claim.name] = time.monotonic()
             if self.is_over():
                 self._exchange(take=0)
-            elif step.claim.chunk and not (self._unstarted or self._has_bursts(step.claim)):
-                self._exchange(take=1)
+            elif step.claim.chunk and not (step.claim.concurrency or self._unstarted):
+                self._exchange(take=1)  # a claim has a `concurrency` only if that is above 1
             elif not self._unstarted or self._is_stale(self._unstarted[0]):
                 self._note_quick_jobs()
                 self._exchange(take=self._burst_size())
             return self._unstarted.popleft() if self._unstarted else None
-
-    def _has_bursts(self, chunk: Claim) -> bool:
-        """True if its batch has `burst=True` and a concurrency above 1."""
-        definition = chunk.concurrency and self.app.registry.get(chunk.name)  # 1 comes as None
-        return bool(definition and definition.burst)
 
     def _is_stale(self, step: Step) -> bool:
         longest = _STALE_SECONDS if step.claim.name in self._quick else SLOW_SECONDS
@@ -123,10 +119,21 @@ class Turn:
 
     def _note_quick_jobs(self) -> None:
         for name, step in {step.claim.name: step for step in self._finished}.items():
-            if 0 < step.seconds < _QUICK_SECONDS and _may_burst_unasked(step.definition):
+            if 0 < step.seconds < _QUICK_SECONDS and self._may_burst_unasked(step):
                 self._quick.add(name)
             else:
                 self._quick.discard(name)
+
+    def _may_burst_unasked(self, step: Step) -> bool:
+        """Whether a quick step is reason enough to take several more of its job."""
+        if step.claim.kind in ("start", "finish"):  # which say nothing of how quick the chunks are
+            return False
+        # Chunks that waited behind a slow one would use up their batch's concurrency, and leave
+        # other processes idle. A throttled step would likewise hold its permit.
+        slow_at = self.host.last_slow_chunk.get(step.claim.name, -math.inf)
+        if self._claimed_at < slow_at + _WARY_SECONDS or step.definition.throttles:
+            return False
+        return step.definition.burst is None
 
     def _burst_size(self) -> int:
         """As many as would be done in time at the last ones' pace."""
@@ -153,9 +160,3 @@ class Turn:
         self._unstarted = deque(map(self._step_for, reply.claims))
         for step in finished:
             self.report(step, "lost" if is_lost else verdict_on(step, reply))
-
-
-def _may_burst_unasked(definition: Definition) -> bool:
-    """A throttle's permit is not for waiting, and a chunk must see what the one before has done."""
-    is_batch = definition.job_type is JobType.BATCH
-    return definition.burst is None and not (definition.throttles or is_batch)

@@ -31,7 +31,7 @@ function claims.describe(job, step)
   if job.headers or job.depth or job.max_depth then
     claim.headers, claim.depth, claim.max_depth = job.headers, job.depth, job.max_depth
   end
-  -- A step that has been retried, or has lost a worker, is past its first attempt.
+  -- `retried` and `losses` need no test here, since a step that has them is past attempt 1.
   if step.attempt > 1 or job.generation or job.errors or job.has_checkpoints then
     claim.attempt, claim.retried, claim.generation = step.attempt, step.retried, job.generation
     claim.checkpoint, claim.number_of_errors = effects.checkpoint(job, step), job.errors
@@ -101,16 +101,26 @@ local function is_still_ready(job, step)
   return step.state == 'ready'
 end
 
--- Whether a lease may take several steps of this job at once.
-local function takes_several(lease, name)
-  local definition, quick = definitions.own().jobs[name], call.memo.quick
-  return lease.is_wide or quick and quick[name] or definition and definition.burst
+local function asks_for_bursts(name)
+  local definition = definitions.own().jobs[name]
+  return definition and definition.burst
 end
 
--- A step that has lost a worker joins no burst, so that a crash is blamed on the right step.
+-- Whether a lease may take several steps of this job at once.
+local function takes_several(lease, name)
+  local quick = call.memo.quick
+  return lease.is_wide or quick and quick[name] or asks_for_bursts(name)
+end
+
+-- A step that has lost a worker joins no burst, so that a crash is blamed on the right step. That a
+-- batch's chunks are quick says nothing of its finish.
 local function may_share(lease, job, step)
-  return lease.is_wide
-    or takes_several(lease, job.name) and step.kind ~= 'start' and not step.losses
+  if lease.is_wide then
+    return true
+  elseif step.losses or step.kind == 'start' then
+    return false
+  end
+  return takes_several(lease, job.name) and (step.kind ~= 'finish' or asks_for_bursts(job.name))
 end
 
 local function start(lease, line, job, step, id)
@@ -143,6 +153,17 @@ local function take(lease, taken, line, id)
   end
 end
 
+-- Takes steps of one line, for as long as its gates stay open. True if the claim is then complete.
+local function take_each(lease, taken, most, line, ids)
+  for i = 1, #ids do
+    if i > 1 and gates.closed(line, true) then
+      return false
+    elseif take(lease, taken, line, ids[i]) or #taken == most then
+      return true
+    end
+  end
+end
+
 -- Takes from the line whose turn it is. Returns how many things it looked at, or nil once the claim
 -- is complete.
 local function take_from_next_line(lease, taken, most)
@@ -150,21 +171,13 @@ local function take_from_next_line(lease, taken, most)
   if not line then
     return line == false and 1 or nil
   end
-  local before, is_complete = #taken, false
+  local before = #taken
   local wanted = not others_wait and takes_several(lease, line.name) and most - before or 1
   local ids = lines.head(line, rival, wanted)
   if ids[2] then
     steps.prefetch(ids)
   end
-  for i = 1, #ids do
-    if i > 1 and gates.closed(line, true) then
-      break
-    end
-    is_complete = take(lease, taken, line, ids[i]) or #taken == most
-    if is_complete then
-      break
-    end
-  end
+  local is_complete = take_each(lease, taken, most, line, ids)
   if others_wait and #taken > before then
     lines.note_start(line)
   end
@@ -181,9 +194,9 @@ function claims.take(lease, most, quick)
   if state.is_paused(lease.queue) or gates.open_those_due() then
     return taken
   end
-  local line, id = lines.sole_arrival(lease.queue)
+  local line, ids = lines.sole_arrivals(lease.queue)
   if line and not gates.closed(line, true) then
-    take(lease, taken, line, id)
+    take_each(lease, taken, most, line, ids)
     return taken
   end
   local looked_at = 0

@@ -12,6 +12,7 @@ local hooks = require('core.hooks')
 local jobs = require('core.jobs')
 local key = require('runtime.keys')
 local rotation = require('core.rotation')
+local tables = require('runtime.tables')
 local wakes = require('core.wakes')
 
 key.define_indexes({
@@ -126,12 +127,13 @@ local function count(line, steps)
 end
 
 -- A step is written to its line only in `settle`, because the worker that made it ready often
--- claims it in the same script.
+-- claims it in the same script. Until then it is an *arrival*. The table `arrivals` lists them in
+-- order, and also has by its id each one that has not been removed again.
 ---@param place? number for its lane, if that is not to start at the back
 function lines.add(line, id, order, place)
-  local arrivals = call.memo.arrivals or {by_id = {}}
+  local arrivals = call.memo.arrivals or tables.with_room_for_2_of_each()
   local arrival = {line = line, id = id, order = order, place = place}
-  call.memo.arrivals, arrivals[#arrivals + 1], arrivals.by_id[id] = arrivals, arrival, arrival
+  call.memo.arrivals, arrivals[#arrivals + 1], arrivals[id] = arrivals, arrival, arrival
 end
 
 local function note_shrunk(line)
@@ -140,9 +142,12 @@ local function note_shrunk(line)
 end
 
 function lines.remove(line, id)
-  local arrival = call.memo.arrivals and call.memo.arrivals.by_id[id]
-  if arrival and arrival.line.key == line.key and not arrival.is_withdrawn then
-    arrival.is_withdrawn = true
+  local arrivals = call.memo.arrivals
+  if arrivals and arrivals[id] and arrivals[id].line.key == line.key then
+    arrivals[id] = nil
+    if #arrivals == 1 then
+      call.memo.arrivals = nil
+    end
     return
   end
   db.write('ZREM', line.key, id)
@@ -163,7 +168,7 @@ local function write_arrivals(arrivals)
   for i = 1, #arrivals do
     local arrival = arrivals[i]
     local line = arrival.line
-    if not arrival.is_withdrawn then
+    if arrivals[arrival.id] == arrival then
       first_order[line] = first_order[line] or select(2, lines.first(line)) or math.huge
       db.write('ZADD', line.key, db.as_text(arrival.order), arrival.id)
       added[line] = (added[line] or 0) + 1
@@ -219,15 +224,25 @@ function lines.note_start(line)
   end
 end
 
--- The line and the id of the step that has just become ready, if its queue has no other. A batch's
--- next chunk usually is such a step, and then it never needs to be written to a line.
-function lines.sole_arrival(queue)
+-- The line and the ids of the arrivals, if they are all in one line, in order, and their queue has
+-- no other steps. A batch's next chunks usually are such steps, and then they never need to be
+-- written to a line.
+function lines.sole_arrivals(queue)
   local arrivals = call.memo.arrivals
-  local arrival = arrivals and not arrivals[2] and arrivals[1]
-  if arrival and arrival.line.room == queue and not arrival.is_withdrawn then
-    if rotation.is_empty(queue) then
-      return arrival.line, arrival.id
+  local line = arrivals and #arrivals <= call.PAGE and arrivals[1].line
+  if not line or line.room ~= queue then
+    return nil
+  end
+  local ids, last_order = {}, 0
+  for i = 1, #arrivals do
+    local arrival = arrivals[i]
+    if arrival.line ~= line or arrival.order < last_order or arrivals[arrival.id] ~= arrival then
+      return nil
     end
+    ids[i], last_order = arrival.id, arrival.order
+  end
+  if rotation.is_empty(queue) then
+    return line, ids
   end
 end
 
