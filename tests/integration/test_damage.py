@@ -97,15 +97,13 @@ def test_a_missing_ended_job_stops_no_listing_and_no_purge(app, harness, raw, wo
 
 
 @damages
-def test_a_repair_keeps_counting_an_ok_job_whose_record_is_lost(app, harness, raw, work, damage):
+def test_an_ok_job_whose_record_is_lost_stays_in_the_totals(app, harness, raw, work, damage):
     ids = app.enqueue_many([work.job()] * 3)
     harness.advance("1s")
     damage(raw, f"{ROOT}job:{ids[1]}")
-    upgrading.repair(app)
+    raw.delete(ROOT + "by-status:Completed:work")
     assert app.health().outcomes == {("work", "Completed"): 3}
-    assert "missing or cannot be read" in app.jobs.get(ids[1]).extended_status
-    harness.advance("1s")
-    assert app.jobs.purge(older_than="0s") == 3
+    upgrading.repair(app)
     assert app.health().outcomes == {("work", "Completed"): 3}
 
 

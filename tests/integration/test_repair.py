@@ -29,7 +29,7 @@ RECORDS = {
     *("state", "job", "payloads", "steps", "errors", "counts", "log", "chunks", "results"),
     *("stage", "members", "inputs", "trigger", "runs", "fires", "quota", "tenant-charges"),
     *("lease", "throttles", "starts", "definitions", "published", "defined-by", "queues"),
-    *("ended-totals", "throughput", "memory", "pulse", "lock", "beats", "plans", "signal"),
+    *("outcomes", "throughput", "memory", "pulse", "lock", "beats", "plans", "signal"),
 }
 OPEN = ["Holding", "Queued", "Preparing", "Processing"]
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from apexq import App, Batchable, upgrading
+from apexq import App, Batchable, JobRef, upgrading
 from apexq.times import DAY, HOUR
 from apexq_testkit import Harness
 from tests.conftest import MONDAY
@@ -144,3 +144,22 @@ def test_an_index_of_ok_jobs_with_the_wrong_type_is_kept_aside(app, harness, raw
     assert app.jobs.purge(older_than="0s") == 1
     [kept] = raw.keys(ROOT + "set-aside:*")
     assert raw.get(kept) == "what someone put here"
+
+
+def test_names_that_no_job_has_any_more_are_forgotten(app, harness, raw):
+    app.enqueue_many(JobRef(f"Job{number}") for number in range(500))
+    assert app.jobs.abort_all(status="Queued") == 500
+    harness._now += 1
+    assert app.jobs.purge(older_than="0s") == 500
+    assert set(raw.keys(ROOT + "*")) <= PERMANENT_KEYS
+    let_pass(harness, 1)
+    assert app.health().outcomes == {("(unknown)", "Aborted"): 500}
+
+
+def test_totals_keep_a_name_that_a_worker_knows_or_a_job_has(app, harness, work):
+    work.enqueue()
+    harness.advance("1s")
+    assert app.jobs.purge(older_than="0s") == 1
+    app.abort(app.enqueue(JobRef("Invented")))
+    let_pass(harness, 1)
+    assert app.health().outcomes == {("work", "Completed"): 1, ("Invented", "Aborted"): 1}

@@ -19,7 +19,6 @@ from apexq import (
     WaitTimeout,
 )
 from apexq.store.local_server import free_port
-from tests.support.stored import PERMANENT_KEYS, ROOT
 
 
 @pytest.fixture
@@ -167,12 +166,3 @@ def test_listing_is_newest_first_across_pages_names_and_filters(app, harness, Gr
     assert ids(name="other") == early[::3]
     with pytest.raises(InvalidJob, match="Did you mean 'Completed'"):
         app.jobs.list(status="complete")
-
-
-def test_names_that_no_job_has_any_more_are_forgotten(app, harness, raw):
-    app.enqueue_many(JobRef(f"Job{number}") for number in range(500))
-    assert app.jobs.abort_all(status="Queued") == 500
-    harness._now += 1
-    assert app.jobs.purge(older_than="0s") == 500
-    assert set(raw.keys(ROOT + "*")) <= PERMANENT_KEYS
-    assert app.health().outcomes == {("(unknown)", "Aborted"): 500}

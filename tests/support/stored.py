@@ -7,7 +7,7 @@ ROOT = "apexq:crm:"
 PERMANENT_KEYS = {
     ROOT + name
     for name in (
-        *("state", "counters", "memory", "queues", "ended-totals", "throughput", "fires"),
+        *("state", "counters", "memory", "queues", "outcomes", "throughput", "fires"),
         *("lock", "pulse", "beats", "workers", "definitions", "published", "defined-by"),
         *("audit:jobs", "audit:others"),
         *("wake:queueable", "wake:batch", "wake:schedulable"),

@@ -12,7 +12,6 @@ local NAMES = {
   'deleted', -- (job)
   'errored', -- (job, failure) a final error was recorded
   'alarm', -- (failure) error handlers are to hear of something that is no job's own error
-  'name_unused', -- (name) the last job of that name was deleted
 
   -- A step's life.
   'moved', -- (job, step, from, to) its state has changed

@@ -104,7 +104,6 @@ local function forget_name_if_unused(name)
     end
   end
   db.write('SREM', key.names, name)
-  hooks.run('name_unused', name)
 end
 
 function lifecycle.delete(job)

@@ -146,17 +146,14 @@ end
 
 -- The rest is how the core's own records are rebuilt.
 
--- An ok job gets a stand-in too, since its index is what counts it among the jobs that have ended.
 rebuild.check_with('by_status', function(subject, cursor)
   local filing, name = subject:match('^([^:]*):(.*)')
-  local is_ok = filing == 'Completed'
-  if not jobs.IS_FINAL[filing] or is_ok and call.state.rebuild.repairing_since then
+  if not jobs.IS_FINAL[filing] then
     local page, next_cursor = db.scan('ZSCAN', key.by_status .. subject, cursor)
     for id, order in pairs(page) do
       call.work_left = call.work_left - 3
-      local job = not jobs.is_readable(id) and salvage.stand_in(id, name, tonumber(order), filing)
-      if job and is_ok then
-        job.ended, job.remark = call.now, salvage.LOST
+      if not jobs.is_readable(id) then
+        salvage.stand_in(id, name, tonumber(order), filing)
       end
     end
     return next_cursor

@@ -33,7 +33,7 @@ function salvage.stand_in(id, name, order, filing)
   end
   local job = jobs.add({
     id = id, name = name, type = 'Queueable', queue = '', args = '{}', damaged = true,
-    status = filing, order = order, created = math.floor(order / 1000),
+    order = order, created = math.floor(order / 1000),
   }, filing)
   hooks.run('recall', job)
   return job

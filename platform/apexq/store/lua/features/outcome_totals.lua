@@ -1,8 +1,5 @@
 -- How many jobs have ended in each way, for metrics and charts. The sums are noted once a minute,
 -- so that no job pays for the charts.
---
--- Most jobs end ok, and are then in their status index until they are deleted. Until then the size
--- of that index counts them, which saves each a command.
 
 local call = require('runtime.call')
 local db = require('runtime.db')
@@ -12,30 +9,18 @@ local jobs = require('core.jobs')
 local key = require('runtime.keys')
 
 key.define_records({
-  'ended_totals', -- hash: <filing>:<job name> -> how many ended so, besides those in that index
-  'throughput', -- zset: the sums of all jobs, by the minute at which they were taken
+  'outcomes', -- hash: <filing>:<job name> -> how many jobs have ended so
+  'throughput', -- zset: the sums of those, by the minute at which they were taken
 })
 
 local totals = {}
 
 local COLUMNS = {Completed = 1, CompletedWithErrors = 2, Failed = 2, Aborted = 3}
-
--- By '<filing>:<job name>', how many jobs have ended so.
-local function by_outcome()
-  local found = db.as_table(db.read('HGETALL', key.ended_totals))
-  for _, name in ipairs(db.read('SMEMBERS', key.names)) do
-    local outcome = 'Completed:' .. name
-    local stored = db.read('ZCARD', jobs.status_index('Completed', name))
-    if stored > 0 then
-      found[outcome] = db.as_text((tonumber(found[outcome]) or 0) + stored)
-    end
-  end
-  return found
-end
+local UNKNOWN = '(unknown)' -- no job can have this name
 
 local function sums()
   local found = {0, 0, 0}
-  for outcome, count in pairs(by_outcome()) do
+  for outcome, count in pairs(db.as_table(db.read('HGETALL', key.outcomes))) do
     local column = COLUMNS[outcome:match('^[^:]*')]
     if column and tonumber(count) then
       found[column] = found[column] + count
@@ -55,15 +40,7 @@ function totals.by(times)
 end
 
 hooks.on('ended', function(job)
-  if not jobs.is_ok(job) then
-    db.add(key.ended_totals, jobs.filed_as(job) .. ':' .. job.name, 1)
-  end
-end)
-
-hooks.on('deleted', function(job)
-  if jobs.is_ok(job) then
-    db.add(key.ended_totals, 'Completed:' .. job.name, 1)
-  end
+  db.add(key.outcomes, jobs.filed_as(job) .. ':' .. job.name, 1)
 end)
 
 hooks.on('minute', function()
@@ -73,19 +50,28 @@ hooks.on('minute', function()
   db.write('ZADD', key.throughput, minute, cjson.encode({minute, sums()}))
 end)
 
--- A name that no worker knows may never be used again, so its totals join those of '(unknown)'.
-hooks.on('name_unused', function(name)
-  for filing in pairs(definitions.latest(name) and {} or COLUMNS) do
-    local count = tonumber(db.text(key.ended_totals, filing .. ':' .. name))
-    if count then
-      db.add(key.ended_totals, filing .. ':' .. name, -count)
-      db.add(key.ended_totals, filing .. ':(unknown)', count)
+local function is_in_use(name)
+  return name == UNKNOWN or definitions.latest(name) or db.read('SISMEMBER', key.names, name) == 1
+end
+
+-- Producers can invent names without end. Once no worker knows a name and no job has it, its totals
+-- are added to those of UNKNOWN, so that the sums stay right.
+hooks.on('trim', function()
+  local has_moved_any = false
+  local page = db.as_table(db.read('HRANDFIELD', key.outcomes, call.PAGE, 'WITHVALUES'))
+  for outcome, count in pairs(page) do
+    local filing, name = outcome:match('^([^:]*):?(.*)')
+    if not is_in_use(name) then
+      db.write('HDEL', key.outcomes, outcome)
+      db.add(key.outcomes, filing .. ':' .. UNKNOWN, tonumber(count) or 0)
+      has_moved_any = true
     end
   end
+  return has_moved_any
 end)
 
 hooks.on('health', function(health)
-  health.outcomes = by_outcome()
+  health.outcomes = db.as_table(db.read('HGETALL', key.outcomes))
 end)
 
 return totals

@@ -43,8 +43,6 @@ local function convert(name, cursor)
     format_1.runs(subject)
   elseif kind == 'throttles' then
     return format_2.throttles(cursor)
-  elseif kind == 'outcomes' then
-    return format_2.outcomes(name)
   elseif kind == 'tenant_use_in' then
     return format_2.tenant_use(name, subject)
   end

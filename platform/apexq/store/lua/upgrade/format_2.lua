@@ -96,16 +96,4 @@ function format_2.tenant_use(zset, hour)
   return next(page) ~= nil
 end
 
--- Moves one page of the totals of ended jobs, less the ok jobs that their index now counts. True if
--- there was one.
-function format_2.outcomes(hash)
-  local page = db.as_table(db.read('HRANDFIELD', hash, call.PAGE, 'WITHVALUES'))
-  for outcome, total in pairs(page) do
-    local stored = outcome:find('^Completed:') and db.read('ZCARD', key.by_status .. outcome) or 0
-    db.add(key.ended_totals, outcome, math.max(total - stored, 0))
-    db.write('HDEL', hash, outcome)
-  end
-  return next(page) ~= nil
-end
-
 return format_2
