@@ -27,7 +27,7 @@ class Library(NamedTuple):
     def stripped(self) -> bytes:
         """Without comments and indents, which Redis would keep in memory. Lines keep their numbers.
 
-        No Lua string may have two dashes followed by a space, or the library would fail to load.
+        This does not parse the Lua, so a test checks that it changes no string and no code.
         """
         return re.sub(rb"\n +", b"\n", re.sub(rb"--[- ].*", b"", self.source))
 
