@@ -104,10 +104,11 @@ class Turn:
             self._finished.append(step)
             if step.seconds > _STALE_SECONDS and step.claim.chunk:
                 self.host.last_slow_chunk[step.claim.name] = time.monotonic()
+                self._quick.discard(step.claim.name)
             if self.is_over():
                 self._exchange(take=0)
             elif step.claim.chunk and not (step.claim.concurrency or self._unstarted):
-                self._exchange(take=1)  # a claim has a `concurrency` only if that is above 1
+                self._exchange(take=1)  # its batch runs one chunk at a time, so it has no bursts
             elif not self._unstarted or self._is_stale(self._unstarted[0]):
                 self._note_quick_jobs()
                 self._exchange(take=self._burst_size())
