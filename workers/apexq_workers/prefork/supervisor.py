@@ -58,8 +58,9 @@ class PoolSupervisor:
 
     def on_pool_reset(self) -> None:
         self._dispatcher.forget_waiting_turn()
-        # Celery sets this to None for a process that is dying, but cannot be reaped yet. If it then
-        # reconnects, it tries to watch that None, and exits. Without the attribute it starts anew.
+        # Celery sets `_sentinel_poll` to None for a process that has died but is not yet reaped.
+        # After a reconnect, the pool would try to watch that None, and the worker would exit. This
+        # runs just before the pool does so, and makes it open a new descriptor instead.
         for process in self._processes():
             if getattr(process, "_sentinel_poll", True) is None:
                 del process._sentinel_poll

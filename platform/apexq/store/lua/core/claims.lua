@@ -112,8 +112,8 @@ local function takes_several(lease, name)
   return lease.is_wide or quick and quick[name] or asks_for_bursts(name)
 end
 
--- A step that has lost a worker joins no burst, so that a crash is blamed on the right step. That a
--- batch's chunks are quick says nothing of its finish.
+-- A step that has lost a worker joins no burst, so that a crash is blamed on the right step. A
+-- batch's finish may be slow even if its chunks are quick.
 local function may_share(lease, job, step)
   if lease.is_wide then
     return true

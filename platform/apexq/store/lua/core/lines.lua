@@ -127,8 +127,8 @@ local function count(line, steps)
 end
 
 -- A step is written to its line only in `settle`, because the worker that made it ready often
--- claims it in the same script. Until then it is an *arrival*. The table `arrivals` lists them in
--- order, and also has by its id each one that has not been removed again.
+-- claims it in the same script. Until then it is an *arrival*. The table `arrivals` is a list of
+-- them, in order. It also maps each step's id to its arrival, until the step is removed.
 ---@param place? number for its lane, if that is not to start at the back
 function lines.add(line, id, order, place)
   local arrivals = call.memo.arrivals or tables.with_room_for_2_of_each()
@@ -146,7 +146,7 @@ function lines.remove(line, id)
   if arrivals and arrivals[id] and arrivals[id].line.key == line.key then
     arrivals[id] = nil
     if #arrivals == 1 then
-      call.memo.arrivals = nil
+      call.memo.arrivals = nil -- there is nothing left for `settle` to write
     end
     return
   end

@@ -14,30 +14,33 @@ commands.LONGEST = LONGEST
 
 local run, try = redis.call, redis.pcall
 local JOINABLE = {ZADD = true, ZREM = true, HSET = true, HDEL = true, SADD = true, RPUSH = true}
-local IS_SUM = {hash = true, zset = true} -- these stand for a command that adds to such a key
+local IS_SUM = {add_to_field = true, add_to_score = true} -- `send_sum` makes commands of these
 
 -- Most scripts are small: they have a short request, and few commands, which are seldom alike.
 local FEW, SHORT_REQUEST = 16, 10000
 
 -- The first `count` entries of `buffer` are this script's commands, each as the list of its words.
 -- Small scripts fill the same lists again and again, which costs less than making new ones.
-local buffer, count, is_small = {}, 0, true
+local buffer, count = {}, 0
+
+-- False once those lists may have more words joined onto them, or hold long texts that should not
+-- stay in memory.
+local is_reusable = true
 
 -- Once a script has more than a few commands, this has the last one for each key. A command's
 -- `earlier` is the one before it for that key.
 local last_by_key
 
 function commands.begin()
-  -- The last script's lists are not reused if it may have joined more words onto them, or filled
-  -- them with long texts, which would then stay in memory.
-  if not is_small then
+  if not is_reusable then
     buffer = {}
   end
-  count, is_small, last_by_key, commands.has_written = 0, call.bytes <= SHORT_REQUEST, nil, false
+  is_reusable = call.bytes <= SHORT_REQUEST
+  count, last_by_key, commands.has_written = 0, nil, false
 end
 
 local function file_by_key()
-  last_by_key, is_small = {}, false
+  last_by_key, is_reusable = {}, false
   for i = 1, count do
     local words = buffer[i]
     words.earlier, last_by_key[words[2]] = last_by_key[words[2]], words
@@ -83,11 +86,11 @@ function commands.write(command, name, a, b, c)
 end
 
 function commands.add_to_field(name, field, amount)
-  commands.write('hash', name, field, amount)
+  commands.write('add_to_field', name, field, amount)
 end
 
 function commands.add_to_score(name, member, amount)
-  commands.write('zset', name, member, amount)
+  commands.write('add_to_score', name, member, amount)
 end
 
 -- A key of the wrong type is set aside and then counts as empty, so that one such key cannot stop a
@@ -112,13 +115,13 @@ end
 local AS_TEXT = {[1] = '1', [-1] = '-1'} -- since Redis is slow to turn a number into text
 
 local function send_sum(sum, name, entry, amount)
-  local by = AS_TEXT[amount] or amount
+  local by, is_hash = AS_TEXT[amount] or amount, sum == 'add_to_field'
   if amount == 0 then
     return
   end
-  local total = sum == 'hash' and run('HINCRBY', name, entry, by) or run('ZINCRBY', name, by, entry)
+  local total = is_hash and run('HINCRBY', name, entry, by) or run('ZINCRBY', name, by, entry)
   if amount < 0 and tonumber(total) <= 0 then
-    run(sum == 'hash' and 'HDEL' or 'ZREM', name, entry)
+    run(is_hash and 'HDEL' or 'ZREM', name, entry)
   end
 end
 
