@@ -107,6 +107,14 @@ def test_an_ok_job_whose_record_is_lost_stays_in_the_totals(app, harness, raw, w
     assert app.health().outcomes == {("work", "Completed"): 3}
 
 
+def test_a_stray_entry_in_a_rotation_blocks_no_job(app, harness, raw, work):
+    raw.zadd(ROOT + "lanes:queueable", {"stray": -1})
+    ids = [app.enqueue(work.job(), tenant=tenant) for tenant in "ab"]
+    harness.drain()
+    assert all(app.jobs.get(job_id).ok for job_id in ids)
+    assert not raw.exists(ROOT + "lanes:queueable")
+
+
 def test_a_missing_trigger_shows_as_an_error_and_can_be_replaced(app, harness, raw, work, ran):
     raw.delete(ROOT + "trigger:" + app.schedule("Gone", "@hourly", work.job()))
     app.schedule("Sound", "@hourly", work.job("sound"))

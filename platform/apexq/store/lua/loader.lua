@@ -6,13 +6,13 @@ local sources, loaded = {}, {}
 -- Redis looks up each global through a metatable, which is slow. These locals stand in for the
 -- most used ones in all the files.
 local function built_ins()
-  return cjson, ipairs, math, next, pairs, table, tonumber, type, unpack
+  return cjson, ipairs, math, next, pairs, pcall, table, tonumber, type, unpack
 end
-local cjson, ipairs, math, next, pairs, table, tonumber, type, unpack -- luacheck: ignore 231
+local cjson, ipairs, math, next, pairs, pcall, table, tonumber, type, unpack -- luacheck: ignore 231
 
 local function require(name)
   if not loaded[name] then
-    cjson, ipairs, math, next, pairs, table, tonumber, type, unpack = built_ins()
+    cjson, ipairs, math, next, pairs, pcall, table, tonumber, type, unpack = built_ins()
     loaded[name] = sources[name]() or true
   end
   return loaded[name]

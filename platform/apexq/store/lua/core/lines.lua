@@ -38,11 +38,11 @@ key.define_indexes({
 ---@field name string
 ---@field tier string
 ---@field backlog_field string
----@field shared table a field that is set here shows in every line that differs only in its lane
+---@field shared table a field that is set here shows in every line that differs only in its owner
 
 local lines = {}
 
--- Recent lines by their keys, and their shared fields by the part of the key before the lane.
+-- Recent lines by their keys, and their shared fields by the part of the key before the owner.
 local MOST_REMEMBERED = 50
 local remembered, remembered_count = {}, 0
 
@@ -54,32 +54,30 @@ local function remember(name, value)
   return value
 end
 
--- The fields of all the lines that differ only in their lane. Among many tenants nearly every claim
--- meets a new line, so a line inherits these instead of having its own.
-local function shared_by(room, member)
+-- The fields of all the lines that differ only in their owner. Among many tenants nearly every
+-- claim meets a new line, so a line inherits these instead of having its own.
+local function shared_by(room, member, priority)
   local name, tier = member:match('^([^:]*):?(.*)')
   local queue = room:sub((room:find('/', 1, true) or 0) + 1)
   local shared = {
     room = room, queue = queue, member = member, name = name, tier = tier,
-    backlog_field = queue .. ':' .. member,
+    priority = tonumber(priority), backlog_field = queue .. ':' .. member,
   }
-  shared.__index = shared
+  shared.__index, shared.shared = shared, shared
   return shared
 end
 
 ---@return Line
 function lines.at(room, lane, member)
-  local prefix = key.line .. room .. ':' .. member .. ':'
-  local full = prefix .. lane
+  local full = key.line .. room .. ':' .. member .. ':' .. lane
   if remembered[full] then
     return remembered[full]
   end
-  local shared = remembered[prefix] or remember(prefix, shared_by(room, member))
-  local priority, owner, rest = lane:match('^([^:]*):(=?(.*))')
-  return remember(full, setmetatable({
-    key = full, lane = lane, priority = tonumber(priority), owner = owner,
-    tenant = rest ~= owner and rest or nil, shared = shared,
-  }, shared))
+  local priority, owner, rest = lane:match('^([^:]*):?(=?(.*))')
+  local prefix = full:sub(1, #full - #owner - 1)
+  local shared = remembered[prefix] or remember(prefix, shared_by(room, member, priority))
+  local line = {key = full, lane = lane, owner = owner, tenant = rest ~= owner and rest or nil}
+  return remember(full, setmetatable(line, shared))
 end
 
 function lines.of(job, step)

@@ -21,11 +21,14 @@ local send, send_for, write = commands.send, commands.send_for, commands.write
 -- By string key, `values` has what the script has loaded or set: a record, a text, or false for
 -- nothing. `stored` has what Redis has, where that is known. For the key of a hash, `hashes` and
 -- `stored_hashes` each have such a table for its fields.
-local values, stored, hashes, stored_hashes
+local values, stored
+local hashes, stored_hashes = {}, {}
 
 function db.begin()
   values, stored = tables.with_room_for_4(), tables.with_room_for_8()
-  hashes, stored_hashes = {}, {}
+  if next(stored_hashes) then -- most scripts leave these empty
+    hashes, stored_hashes = {}, {}
+  end
   commands.begin()
 end
 
