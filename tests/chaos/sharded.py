@@ -11,7 +11,7 @@ from tests.chaos import faults
 from tests.chaos.faults import taking
 from tests.chaos.run import run
 from tests.chaos.system import System
-from tests.support.audit import audit
+from tests.support.audit import DUMP, audit
 from tests.support.redis_cluster import RedisCluster
 from tests.support.stored import ROOT, Stored
 from tests.support.waiting import wait_for
@@ -27,19 +27,12 @@ class ShardedSystem(System):
     def audit(self):
         """On a copy, since the audit reads a store that is on one server."""
         primary = self.server.shard()[0].raw
-        snapshot = """
-            local all = {}
-            for _, name in ipairs(redis.call('KEYS', 'apexq:{crm}:*')) do
-              all[#all + 1] = {name, redis.call('DUMP', name)}
-            end
-            return all
-        """
         with (
             LocalServer(self.cluster.directory / "copy", options=[]) as copy,
             closing(Stored(copy.url)) as stored,
         ):
             with stored.binary.pipeline(transaction=False) as restoring:
-                for name, value in primary.eval(snapshot, 1, "{crm}"):
+                for name, value in primary.eval(DUMP, 1, "{crm}", "apexq:{crm}:*"):
                     restoring.restore(name.replace(b"apexq:{crm}:", ROOT.encode()), 0, value)
                 restoring.execute()
             audit(stored)

@@ -27,16 +27,27 @@ NOT_COMPARED = ("state", "counters", "written", "wake:", "rebuild-", "reserved-p
 TOTALS = ("charged", "charged_to_runs", "ready_runs", "ready_tenant_runs", "ready_others")
 TOTALS += ("scheduled_jobs", "plans", "limiting_plans")
 
+DUMP = """
+local dumped = {}
+for i, name in ipairs(redis.call('KEYS', ARGV[1])) do
+  dumped[i] = {name, redis.call('DUMP', name)}
+end
+return dumped
+"""
+
 
 def audit(stored):
     """Assert that every index and counter agrees with the records. Returns the jobs."""
-    jobs = stored.all_of("job")
-    assert not stored.ranked("damage")
-    _compare_with_a_rebuild(stored, {id for id, job in jobs.items() if "damaged" in job})
-    _audit_steps(stored, jobs)
-    _audit_rotations(stored)
-    _audit_stages(stored, jobs)
-    _audit_holdings(stored, jobs)
+    _, copy, connection = _scratch()
+    connection._clock = stored.clock
+    _restore(_dump(stored), copy)
+    jobs = copy.all_of("job")
+    assert not copy.ranked("damage")
+    _audit_steps(copy, jobs)
+    _audit_rotations(copy)
+    _audit_stages(copy, jobs)
+    _audit_holdings(copy, jobs)
+    _compare_with_a_rebuild({id for id, job in jobs.items() if "damaged" in job})
     return jobs
 
 
@@ -52,11 +63,8 @@ def _scratch():
 
 
 def _dump(stored):
-    keys = stored.keys("*")
-    with stored.binary.pipeline(transaction=False) as pipeline:
-        for key in keys:
-            pipeline.dump(key)
-        return {key: each for key, each in zip(keys, pipeline.execute(), strict=True) if each}
+    """All keys as of one moment, because beats and workers may still be writing."""
+    return {key.decode(): value for key, value in stored.binary.eval(DUMP, 0, ROOT + "*")}
 
 
 def _restore(dumped, stored):
@@ -98,10 +106,9 @@ def _merge_ok_jobs(stored):
         assert stored.raw.zadd(ROOT + "ended:ok", dict(zip(ids, times, strict=True))) == len(ids)
 
 
-def _compare_with_a_rebuild(stored, damaged):
+def _compare_with_a_rebuild(damaged):
+    """Rebuilds the copy in place."""
     original, rebuilt, connection = _scratch()
-    connection._clock = stored.clock
-    _restore(_dump(stored), rebuilt)
     _merge_ok_jobs(rebuilt)
     before = _dump(rebuilt)
     # The phases from "settle" on would go on to run things.
