@@ -163,3 +163,20 @@ def test_what_cannot_start_within_2_ms_obeys_an_abort_and_a_priority(
     assert ran == [0, 1, 2, 3, -1, 5, 6, 7]
     assert (app.jobs.get(ids[5]).attempts, app.jobs.get(ids[4]).attempts) == (1, 0)
     audit(stored)
+
+
+def test_chunks_behind_a_slow_one_obey_an_abort(app, stored, other, claims, spend, ran):
+    @app.job(scope=1, concurrency=10)
+    class Items(Batchable[int]):
+        def start(self, ctx):
+            return range(50)
+
+        def execute(self, ctx, scope):
+            ran.extend(scope)
+            if scope == [3]:
+                other.abort(ctx.job_id)
+                spend(0.003)
+
+    app.execute_batch(Items())
+    assert (max(claims("batch")), ran) == (10, [0, 1, 2, 3])
+    audit(stored)

@@ -36,7 +36,9 @@ class Turn:
         self._store_born: str | None = None
         self._unstarted: deque[Step] = deque()
         self._finished: list[Step] = []
-        self._quick: set[str] = set()  # the jobs without `burst=` whose last step here was quick
+        # The jobs without `burst=` whose last step here was quick. Change it only just before an
+        # exchange, because `_is_stale` uses it to tell how long the unstarted steps may wait.
+        self._quick: set[str] = set()
         self._exchanging = threading.Lock()
         self._is_looked_in_on = False
         self._tickers_error: Exception | None = None
@@ -104,7 +106,6 @@ class Turn:
             self._finished.append(step)
             if step.seconds > _STALE_SECONDS and step.claim.chunk:
                 self.host.last_slow_chunk[step.claim.name] = time.monotonic()
-                self._quick.discard(step.claim.name)
             if self.is_over():
                 self._exchange(take=0)
             elif step.claim.chunk and not (step.claim.concurrency or self._unstarted):
