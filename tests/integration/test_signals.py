@@ -95,6 +95,13 @@ def test_an_aborted_wait_stays_aborted(app, harness, stored, pay, ran):
     audit(stored)
 
 
+def test_abort_all_reaches_a_wait(app, harness, stored, pay):
+    ids = app.chain(WaitFor("go"), pay(), tenant="acme")
+    assert app.jobs.abort_all(tenant="acme") == 2
+    assert [app.jobs.get(each).status for each in ids] == ["Aborted", "Aborted"]
+    audit(stored)
+
+
 def test_a_steps_signal_comes_with_its_success(app, harness, pay, ran):
     answers = []
 

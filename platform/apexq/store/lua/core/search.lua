@@ -35,6 +35,7 @@ local FAMILIES = {
   parent = 'by_parent', trigger_name = 'by_trigger', tenant = 'by_tenant', tag = 'by_tag',
 }
 local AS_ON_THE_RECORD = {'name', 'parent', 'trigger', 'trigger_name', 'tenant', 'queue'}
+local IS_HOOK = {Finalizer = true, ErrorHandler = true}
 local MOST_TO_LOOK_AT = 500
 
 local function has_tag(job, wanted)
@@ -55,7 +56,7 @@ function search.matches(job, filter)
   local created, not_since = filter.created, tonumber(filter.not_since)
   return (not filter.statuses or filter.statuses[jobs.status(job)])
     and (job.ended or 0) <= (filter.ended_by or math.huge)
-    and not (filter.no_hooks and job.free)
+    and not (filter.no_hooks and IS_HOOK[job.type])
     and not (not_since and not_since <= job.order and job.order <= counters.get().order)
     and (not filter.tag or has_tag(job, filter.tag))
     and (not filter.error_type or filter.error_type == indexes.error_type(job))
