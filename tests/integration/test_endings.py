@@ -147,6 +147,24 @@ def test_a_handler_gets_each_final_error_but_none_of_its_own_children(app, harne
     assert app.usage().daily_executions.by_job == {"Chunks": 4, "work": 1}
 
 
+def test_a_handler_has_the_options_of_its_definition(app, harness, ran):
+    @app.on_error(queue="alerts", priority=2, expires="1h")
+    def page(error):
+        ran.append(error.type)
+
+    @app.future(retries=0)
+    def crash():
+        raise ValueError
+
+    app.pause("alerts")
+    crash.enqueue()
+    harness.advance("59m")
+    [handler] = app.jobs.list(name="page")
+    assert (handler.status, handler.queue, handler.priority) == ("Queued", "alerts", 2)
+    harness.advance("2m")
+    assert (app.jobs.get(handler.id).status, ran) == ("Aborted", [])
+
+
 def test_a_result_that_cannot_be_stored_is_dropped_and_the_job_is_ok(app, harness):
     @app.future
     def answer(storable: bool):

@@ -31,6 +31,16 @@ local function tenant_in(arguments, field)
   return type(value) == 'string' and #value > 0 and #value <= 255 and value or nil
 end
 
+-- The options of a job for which no call gives any.
+---@param definition Definition
+function options.of(definition)
+  local found = {name = definition.name, type = definition.type, queue = definition.queue}
+  for from, to in pairs(FROM_DEFINITION) do
+    found[to] = definition[from]
+  end
+  return found
+end
+
 -- A producer that has the job's code has already added the definition's options. One that has only
 -- its name (`by_ref`) cannot, so this returns a copy with them, once a worker has published them.
 function options.with_definition(given, arguments)
@@ -38,11 +48,8 @@ function options.with_definition(given, arguments)
   if not definition then
     return given
   end
-  local field = definition.tenant_field
-  local merged = {tenant = field and tenant_in(arguments, field)}
-  for from, to in pairs(FROM_DEFINITION) do
-    merged[to] = definition[from]
-  end
+  local merged, field = options.of(definition), definition.tenant_field
+  merged.tenant = field and tenant_in(arguments, field)
   for name, value in pairs(given) do
     merged[name] = value
   end

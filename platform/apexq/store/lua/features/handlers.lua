@@ -9,6 +9,7 @@ local errors = require('core.errors')
 local hooks = require('core.hooks')
 local jobs = require('core.jobs')
 local lifecycle = require('core.lifecycle')
+local options = require('core.options')
 local payloads = require('core.payloads')
 local steps = require('core.steps')
 
@@ -34,10 +35,7 @@ local function create(about, definition, arguments, origin, has_failed)
   origin.free = true
   local job, step = lifecycle.create({
     id = 'job_' .. redis.sha1hex(seed):sub(1, 20), args = arguments, origin = origin,
-    job = {
-      name = definition.name, type = definition.type, queue = definition.queue,
-      priority = definition.priority, expires = definition.expires,
-    },
+    job = options.of(definition),
   }, about)
   if about then
     job.depth, job.failures = about.depth, has_failed and (about.failures or 0) + 1 or nil
