@@ -26,7 +26,8 @@ local hashes, stored_hashes = {}, {}
 
 function db.begin()
   values, stored = tables.with_room_for_4(), tables.with_room_for_8()
-  if next(stored_hashes) then -- most scripts leave these empty
+  -- Most scripts leave these two empty. A key that is in `hashes` is always in `stored_hashes` too.
+  if next(stored_hashes) then
     hashes, stored_hashes = {}, {}
   end
   commands.begin()
