@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from apexq import WaitFor
+from apexq import JobRef, WaitFor
 from tests.support.http import Client
 from tests.support.waiting import wait_for
 
@@ -159,6 +159,31 @@ def test_after_five_replacements_only_the_live_worker_shows(cluster):
         wait_for(lambda worker=worker: worker.pid in in_flower())
     wait_for(lambda: in_flower() == [worker.pid], timeout=60)
     wait_for(lambda: client.fetch("/apexq/limits")[1].count("Worker for") == 1)
+
+
+def test_each_total_of_ended_jobs_starts_at_zero_under_its_name(cluster):
+    app, client = cluster.app, Client(cluster.dashboard())
+    finalizer = next(job.finalizer.name for job in app.registry if job.finalizer)
+
+    def aborted():
+        metrics = client.metrics()
+        names = [finalizer, "WaitFor", "(unknown)"]
+        return [metrics["apexq_jobs_ended_total", name, "aborted"] for name in names]
+
+    assert aborted() == [0, 0, 0]
+    app.abort(app.enqueue(WaitFor("go")))
+    app.abort(app.enqueue(JobRef("Invented")))
+    assert aborted() == [0, 1, 1]
+
+
+def test_the_search_offers_each_name_that_a_job_has(cluster):
+    app, client = cluster.app, Client(cluster.dashboard())
+    app.enqueue(JobRef("Delayed"), delay="1h")
+    app.abort(app.enqueue(JobRef("Purged")))
+    wait_for(lambda: app.jobs.purge(older_than="0s"))
+    page = client.fetch("/apexq/jobs")[1]
+    offered = [f'<option value="{name}"' in page for name in ["Note", "Delayed", "Purged"]]
+    assert offered == [True, True, False]
 
 
 def test_throttles_tenants_and_a_paused_job_show_on_the_pages_and_in_the_metrics(cluster):

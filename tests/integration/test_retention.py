@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from apexq import App, Batchable, JobRef, upgrading
+from apexq import App, Batchable, JobRef, WaitFor, upgrading
 from apexq.times import DAY, HOUR
 from apexq_testkit import Harness
 from tests.conftest import MONDAY
@@ -158,8 +158,13 @@ def test_names_that_no_job_has_any_more_are_forgotten(app, harness, raw):
 
 def test_totals_keep_a_name_that_a_worker_knows_or_a_job_has(app, harness, work):
     work.enqueue()
-    harness.advance("1s")
-    assert app.jobs.purge(older_than="0s") == 1
+    app.enqueue(WaitFor("never", timeout="1s"))
+    harness.advance("2s")
+    assert app.jobs.purge(older_than="0s") == 2
     app.abort(app.enqueue(JobRef("Invented")))
     let_pass(harness, 1)
-    assert app.health().outcomes == {("work", "Completed"): 1, ("Invented", "Aborted"): 1}
+    assert app.health().outcomes == {
+        ("work", "Completed"): 1,
+        ("WaitFor", "Failed"): 1,
+        ("Invented", "Aborted"): 1,
+    }

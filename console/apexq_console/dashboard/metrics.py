@@ -18,13 +18,13 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 from tornado import web
 
-from apexq import ApexqError, App, NotFound, TriggerRecord
+from apexq import ApexqError, App, NotFound, TriggerRecord, WaitFor
 from apexq.records import Health
-from apexq.records.operations import UNKNOWN_NAME
 from apexq_console.dashboard.handler import off_the_loop
 
 # Producers can invent trigger and queue names without end, and each is a time series.
 MAX_LABELS = 200
+_UNKNOWN = "(unknown)"  # the label for all the names that are not this app's jobs
 _OUTCOMES = {
     "Completed": "ok",
     "CompletedWithErrors": "errors",
@@ -169,10 +169,10 @@ def _beats(health: Health) -> Iterator[Metric]:
 
 def _outcomes(app: App, health: Health) -> Metric:
     # From zero, or Prometheus would not see a job's first failure as a rise.
-    known = [*app.registry, *app.registry.error_handlers]
-    totals = Counter({(job.name, outcome): 0 for job in known for outcome in _OUTCOMES.values()})
+    known = {job.name for job in app.registry.everything} | {WaitFor.__name__, _UNKNOWN}
+    totals = Counter({(name, outcome): 0 for name in known for outcome in _OUTCOMES.values()})
     for (name, outcome), total in health.outcomes.items():
-        totals[name if app.registry.get(name) else UNKNOWN_NAME, _OUTCOMES[outcome]] += total
+        totals[name if name in known else _UNKNOWN, _OUTCOMES[outcome]] += total
     family = CounterMetricFamily("apexq_jobs_ended", "Ended jobs.", labels=["name", "outcome"])
     for labels, total in sorted(totals.items()):
         family.add_metric(labels, total)

@@ -84,6 +84,10 @@ class Inspection:
     def moment(self) -> Moment:
         return self._store().search.moment()
 
+    def job_names(self) -> list[str]:
+        """The names that the stored jobs have."""
+        return self._store().search.job_names()
+
     def failures(self) -> tuple[int, list[FailureGroup]]:
         return self._store().search.failures()
 

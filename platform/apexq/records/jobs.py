@@ -66,7 +66,7 @@ class Wait:
     """Why none of an open job's steps is running."""
 
     reason: HeldFor | Hindrance | Literal["delay", "worker", "turn"]
-    """What the job waits for. With the first six reasons, its status is Holding.
+    """What the job waits for. With a reason that `held_for` can have, its status is Holding.
 
     - `"quota"`: room in the app's daily quota.
     - `"slot"`: a batch slot.

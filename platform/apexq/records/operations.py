@@ -8,8 +8,6 @@ from apexq.records.jobs import Counts
 
 AuditKind = Literal["app", "queue", "job", "jobs", "job_name", "trigger", "tenant"]
 
-UNKNOWN_NAME = "(unknown)"  # in totals, for all the jobs that no worker knows
-
 
 class Throughput(NamedTuple):
     """How the jobs ended in the period that begins at `start`."""
@@ -202,7 +200,7 @@ class Health:
     """How many jobs have ended, by name and outcome.
 
     The outcome is `"Completed"`, `"CompletedWithErrors"`, `"Failed"` or `"Aborted"`. If no worker
-    knows a name, its totals move to `"(unknown)"` once its last job has been deleted.
+    knows a name, its totals move to `"(unknown)"` soon after its last job has been deleted.
     """
     fires: int
     """How many times triggers have fired."""

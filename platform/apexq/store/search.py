@@ -107,6 +107,9 @@ class SearchStore:
                 ids, tally = ids[reply["seen"] :], Tally(tally.done + reply["done"], why)
                 yield tally
 
+    def job_names(self) -> list[str]:
+        return list(self._connection.query("job_names")["names"])
+
     def failures(self) -> tuple[int, list[FailureGroup]]:
         """How many groups there are, and the most recent ones, by name."""
         reply = self._connection.query("failures")

@@ -5,7 +5,6 @@ from typing import Any, cast
 
 from apexq import App, CronError, InvalidJob, JobStatus, NotFound
 from apexq.client.search import Filters, Search
-from apexq.records.operations import UNKNOWN_NAME
 from apexq.store.search import Action, Moment
 from apexq.times import to_datetime
 from apexq_console import words
@@ -57,11 +56,10 @@ class JobsPage(_Filtered):
         await self.show("jobs", self._read)
 
     def _read(self, app: App) -> dict[str, Any]:
-        ended = {name for name, _ in self.health.outcomes} - {UNKNOWN_NAME}
-        names = {job.name for job in app.registry} | ended
+        names = {job.name for job in app.registry}.union(app.inspection.job_names())
         choices = {
             "status": _STATUSES,
-            "name": {name: name for name in sorted(names | self.health.waiting_by_job.keys())},
+            "name": {name: name for name in sorted(names)},
             "queue": {name: name for name in self.health.queues},
         }
         form: dict[str, Any] = {"filters": self.filters, "labels": LABELS, "choices": choices}

@@ -17,6 +17,7 @@ local totals = {}
 
 local COLUMNS = {Completed = 1, CompletedWithErrors = 2, Failed = 2, Aborted = 3}
 local UNKNOWN = '(unknown)' -- no job can have this name
+local IS_BUILT_IN = {[UNKNOWN] = true, WaitFor = true}
 
 local function sums()
   local found = {0, 0, 0}
@@ -51,7 +52,7 @@ hooks.on('minute', function()
 end)
 
 local function is_in_use(name)
-  return name == UNKNOWN or definitions.latest(name) or db.read('SISMEMBER', key.names, name) == 1
+  return IS_BUILT_IN[name] or definitions.latest(name) or db.read('SISMEMBER', key.names, name) == 1
 end
 
 -- Producers can invent names without end. Once no worker knows a name and no job has it, its totals
