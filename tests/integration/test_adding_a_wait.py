@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from apexq import upgrading
 from apexq.client import calls
 from apexq.store import scripts
 from tests.support.audit import audit
@@ -43,6 +44,7 @@ def test_jobs_wait_for_the_other_job(app, harness, work, stored):
     job = app.jobs.get(followers[-1])
     assert (job.status, job.held_for, job.wait.job_id) == ("Holding", "after_job", first)
     audit(stored)
+    upgrading.repair(app)
     harness.advance("1h")
     assert app.jobs.count(ok=True) == 1 + len(followers)
     audit(stored)
