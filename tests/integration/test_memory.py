@@ -194,3 +194,13 @@ def test_lua_keeps_no_large_payload_once_its_job_is_stored(app, raw, work):
     work.enqueue("x" * 900_000)
     app.usage()
     assert raw.fcall("kilobytes", 0) < before + 300
+
+
+def test_a_limit_that_was_set_a_moment_ago_stops_a_start(app, harness, raw, Pages):
+    job_id = app.execute_batch(Pages(count=200))  # at which Redis is measured, with no limit
+    raw.config_set("maxmemory", raw.info("memory")["used_memory"] + 100 * len(PAGE))
+    try:
+        harness.drain()
+    finally:
+        raw.config_set("maxmemory", 0)
+    assert "did not fit in Redis" in app.jobs.get(job_id).extended_status

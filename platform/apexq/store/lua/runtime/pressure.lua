@@ -81,7 +81,7 @@ function pressure.measure(bytes, must_be_fresh)
   local last = pressure.last()
   call.memo.unwritten_bytes = (call.memo.unwritten_bytes or 0) + bytes
   last.added = last.added + bytes
-  local is_stale = math.abs(call.now - last.at) >= 100 or last.added >= 65536 and last.max > 0
+  local is_stale = math.abs(call.now - last.at) >= 100 or last.added >= 65536
   local info = (must_be_fresh or is_stale) and ask_redis()
   if info then
     pressure.note(info)
