@@ -204,3 +204,14 @@ def test_a_limit_that_was_set_a_moment_ago_stops_a_start(app, harness, raw, Page
     finally:
         raw.config_set("maxmemory", 0)
     assert "did not fit in Redis" in app.jobs.get(job_id).extended_status
+
+
+def test_a_page_of_fires_asks_redis_for_its_memory_once(app, harness, raw, work):
+    for number in range(100):
+        app.schedule(f"Hourly {number}", "0 0 * * * ?", work.job("x" * 10_000))
+    app.pause(job="work")  # so that only the fires call scripts
+    raw.config_resetstat()
+    harness.advance("1h")
+    stats = raw.info("commandstats")
+    assert app.jobs.count() == 100
+    assert stats["cmdstat_info"]["calls"] <= stats["cmdstat_fcall"]["calls"] < 50

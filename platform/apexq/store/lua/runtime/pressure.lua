@@ -76,17 +76,21 @@ local function note_mark(used, max)
 end
 
 -- Counts `bytes` that the script is about to write. Returns the bytes then in use, and the limit.
--- INFO costs more than a whole submit, so its answer stands for 100 ms or 64 KiB of writes.
+-- INFO costs more than a whole submit, so its answer stands for 100 ms or 64 KiB of writes. It
+-- also stands for the rest of the script that asked, whose records are written only at its end.
 function pressure.measure(bytes, must_be_fresh)
   local last = pressure.last()
   call.memo.unwritten_bytes = (call.memo.unwritten_bytes or 0) + bytes
   last.added = last.added + bytes
   local is_stale = math.abs(call.now - last.at) >= 100 or last.added >= 65536
-  local info = (must_be_fresh or is_stale) and ask_redis()
-  if info then
-    pressure.note(info)
-  elseif must_be_fresh or is_stale then -- the caller is to ask instead, and the last answer stands
-    call.memo.wants_memory = last.at ~= call.now or nil
+  if must_be_fresh or is_stale and not call.memo.has_asked_for_memory then
+    call.memo.has_asked_for_memory = true
+    local info = ask_redis()
+    if info then
+      pressure.note(info)
+    else -- the caller is to ask instead, and the last answer stands
+      call.memo.wants_memory = last.at ~= call.now or nil
+    end
   end
   note_mark(last.used + last.added, last.max)
   return last.used + last.added, last.max
