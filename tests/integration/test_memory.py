@@ -215,3 +215,20 @@ def test_a_page_of_fires_asks_redis_for_its_memory_once(app, harness, raw, work)
     stats = raw.info("commandstats")
     assert app.jobs.count() == 100
     assert stats["cmdstat_info"]["calls"] <= stats["cmdstat_fcall"]["calls"] < 50
+
+
+def test_fires_stop_at_their_mark_however_redis_rounds_their_size(app, harness, raw, work):
+    text = "x" * 66_000  # for which Redis allocates nearly a quarter more
+    for number in range(100):
+        app.schedule(f"Hourly {number}", "0 0 * * * ?", work.job(text))
+    app.pause(job="work")
+    raw.config_set("maxmemory", int(1.5 * raw.info("memory")["used_memory"]))
+    try:
+        harness.advance("1h")
+        memory = raw.info("memory")
+        assert 0.9 < memory["used_memory"] / memory["maxmemory"] < 0.97
+    finally:
+        raw.config_set("maxmemory", 0)
+    app.resume(job="work")
+    harness.advance("2s")
+    assert app.jobs.count(ok=True) == 100

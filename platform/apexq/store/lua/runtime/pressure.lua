@@ -20,7 +20,9 @@ pressure.TIGHT = 70 -- records that are not needed any more are deleted early
 pressure.FULL = 80 -- producers are refused, and work that makes more work waits
 pressure.FULL_FOR_RUNS = 90 -- such work waits even if a schedule started it
 pressure.BRIMMING = 95 -- fires wait
-pressure.BYTES_PER_JOB = 600
+pressure.BYTES_PER_JOB = 480
+
+local ROUNDING = 1.25 -- Redis's allocator rounds a size up by as much as a quarter
 
 local MARKS = {pressure.BRIMMING, pressure.FULL_FOR_RUNS, pressure.FULL, pressure.TIGHT}
 
@@ -79,9 +81,9 @@ end
 -- INFO costs more than a whole submit, so its answer stands for 100 ms or 64 KiB of writes. It
 -- also stands for the rest of the script that asked, whose records are written only at its end.
 function pressure.measure(bytes, must_be_fresh)
-  local last = pressure.last()
-  call.memo.unwritten_bytes = (call.memo.unwritten_bytes or 0) + bytes
-  last.added = last.added + bytes
+  local last, allocated = pressure.last(), math.ceil(bytes * ROUNDING)
+  call.memo.unwritten_bytes = (call.memo.unwritten_bytes or 0) + allocated
+  last.added = last.added + allocated
   local is_stale = math.abs(call.now - last.at) >= 100 or last.added >= 65536
   if must_be_fresh or is_stale and not call.memo.has_asked_for_memory then
     call.memo.has_asked_for_memory = true

@@ -16,7 +16,7 @@ return function(args)
   if not job or job.ended or step.kind ~= 'start' then
     return {refused = 'stopped'}
   end
-  local refusal = pressure.refusal(call.bytes * 1.25, memory.mark_for_records(job))
+  local refusal = pressure.refusal(call.bytes, memory.mark_for_records(job))
   if refusal then
     return refusal
   end
