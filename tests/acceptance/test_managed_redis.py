@@ -10,7 +10,7 @@ import msgpack
 import pytest
 import redis
 
-from apexq import App, JobRef, LimitExceeded, StoreUnavailable, WaitFor
+from apexq import App, JobRef, LimitExceeded, StoreUnavailable, UnsuitableStore, WaitFor
 from apexq.store import scripts
 from apexq.store.local_server import THROWAWAY, LocalServer
 from apexq.store.suitability import judge
@@ -312,6 +312,18 @@ def test_the_first_call_after_a_failover_knows_how_full_redis_is(without_info):
         submit_too_much(app)
         raw.function_flush()
         assert app.health().memory.limit == 12 * 2**20
+
+
+def test_a_stored_job_is_not_reported_as_refused_once_info_is_forbidden(without_info):
+    _, url = without_info
+    app = App("crm", redis_url=url, confirm_replicas=0)  # or it would also ask about replicas
+    app.enqueue(NOTE)
+    with redis.Redis.from_url(url) as raw:
+        raw.execute_command("ACL", "SETUSER", "default", "-info")
+    large = JobRef("Note", {"text": "x" * 100_000})  # after which Redis is to be measured again
+    assert app.jobs.get(app.enqueue(large)).status == "Queued"
+    with pytest.raises(UnsuitableStore, match="ACL"):
+        app.enqueue_many([large] * 90)
 
 
 def test_the_advice_on_durability_fits_the_service():

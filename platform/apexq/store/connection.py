@@ -189,11 +189,21 @@ class Connection:
                     reply = answer
                     break
         if reply.pop("wants_memory", False):
-            info = self.persist(self.server.send, b"INFO", b"memory").decode()
-            self._evaluate("transitions/note_memory", {"info": info})
+            try:
+                self._report_memory()
+            except (StoreUnavailable, UnsuitableStore):
+                # The script has run, so its caller must still get the reply. But if it found Redis
+                # full, it went by an old measurement, and this error is the likelier cause.
+                if reply.get("refused") == "full":
+                    raise
         if "refused" in reply:
             raise error_for(reply)
         return reply
+
+    def _report_memory(self) -> None:
+        """Asks how full Redis is on behalf of the scripts, which some services do not let ask."""
+        info = self.persist(self.server.send, b"INFO", b"memory").decode()
+        self._evaluate("transitions/note_memory", {"info": info})
 
     def _evaluate(self, script: str, args: dict[str, Any], must_last: bool = False) -> Reply:
         attachments = args.get("attachments", ())
